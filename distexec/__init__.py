@@ -1,0 +1,1 @@
+"""Run unchanged NumPy across MPI ranks."""
