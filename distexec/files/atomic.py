@@ -1,5 +1,6 @@
 """Writing a file so that a failed or killed write leaves the earlier one whole."""
 
+import io
 import os
 import stat
 import sys
@@ -19,9 +20,10 @@ def atomic_write(path: str | os.PathLike[str]) -> AbstractContextManager[BinaryI
     """
     if (descriptor := _standard_stream(path)) is not None:
         (sys.stdout if descriptor == 1 else sys.stderr).flush()
-        return open(descriptor, "wb", closefd=False)  # opening it by name would truncate a redirected log
+        # Opening it by name would truncate a redirected log.
+        return io.BufferedWriter(_Stream(descriptor, "wb", closefd=False))
     if _is_special(path):
-        return open(path, "wb")
+        return io.BufferedWriter(_Stream(path, "wb"))
     return _replacing(Path(os.path.realpath(path)))
 
 
@@ -48,6 +50,16 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise UsageError(f"{refusal}: there is no folder {target.parent}; create it first") from None
     except OSError as error:
         raise UsageError(f"{refusal}: {error.strerror}; choose another path") from None
+
+
+class _Stream(io.FileIO):
+    """A file that admits it has no position. /dev/null and appended logs pretend to, which derails zipfile."""
+
+    def seekable(self) -> bool:
+        return False
+
+    def tell(self) -> int:
+        raise io.UnsupportedOperation("a stream has no position")
 
 
 @contextmanager

@@ -1,0 +1,141 @@
+"""Reading a table of numbers as spreadsheets, savetxt and people write it, refusing what could mean two things."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from distexec.files.memory import check_fits
+from distexec.files.notation import LARGEST_EXACT, MISSING, parse_number, possible_decimals
+from distexec.files.sheet import SPACES, Row, Sheet, read_sheet
+from distexec.files.text import describe_lines
+
+_MEMORY_PER_BYTE = 3  # at the least: the file, its text and its lines
+_LIKE_DATA = re.compile(rf"{MISSING}|nan|\W*\d[\W\d]*(e[\W\d]*)?", re.IGNORECASE)
+_MARK_NAMES = {".": "point", ",": "comma"}
+
+
+def read_table(path: Path, notify: Callable[[str], None]) -> np.ndarray:
+    """The numbers in float64 or complex128, shaped as by numpy.loadtxt: a single row or column is a vector."""
+    check_fits(path, _MEMORY_PER_BYTE * path.stat().st_size)
+    sheet = read_sheet(path)
+    _set_aside_numbered_header(sheet)
+    decimal = _find_decimal(sheet)
+    values = _parse(sheet, decimal)
+    _check_headings(sheet)
+
+    kinds = {"title or header": sheet.headings, "comment": sheet.comments, "empty": sheet.empty}
+    skipped = [f"{describe_lines(row.line for row in rows)} ({kind})" for kind, rows in kinds.items() if rows]
+    if _has_row_numbers(sheet, values):
+        values = values[:, 1:].copy()
+        skipped.append("column 1 (row numbers)")
+    if skipped:
+        notify(f"{path}: skipped {'; '.join(skipped)}")
+    if decimal == "," and any("," in row.text for row in sheet.rows):
+        notify(f"{path}: read commas as decimal marks")
+    return values.squeeze()
+
+
+def _set_aside_numbered_header(sheet: Sheet) -> None:
+    """pandas calls nameless columns 0, 1, 2, ..., which looks like data."""
+    if sheet.headings or len(sheet.rows) < 2:
+        return
+    first, second = map(sheet.cells, sheet.rows[:2])
+    counting = [str(column) for column in range(len(first))]
+    if first == ["", *counting[:-1]] and second[0] == "0":
+        sheet.headings.append(sheet.rows.pop(0))
+    elif first == counting and first[1:] and all("." in cell for row in sheet.rows[1:] for cell in sheet.cells(row)):
+        raise sheet.refusal(sheet.rows[0], "this could be data or column numbers; write 0.0 for 0, or put # before it")
+
+
+def _find_decimal(sheet: Sheet) -> str:
+    """The decimal mark of the first cell that can be read in only one way, or else the customary one."""
+    customary, unusual = (",", ".") if sheet.delimiter == ";" else (".", ",")
+    doubt = None
+    for row in sheet.rows:
+        if "." in row.text or '"' in row.text or ("," in row.text and sheet.delimiter != ","):
+            for cell in sheet.cells(row):
+                decimals = possible_decimals(cell)
+                if len(decimals) == 1:
+                    return decimals[0]
+                if decimals and unusual in cell:
+                    doubt = doubt or sheet.refusal(
+                        row,
+                        f"the {_MARK_NAMES[unusual]} in {cell!r} could mark decimals or thousands; "
+                        "save the table with four decimals or without thousands separators",
+                    )
+    if doubt:
+        raise doubt
+    return customary
+
+
+def _parse(sheet: Sheet, decimal: str) -> np.ndarray:
+    """NumPy's parser reads ordinary tables. `_parse_row` reads the others, and says what is wrong with them."""
+    marks = str.maketrans(".,", ",." if decimal == "," else ".,")
+    delimiter = None if sheet.delimiter == SPACES else sheet.delimiter.translate(marks)
+    texts = (row.text.translate(marks).rstrip(delimiter) for row in sheet.rows)
+    columns = _filled(sheet.cells(sheet.rows[0]))
+    try:
+        values = np.loadtxt(texts, delimiter=delimiter, quotechar='"', comments=None, ndmin=2)
+    except ValueError:
+        return np.stack([np.array(_parse_row(sheet, row, columns, decimal)) for row in sheet.rows])
+    for index in np.flatnonzero((abs(values) >= LARGEST_EXACT).any(axis=1)):  # NumPy rounds these without a word
+        _parse_row(sheet, sheet.rows[index], columns, decimal)
+    return values
+
+
+def _parse_row(sheet: Sheet, row: Row, columns: list[int], decimal: str) -> list[float | complex]:
+    cells = sheet.cells(row)
+    numbers = [_parse_cell(sheet, row, cell, decimal) for cell in cells if cell]
+    if (filled := _filled(cells)) != columns:
+        column = min(set(filled) ^ set(columns))
+        lacking, having = (row, sheet.rows[0]) if column in columns else (sheet.rows[0], row)
+        raise sheet.refusal(
+            lacking, f"no value in column {column + 1}, where line {having.line} has one; write nan if it is missing"
+        )
+    return numbers
+
+
+def _parse_cell(sheet: Sheet, row: Row, cell: str, decimal: str) -> float | complex:
+    try:
+        if (number := parse_number(cell, decimal)) is not None:
+            return number
+    except OverflowError:
+        cause = "does not fit a float64; save the array as .npy"
+    else:
+        if possible_decimals(cell):
+            cause = f"does not have the decimal {_MARK_NAMES[decimal]} of the cells before it; use one mark throughout"
+        else:
+            cause = "is not a number; write a plain number or nan, or put # before the line to skip it"
+    raise sheet.refusal(row, f"{cell[:40]!r} {cause}")
+
+
+def _check_headings(sheet: Sheet) -> None:
+    """Refuse to skip a line that may be a damaged first row, or a header that contradicts the rows."""
+    first = sheet.cells(sheet.rows[0])
+    for row in reversed(sheet.headings):
+        cells = sheet.cells(row)
+        if len(_filled(cells)) == len(_filled(first)):
+            if any(map(_LIKE_DATA.fullmatch, cells)):
+                raise sheet.refusal(row, "this could be a header or faulty data; put # before it, or use only numbers")
+            return  # the header: whatever is above it is a title
+    if sheet.headings and sheet.delimiter != SPACES:
+        row = sheet.headings[-1]
+        cells = sheet.cells(row)
+        prose = ", " in row.text or row.text.count('"') % 2
+        if not prose and len(_filled(cells)) > 1 and (cells[0] or len(cells) != len(first)):
+            counts = f"{len(_filled(cells))} names above rows of {len(_filled(first))}"
+            raise sheet.refusal(row, f"the header has {counts}; make them agree, or put # before it")
+
+
+def _has_row_numbers(sheet: Sheet, values: np.ndarray) -> bool:
+    """Whether the first column is the nameless count that pandas and R add."""
+    if not sheet.headings or values.shape[1] < 2:
+        return False
+    nameless = _filled(sheet.cells(sheet.headings[-1])) == _filled(sheet.cells(sheet.rows[0]))[1:]
+    return nameless and any(np.array_equal(values[:, 0], np.arange(len(values)) + start) for start in (0, 1))
+
+
+def _filled(cells: list[str]) -> list[int]:
+    return [column for column, cell in enumerate(cells) if cell]
