@@ -17,6 +17,7 @@ _SAMPLE_ROWS = 100
 _COMMENT = re.compile(rf'^\s*"?(?:%|//)|(?:^"?|\s)(?!{MISSING}|#+[,;])#')
 _EMPTY = re.compile(r'[\s,;|"]*')
 _TOKEN = re.compile(r'[^\s,;|"]+')
+_DECIMAL_COMMA = re.compile(r"\s*[+-]?(nan|inf|(\d+|[1-9]\d?\d?(\.\d\d\d)+)(,\d+)?(e[+-]?\d+)?)\s*", re.IGNORECASE)
 _DECLARATION = re.compile(r'"?sep=([,;|\t ])"?[,;\s]*', re.IGNORECASE)  # Excel's way to name the delimiter
 
 
@@ -63,6 +64,10 @@ def read_sheet(path: Path) -> Sheet:
             sheet.headings.append(Row(number, text))
     if not sheet.rows:
         raise _no_numbers(sheet)
+    header_line = sheet.headings[-1].line if sheet.headings else 0
+    for row in sheet.empty:
+        if row.text == '""' and row.line > header_line:  # how CSV tells a lone empty cell from an empty row
+            raise sheet.refusal(row, "the cell is empty; write nan if the value is missing")
     declared = _DECLARATION.fullmatch(lines[0])
     sheet.delimiter = declared[1] if declared else _find_delimiter(sheet)
     return sheet
@@ -90,7 +95,7 @@ def _find_delimiter(sheet: Sheet) -> str:
         return "\t"
     if re.search(r"[ \t]", first) or not any("," in text for text in sample):
         return SPACES
-    if all(re.fullmatch(r"[+-]?\d+(,\d+([eE][+-]?\d+)?)?", row.text.strip()) for row in sheet.rows):
+    if all(_DECIMAL_COMMA.fullmatch(row.text) for row in sheet.rows) and not all("." in text for text in sample):
         return _one_column_or_two(sheet)
     return ","
 

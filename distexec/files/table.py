@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from distexec.files.memory import check_fits
-from distexec.files.notation import LARGEST_EXACT, MISSING, parse_number, possible_decimals
+from distexec.files.notation import LARGEST_EXACT, MISSING, is_number, parse_number, possible_decimals
 from distexec.files.sheet import SPACES, Row, Sheet, read_sheet
-from distexec.files.text import describe_lines
+from distexec.files.text import describe_numbers
 
 _MEMORY_PER_BYTE = 3  # at the least: the file, its text and its lines
 _LIKE_DATA = re.compile(rf"{MISSING}|nan|\W*\d[\W\d]*(e[\W\d]*)?", re.IGNORECASE)
@@ -23,13 +24,13 @@ def read_table(path: Path, notify: Callable[[str], None]) -> np.ndarray:
     _set_aside_numbered_header(sheet)
     decimal = _find_decimal(sheet)
     values = _parse(sheet, decimal)
-    _check_headings(sheet)
+    _check_first_row_is_not_skipped(sheet)
+    _check_header_width(sheet)
 
-    kinds = {"title or header": sheet.headings, "comment": sheet.comments, "empty": sheet.empty}
-    skipped = [f"{describe_lines(row.line for row in rows)} ({kind})" for kind, rows in kinds.items() if rows]
+    skipped = _describe_skipped(sheet)
     if _has_row_numbers(sheet, values):
         values = values[:, 1:].copy()
-        skipped.append("column 1 (row numbers)")
+        skipped.append("the first column (row numbers)")
     if skipped:
         notify(f"{path}: skipped {'; '.join(skipped)}")
     if decimal == "," and any("," in row.text for row in sheet.rows):
@@ -76,13 +77,14 @@ def _parse(sheet: Sheet, decimal: str) -> np.ndarray:
     delimiter = None if sheet.delimiter == SPACES else sheet.delimiter.translate(marks)
     texts = (row.text.translate(marks).rstrip(delimiter) for row in sheet.rows)
     columns = _filled(sheet.cells(sheet.rows[0]))
-    try:
+    with suppress(ValueError):
         values = np.loadtxt(texts, delimiter=delimiter, quotechar='"', comments=None, ndmin=2)
-    except ValueError:
-        return np.stack([np.array(_parse_row(sheet, row, columns, decimal)) for row in sheet.rows])
-    for index in np.flatnonzero((abs(values) >= LARGEST_EXACT).any(axis=1)):  # NumPy rounds these without a word
-        _parse_row(sheet, sheet.rows[index], columns, decimal)
-    return values
+        # NumPy joins rows after a stray quote, splits at no-break spaces, and rounds huge numbers without a word.
+        if values.shape == (len(sheet.rows), len(columns)):
+            for index in np.flatnonzero((abs(values) >= LARGEST_EXACT).any(axis=1)):
+                _parse_row(sheet, sheet.rows[index], columns, decimal)
+            return values
+    return np.stack([np.array(_parse_row(sheet, row, columns, decimal)) for row in sheet.rows])
 
 
 def _parse_row(sheet: Sheet, row: Row, columns: list[int], decimal: str) -> list[float | complex]:
@@ -111,22 +113,46 @@ def _parse_cell(sheet: Sheet, row: Row, cell: str, decimal: str) -> float | comp
     raise sheet.refusal(row, f"{cell[:40]!r} {cause}")
 
 
-def _check_headings(sheet: Sheet) -> None:
-    """Refuse to skip a line that may be a damaged first row, or a header that contradicts the rows."""
-    first = sheet.cells(sheet.rows[0])
+def _check_first_row_is_not_skipped(sheet: Sheet) -> None:
+    """A first row with a faulty cell must not pass for a heading."""
+    width = len(_filled(sheet.cells(sheet.rows[0])))
     for row in reversed(sheet.headings):
-        cells = sheet.cells(row)
-        if len(_filled(cells)) == len(_filled(first)):
-            if any(map(_LIKE_DATA.fullmatch, cells)):
-                raise sheet.refusal(row, "this could be a header or faulty data; put # before it, or use only numbers")
-            return  # the header: whatever is above it is a title
-    if sheet.headings and sheet.delimiter != SPACES:
-        row = sheet.headings[-1]
-        cells = sheet.cells(row)
-        prose = ", " in row.text or row.text.count('"') % 2
-        if not prose and len(_filled(cells)) > 1 and (cells[0] or len(cells) != len(first)):
-            counts = f"{len(_filled(cells))} names above rows of {len(_filled(first))}"
-            raise sheet.refusal(row, f"the header has {counts}; make them agree, or put # before it")
+        cells = [cell for cell in sheet.cells(row) if cell]
+        numeric = [cell for cell in cells if _LIKE_DATA.fullmatch(cell)]
+        measurement = width == 1 and len(cells) <= 2 and re.search(r"(?<![\w.])\d+[.,]\d+(?![\d.])", row.text)
+        like_data = measurement or (numeric and len(cells) == width) or len(numeric) > max(len(cells) / 2, 1)
+        if like_data and (culprit := next((cell for cell in cells if not is_number(cell)), None)):
+            raise sheet.refusal(
+                row, f"{culprit[:40]!r} is not a number; correct it, or put # before the line if it is a heading"
+            )
+        if len(cells) == width:
+            return  # this is the header, so whatever is above it is a title
+
+
+def _check_header_width(sheet: Sheet) -> None:
+    """Too many names betray a column without values; too few, commas inside numbers."""
+    if not sheet.headings or sheet.delimiter == SPACES:
+        return
+    header = sheet.headings[-1]
+    if ", " in header.text or header.text.count('"') % 2:  # a sentence, or the end of a name of several lines
+        return
+    names, values = _filled(sheet.cells(header)), _filled(sheet.cells(sheet.rows[0]))
+    if len(names) not in (1, len(values)) and names != values[1:]:
+        raise sheet.refusal(
+            header,
+            f"{len(names)} names head {len(values)} columns of values; make them agree, or put # before the line",
+        )
+
+
+def _describe_skipped(sheet: Sheet) -> list[str]:
+    cells = sheet.cells(sheet.rows[0])
+    kinds = [
+        ("line", [row.line for row in sheet.headings], "title or header"),
+        ("line", [row.line for row in sheet.comments], "comment"),
+        ("line", [row.line for row in sheet.empty], "empty"),
+        ("column", [column for column, cell in enumerate(cells, start=1) if not cell], "empty"),
+    ]
+    return [f"{describe_numbers(noun, numbers)} ({why})" for noun, numbers, why in kinds if numbers]
 
 
 def _has_row_numbers(sheet: Sheet, values: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""The numbered lines of a text file, whichever system saved it."""
+"""The lines of a text file, whichever system saved it."""
 
 import codecs
 from collections.abc import Iterable
@@ -25,8 +25,8 @@ def read_lines(path: Path) -> list[str]:
     return text.removesuffix("\n").split("\n")
 
 
-def describe_lines(numbers: Iterable[int], at_most: int = 10) -> str:
-    """Ascending line numbers for a message, as in "lines 1-3, 7"."""
+def describe_numbers(noun: str, numbers: Iterable[int], at_most: int = 10) -> str:
+    """Ascending numbers for a message, as in "lines 1-3, 7"."""
     runs: list[list[int]] = []
     for number in numbers:
         if not runs or number != runs[-1][-1] + 1:
@@ -34,7 +34,7 @@ def describe_lines(numbers: Iterable[int], at_most: int = 10) -> str:
         runs[-1].append(number)
     shown = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:at_most])
     more = sum(map(len, runs[at_most:]))
-    return f"line{'' if shown.isdigit() else 's'} {shown}{f' and {more:,} more' if more else ''}"
+    return f"{noun}{'' if shown.isdigit() else 's'} {shown}{f' and {more:,} more' if more else ''}"
 
 
 def _decode(data: bytes) -> str:
