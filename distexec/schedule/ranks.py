@@ -1,4 +1,4 @@
-"""Priorities of tasks, from their costs on an average machine and an average link."""
+"""What can be said of tasks before they are placed: mean costs, longest paths, and the orders that follow."""
 
 from collections.abc import Iterator, Sequence
 from heapq import heapify, heappop, heappush
@@ -41,6 +41,21 @@ def downward_ranks(problem: Problem) -> list[float]:
         arrivals = (ranks[source] + seconds[source] + per_message + size * per_byte for _, source, size in inputs)
         ranks.append(max(arrivals, default=0.0))
     return ranks
+
+
+def lower_bound(problem: Problem) -> float:
+    """A makespan that no schedule beats: the longest path, or all the work, with messages free."""
+    seconds = problem.seconds_array
+    least = seconds.min(axis=1)
+    ends: list[float] = []
+    for time, inputs in zip(least.tolist(), problem.inputs):
+        awaited = (ends[source] for datum, source, _ in inputs if datum not in problem.copies)
+        ends.append(time + max(awaited, default=0.0))
+    # No weighted mean of the machines' loads exceeds the makespan. Weighing by speed makes that tight.
+    totals = seconds.sum(axis=0, where=np.isfinite(seconds).all(axis=1, keepdims=True))
+    weights = totals.min() / totals if totals.all() else np.ones_like(totals)
+    load = float((seconds * weights).min(axis=1).sum() / weights.sum())
+    return max([load, *ends])
 
 
 def by_falling_rank(ranks: Sequence[float]) -> list[int]:

@@ -69,7 +69,7 @@ class Timetable:
         for datum, machines in problem.copies.items():
             for machine in machines:
                 self._held[machine][datum] = 0.0
-        self._free = np.zeros(len(problem.links))
+        self.free = np.zeros(len(problem.links))  # by machine: when its last task ends
         self._last_gap_closes = np.zeros(len(problem.links))
 
     def place(self, task: int, machines: Sequence[int] | None = None, penalty: Sequence[float] | None = None) -> None:
@@ -108,7 +108,7 @@ class Timetable:
         self.machine[task], self.start[task], self.end[task] = here, start, end
         timeline, held = self.timelines[here], self._held[here]
         timeline.book(start, end)
-        self._free[here] = timeline.opens[-1]
+        self.free[here] = timeline.opens[-1]
         self._last_gap_closes[here] = timeline.closes[-2] if len(timeline.closes) > 1 else 0.0
         for datum, source, _ in self.problem.inputs[task]:
             there = self.machine[source]
@@ -136,7 +136,7 @@ class Timetable:
             np.maximum(ready, self.end[source] + travel, out=ready)
             busy = busy + receive
         cost = busy if penalty is None else busy + penalty
-        appended = np.maximum(ready, self._free) + cost
+        appended = np.maximum(ready, self.free) + cost
         inserted = ready + cost
         best = int(appended.argmin())
         hopeful = np.flatnonzero((inserted < appended[best]) & (ready + busy <= self._last_gap_closes))
