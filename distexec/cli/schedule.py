@@ -12,8 +12,8 @@ from distexec.schedule import SCHEDULERS, Problem, Schedule, solve
 from distexec.schedule.taskgraph import TaskGraph, read_task_graphs
 
 # Without --seconds the search counts steps, so that it repeats exactly. These allow a second or two at any size.
-MAX_STEPS = 1000
-SEARCH_EFFORT = 150_000
+MAX_STEPS = 3000
+SEARCH_EFFORT = 600_000  # steps, times tasks and edges
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -110,6 +110,8 @@ def read_json(file: Path) -> Field:
     try:
         return Field(json.loads(text, object_pairs_hook=without_repeats, parse_int=float), file)
     except json.JSONDecodeError as error:
-        raise UsageError(f"{file}: not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
+        nearby = text[max(0, error.pos - 10) : error.pos + 10]
+        where = f"line {error.lineno}, column {error.colno}, near {nearby!r}"
+        raise UsageError(f"{file}: not valid JSON at {where}: {error.msg}") from None
     except RecursionError:
         raise UsageError(f"{file}: the JSON is nested too deeply") from None
