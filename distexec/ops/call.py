@@ -1,0 +1,76 @@
+"""Any function as an operation: FFTs, sorts, `linalg`, fancy indexing and users' tasks."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distexec.graph import WHOLE, Alias, Arrays, ArrayType, Op, Signature, Types, Work
+
+
+@dataclass(frozen=True)
+class Call(Op):
+    """`function(*operands, **keywords)`, which returns one array or a tuple of them.
+
+    The function sees only a tile of each dimension that follows a loop, so it must not depend on their lengths.
+    """
+
+    function: Callable[..., Any]
+    keywords: tuple[tuple[str, Hashable], ...]
+    inputs: tuple[tuple[int, ...], ...]
+    """For each operand, the loop of each dimension, or `WHOLE`."""
+    outputs: tuple[tuple[int, ...], ...]
+    types: Types
+    """Of the results. Dimensions that follow a loop take their length from the operands."""
+    cost: Work
+    """For each round of the loops."""
+    combine: np.ufunc | None = None
+    """Joins partial results, if the results lack a loop."""
+    fallible: bool = False
+    mutates: bool = False
+    """The function changes its first operand and returns nothing. That operand, changed, is the result."""
+
+    def _extents(self, inputs: Types) -> tuple[int, ...]:
+        found = {loop: n for loops, t in zip(self.inputs, inputs) for loop, n in zip(loops, t.shape) if loop != WHOLE}
+        return tuple(found[loop] for loop in range(len(found)))
+
+    def result_types(self, inputs: Types) -> Types:
+        extents = self._extents(inputs)
+        return tuple(
+            ArrayType(tuple(n if loop == WHOLE else extents[loop] for loop, n in zip(loops, t.shape)), t.dtype)
+            for loops, t in zip(self.outputs, self.types)
+        )
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        if self.mutates:
+            if outputs[0] is not inputs[0]:
+                outputs[0][...] = inputs[0]
+            others = [x.copy() if np.may_share_memory(x, outputs[0]) else x for x in inputs[1:]]
+            self.function(outputs[0], *others, **dict(self.keywords))
+            return
+        results = self.function(*inputs, **dict(self.keywords))
+        for output, result in zip(outputs, results if isinstance(results, tuple) else [results], strict=True):
+            output[...] = result
+
+    def signature(self, inputs: Types) -> Signature:
+        return Signature(self._extents(inputs), self.inputs, self.outputs, (self.combine,) * len(self.outputs))
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        return (Work(self.cost.kind, self.cost.amount * math.prod(self._extents(inputs))),)
+
+    def traffic(self, inputs: Types, in_place: bool) -> int | None:
+        return 2 * sum(t.nbytes for t in inputs[1:]) if in_place else None
+
+    @property
+    def alias(self) -> Alias:
+        return Alias.OVERWRITES if self.mutates else Alias.NONE
+
+    @property
+    def can_raise(self) -> bool:
+        return self.fallible
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__.lstrip("_")

@@ -1,0 +1,1 @@
+"""Running the user's function on lazy arrays that record a graph."""

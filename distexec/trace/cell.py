@@ -1,0 +1,185 @@
+"""Cells: what aliases share. A write replaces a cell's value, so the graph itself has no mutation."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distexec.graph import Array, ArrayType, Shape, View, dense_strides
+from distexec.ops.layout import Reshape
+from distexec.trace.values import Value
+
+if TYPE_CHECKING:
+    from distexec.trace.tracer import Tracer
+
+
+class Loan:
+    """Owns the memory of the real arrays that a cell hands out, so that its death says that they are all gone."""
+
+    def __init__(self, home: Array) -> None:
+        self.home = home
+        self.__array_interface__ = home.__array_interface__
+
+
+class Cell:
+    """The memory of one array, as the user's program sees it.
+
+    `home` is the real memory, if there is any yet: an argument's, or memory that was handed out. While code that
+    we cannot see may reach it, the cell is *exposed*: it has no value, and every access goes to the home.
+    """
+
+    __slots__ = ("__weakref__", "_loan", "_mirrored", "home", "rivals", "strides", "tracer", "type", "value", "version")
+
+    def __init__(self, tracer: Tracer, type: ArrayType, value: Value | None) -> None:
+        self.tracer, self.type = tracer, type
+        self.strides = dense_strides(type.shape)
+        """In elements, as NumPy would have them."""
+        self.value: Value | None = None
+        self.version = 0
+        self.home: Array | None = None
+        self.rivals: tuple[weakref.ref[Cell], ...] = ()
+        """Arguments whose memory overlaps this one's."""
+        self._mirrored: weakref.ref[Value] | None = None
+        self._loan: weakref.ref[Loan] | None = None
+        self.hold(value)
+
+    @staticmethod
+    def at(tracer: Tracer, home: Array) -> Cell:
+        cell = Cell(tracer, ArrayType(home.shape, home.dtype), None)
+        cell.home, cell.strides = home, tuple(stride // home.itemsize for stride in home.strides)
+        cell._read_home()
+        return cell
+
+    def __del__(self) -> None:
+        self.hold(None)
+
+    def hold(self, value: Value | None) -> None:
+        old, self.value = self.value, value
+        self.version += 1
+        if value is not None:
+            value.holders += 1
+            if value.step is not None:
+                self.tracer.named[value] = None
+        if old is not None:
+            old.holders -= 1
+            if not old.holders:
+                self.tracer.named.pop(old, None)
+
+    @property
+    def root(self) -> Cell:
+        return self
+
+    def read(self) -> Value | None:
+        """The value, or `None` while the cell is exposed."""
+        if self.value is None and self._loan is not None and self._loan() is None:
+            self._read_home()
+        return self.value
+
+    def write(self, value: Value) -> None:
+        self.tracer.note_write(self)
+        self.hold(value)
+
+    def within(self, memory: Array) -> Array:
+        """This cell as a real array, given its root as one."""
+        return memory
+
+    @property
+    def is_on_loan(self) -> bool:
+        return self._loan is not None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the home is up to date."""
+        return self.value is None or (self._mirrored is not None and self._mirrored() is self.value)
+
+    def settle(self) -> Array:
+        """Bring the home up to date, from a value that has been gathered."""
+        value = self.value
+        if value is not None and not self.is_settled:
+            assert value.host is not None
+            if self.home is not None:
+                self._evict()
+                self.home[...] = value.host
+            elif value.borrowed or (value.landlord is not None and value.landlord() is not None):
+                self.home = value.host.copy()
+            else:
+                self.home, value.landlord = value.host, weakref.ref(self)
+            self._mirrored = weakref.ref(value)
+        assert self.home is not None
+        return self.home
+
+    def lodge(self, value: Value) -> None:
+        """Note that `value` was computed in this cell's home."""
+        value.landlord, self._mirrored = weakref.ref(self), weakref.ref(value)
+
+    def lend(self) -> Array:
+        """The settled home, for anyone to write to. The cell is exposed until all views of the result are gone."""
+        home = self.settle()
+        if self.value is None and self._loan is None:
+            return home
+        loan = None if self._loan is None else self._loan()
+        self.expose()
+        loan = loan or Loan(home)
+        self._loan = weakref.ref(loan)
+        return np.asarray(loan)
+
+    def expose(self) -> None:
+        """Give up the settled home for good."""
+        self.hold(None)
+        self._evict()
+        self._loan = None
+
+    def _evict(self) -> None:
+        """The home is about to change: if the value in it is still wanted, move that out."""
+        lodger = None if self._mirrored is None else self._mirrored()
+        if lodger is not None and lodger.host is not None and lodger.landlord is not None and lodger.landlord() is self:
+            lodger.host, lodger.landlord = lodger.host.copy(), None
+        self._mirrored = None
+
+    def _read_home(self) -> None:
+        assert self.home is not None
+        value = Value.of(np.require(self.home, requirements="CA"))
+        if value.host is self.home:
+            value.landlord = weakref.ref(self)
+        self._mirrored, self._loan = weakref.ref(value), None
+        self.hold(value)
+
+
+class ReshapedCell(Cell):
+    """A reshape that NumPy would do without copying. Its value is derived from its parent's, and writes pass up."""
+
+    __slots__ = ("_root", "_seen", "parent", "selection")
+
+    def __init__(self, parent: Cell, selection: View, shape: Shape, strides: tuple[int, ...]) -> None:
+        super().__init__(parent.tracer, ArrayType(shape, parent.type.dtype), None)
+        if isinstance(parent, ReshapedCell) and selection == View.whole(parent.type.shape):
+            parent, selection = parent.parent, parent.selection
+        self.parent: Cell = parent
+        self.selection: View = selection
+        self.strides, self._root, self._seen = strides, parent.root, -1
+
+    @property
+    def root(self) -> Cell:
+        return self._root
+
+    def read(self) -> Value | None:
+        if self._seen != self._root.version:
+            source = self.parent.read()
+            if source is None:
+                self.hold(None)
+                return None
+            self.hold(self.tracer.record(Reshape(self.type.shape), [(source, self.selection)])[0])
+            self._seen = self._root.version
+        return self.value
+
+    def write(self, value: Value) -> None:
+        shape = self.selection.shape
+        (unshaped,) = self.tracer.record(Reshape(shape), [(value, View.whole(self.type.shape))])
+        self.tracer.store(self.parent, self.selection, unshaped, View.whole(shape))
+        self.hold(value)
+        self._seen = self._root.version
+
+    def within(self, memory: Array) -> Array:
+        return self.selection.apply(self.parent.within(memory)).reshape(self.type.shape)

@@ -1,0 +1,103 @@
+"""Finding and replacing the arrays in users' lists, dicts and objects."""
+
+import dataclasses
+import gc
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import lru_cache
+from types import CellType, FrameType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from distexec.trace.cell import Cell, ReshapedCell
+from distexec.trace.frames import is_users_file
+from distexec.trace.lazy import LazyArray
+
+_ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), FunctionType, ModuleType, FrameType})
+_DEEPEST = 32
+
+
+class Substitution:
+    """Replaces each array that can be reached from an object. Whatever is mutable is changed in place.
+
+    So when the function adds to a list or a dict that it was given, the caller sees that, as without distexec.
+    """
+
+    def __init__(self, convert: Callable[[Any], Any]) -> None:
+        self._convert = convert
+        self._done: dict[int, tuple[Any, Any]] = {}
+
+    def __call__(self, x: Any, depth: int = 0) -> Any:
+        kind = type(x)
+        if kind in _ATOMS or depth > _DEEPEST:
+            return x
+        if id(x) in self._done:
+            return self._done[id(x)][1]
+        self._done[id(x)] = x, x
+        result = x
+        if kind is np.ndarray or kind is LazyArray:
+            result = self._convert(x)
+        elif issubclass(kind, tuple):
+            items = [self(item, depth + 1) for item in x]
+            if any(new is not old for new, old in zip(items, x)):
+                result = tuple.__new__(kind, items)
+        elif issubclass(kind, (list, dict, deque)) or _is_users_class(kind):
+            _replace_members(x, lambda member: self(member, depth + 1))
+        self._done[id(x)] = x, result
+        return result
+
+
+@lru_cache(maxsize=1024)
+def _is_users_class(kind: type) -> bool:
+    if issubclass(kind, (type, np.ndarray, np.generic)) or kind.__module__.partition(".")[0] in (
+        "builtins",
+        "distexec",
+    ):
+        return False
+    module = sys.modules.get(kind.__module__)
+    is_users = (
+        module is None or kind.__module__ == "__main__" or is_users_file(getattr(module, "__file__", np.__file__))
+    )
+    return is_users or kind is SimpleNamespace or dataclasses.is_dataclass(kind)
+
+
+def _replace_members(x: Any, replace: Callable[[Any], Any]) -> None:
+    members: Iterable[tuple[Any, Any]]
+    kind = type(x)
+    if issubclass(kind, dict):
+        members, assign = list(dict.items(x)), dict.__setitem__
+    elif issubclass(kind, (list, deque)):
+        members, assign = list(enumerate(x)), kind.__setitem__
+    else:
+        slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ()) if not name.startswith("__")]
+        members = [*getattr(x, "__dict__", {}).items(), *((name, getattr(x, name, None)) for name in slots)]
+        assign = object.__setattr__  # type: ignore[assignment]
+    for key, member in members:
+        if type(member) not in _ATOMS and (new := replace(member)) is not member:
+            assign(x, key, new)
+
+
+def replace_strays(cells: list[Cell], convert: Callable[[LazyArray], Any]) -> None:
+    """Replace the lazy arrays on these cells wherever the program has put them, as in a global or a closure."""
+    derived = [x for x in gc.get_referrers(*cells) if type(x) is ReshapedCell]
+    strays: list[Any] = [x for x in gc.get_referrers(*cells, *derived) if type(x) is LazyArray]
+    real = {id(stray): convert(stray) for stray in strays}
+    originals = list(strays)
+    for _ in range(_DEEPEST):
+        tuples = []
+        for holder in gc.get_referrers(*originals) if originals else ():
+            if holder is originals or holder is strays:
+                continue
+            if type(holder) is CellType:
+                holder.cell_contents = real[id(holder.cell_contents)]
+            elif isinstance(holder, tuple):
+                real[id(holder)] = tuple.__new__(type(holder), [real.get(id(x), x) for x in holder])
+                tuples.append(holder)
+            elif isinstance(holder, (list, dict, deque)) or _is_users_class(type(holder)):
+                with suppress(AttributeError, TypeError):
+                    _replace_members(holder, lambda member: real.get(id(member), member))
+        strays += tuples  # keeps their identities from being reused
+        originals = tuples

@@ -1,0 +1,43 @@
+"""Where to cut a long loop, so that each segment has the same structure and little is stored between them."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from distexec.trace.frames import Site
+
+SEGMENT_STEPS = 1000
+"""About how many steps a segment has. More would take long to plan; fewer would pay the ranks' round trip too often."""
+
+
+class Cutter:
+    """Watches the second half of a segment, picks a place in the program, and from then on cuts only there."""
+
+    def __init__(self) -> None:
+        self._place: Site | None = None
+        self._visits: Counter[Site] = Counter()
+        self._live: dict[Site, int] = {}
+
+    def is_due(self, site: Site, steps: int, live_bytes: Callable[[], int]) -> bool:
+        if steps < SEGMENT_STEPS // 2:
+            return False
+        if self._place is not None and steps < 3 * SEGMENT_STEPS:
+            return steps >= SEGMENT_STEPS and site == self._place
+        self._visits[site] += 1
+        self._live[site] = live_bytes()
+        if steps >= SEGMENT_STEPS and self._visits.total() % max(SEGMENT_STEPS // 16, 1) == 0:
+            if self._place is None:
+                self._choose()
+            elif steps >= 3.5 * SEGMENT_STEPS:  # the program has moved on to another loop
+                self._choose()
+                return True
+        return steps >= 4 * SEGMENT_STEPS
+
+    def _choose(self) -> None:
+        """Of the places that recur least, which belong to the outermost loop, the one where least is live."""
+        recurring = {site: count for site, count in self._visits.items() if count > 1}
+        self._place = None
+        if recurring:
+            rarest = min(recurring.values())
+            self._place = min((s for s, count in recurring.items() if count <= rarest + 1), key=self._live.__getitem__)
+            self._visits.clear()
+            self._live.clear()

@@ -1,0 +1,74 @@
+"""Questions about the Python stack: whose code is this, which line, and is it inside a `try`?"""
+
+import dis
+import os
+import site
+import sys
+import sysconfig
+from functools import lru_cache
+from types import CodeType, FrameType
+
+import numpy as np
+
+Site = tuple[CodeType, int]
+"""A place in the user's program: its code, and the offset of the instruction."""
+
+
+def _folders(*paths: str) -> tuple[str, ...]:
+    return tuple(os.path.join(path, "") for path in paths)
+
+
+_OURS = _folders(os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__))
+_INSTALLED = _OURS + _folders(sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+
+
+def is_users_file(path: str) -> bool:
+    return not path.startswith(_INSTALLED)
+
+
+def is_our_file(path: str) -> bool:
+    """Whether it belongs to distexec or NumPy."""
+    return path.startswith(_OURS)
+
+
+def calling_frame() -> FrameType:
+    """The innermost frame outside distexec and NumPy."""
+    frame = sys._getframe(2)
+    while frame.f_code.co_filename.startswith(_OURS) and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+@lru_cache(maxsize=4096)
+def line_of(code: CodeType, offset: int) -> int:
+    return next((line for start, stop, line in code.co_lines() if start <= offset < stop and line), code.co_firstlineno)
+
+
+def is_guarded(frame: FrameType | None, outermost: FrameType | None) -> bool:
+    """Whether a `try` or a `with` below `outermost` would see an exception raised now."""
+    while frame is not None and frame is not outermost:
+        if not is_our_file(frame.f_code.co_filename) and _has_handler(frame.f_code, frame.f_lasti):
+            return True
+        frame = frame.f_back
+    return False
+
+
+@lru_cache(maxsize=4096)
+def _has_handler(code: CodeType, offset: int) -> bool:
+    # Generators and comprehensions have entries in the table too, but those only tidy up and raise again.
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    for _ in entries:
+        target = next((entry.target for entry in entries if entry.start <= offset < entry.end), None)
+        if target is None:
+            break
+        if code.co_code[target] == dis.opmap["PUSH_EXC_INFO"]:
+            return True
+        offset = target
+    return False
+
+
+def is_shuffling(frame: FrameType) -> bool:
+    """Whether the frame is in a call that may be NumPy's `shuffle`, which has no frame of its own."""
+    return "shuffle" in frame.f_code.co_names and not dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith(
+        "BINARY"
+    )

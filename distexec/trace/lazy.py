@@ -1,0 +1,230 @@
+"""The array that the user's function is handed. It only forwards: each call goes to the tracer, which records it."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from distexec.graph import Array, Shape, View
+from distexec.trace.cell import Cell
+from distexec.trace.frames import is_shuffling
+
+warnings.filterwarnings("ignore", "you are shuffling a 'LazyArray'")  # `__getitem__` makes that safe
+
+_MUTATORS = frozenset({"sort", "fill", "put", "partition", "resize", "setfield", "setflags", "byteswap"})
+
+
+class LazyArray:
+    """A selection of a cell. It stands for an `ndarray` or, if `is_scalar`, for a NumPy scalar."""
+
+    __slots__ = ("__weakref__", "_real", "cell", "is_scalar", "selection", "writable")
+
+    def __init__(self, cell: Cell, selection: View, is_scalar: bool = False, writable: bool = True) -> None:
+        self.cell, self.selection, self.is_scalar, self.writable = cell, selection, is_scalar, writable
+        self._real: Any = None
+        """What it stands for, once its cell is exposed for good."""
+
+    # For distexec
+
+    def through(self, view: View, writable: bool = True) -> LazyArray:
+        return LazyArray(self.cell, self.selection.then(view), False, self.writable and writable)
+
+    def permuted(self, order: tuple[int, ...]) -> LazyArray:
+        return LazyArray(self.cell, self.selection.transposed(order), False, self.writable)
+
+    def stretched(self, shape: Shape) -> LazyArray:
+        return (
+            self
+            if shape == self.selection.shape
+            else LazyArray(self.cell, self.selection.broadcast(shape), False, False)
+        )
+
+    def unboxed(self) -> LazyArray:
+        """As NumPy returns a fresh result: a scalar if it has no axes."""
+        return self if self.selection.shape else LazyArray(self.cell, self.selection, True)
+
+    @property
+    def element_strides(self) -> tuple[int, ...]:
+        return self.selection.strides(self.cell.strides)
+
+    def within(self, memory: Array) -> Any:
+        """The real array or scalar that this stands for, given the memory of its cell's root."""
+        array = self.selection.apply(self.cell.within(memory))
+        if self.is_scalar:
+            return array[()]
+        if not self.writable and array.flags.writeable:
+            array = array.view()
+            array.flags.writeable = False
+        return array
+
+    # What needs no value
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:  # type: ignore[override]
+        """So that `isinstance` takes the user's program down the same branch."""
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property
+    def shape(self) -> Shape:
+        return self.selection.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        reshaped = np.reshape(self, shape, copy=False)
+        if type(reshaped) is not LazyArray:
+            reshaped = self.cell.tracer.alias(reshaped)
+        self.cell, self.selection, self._real = reshaped.cell, reshaped.selection, None
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.cell.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.selection.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.selection.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def __len__(self) -> int:
+        if not self.selection.shape:
+            raise TypeError("len() of unsized object")
+        return self.selection.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.selection.shape:
+            raise TypeError("iteration over a 0-d array")
+        return (self[row] for row in range(len(self)))
+
+    # What is recorded
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any:
+        return self.cell.tracer.call(ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
+        return self.cell.tracer.call(function, args, keywords)
+
+    def __getitem__(self, key: Any) -> Any:
+        if self._real is not None:
+            item = self._real[key]
+        else:
+            item = self.cell.tracer.call(operator.getitem, (self, key), {})
+        # Of anything but a real array, `shuffle` swaps rows as if they were copies.
+        return item.copy() if type(key) is int and self.ndim > 1 and is_shuffling(sys._getframe(1)) else item
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._real is not None:
+            self._real[key] = value
+        else:
+            self.cell.tracer.call(operator.setitem, (self, key, value), {})
+
+    def __getattr__(self, name: str) -> Any:
+        member = None if name.startswith("__") else getattr(self.__class__, name, None)
+        if member is None:
+            raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
+        tracer = self.cell.tracer
+        if not callable(member):
+            return tracer.call(Member(name, is_method=False), (self,), {})
+        return lambda *args, **keywords: tracer.call(Member(name), (self, *args), keywords)
+
+    def __copy__(self) -> Any:
+        return self if self.is_scalar else np.copy(self)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np
+
+    # What needs a value
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.cell.tracer.hand_out(self, to_write=not copy), dtype, copy=copy)
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return self.__array__().data
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.cell.tracer.hand_out(self, to_write=False).copy().__reduce_ex__(protocol)
+
+    def __index__(self) -> int:
+        if self.selection.shape or self.dtype.kind not in "iu":  # NumPy asks this of every index, so answer cheaply
+            raise TypeError(f"a {self.dtype} array of shape {self.shape} cannot be interpreted as an integer")
+        return operator.index(self.cell.tracer.hand_out(self, to_write=False))
+
+
+class Member:
+    """An attribute or method of `ndarray`, as a function."""
+
+    def __init__(self, name: str, is_method: bool = True) -> None:
+        self.__name__, self.is_method = name, is_method
+        self.mutates = name in _MUTATORS or not is_method
+
+    def __call__(self, array: Any, /, *args: Any, **keywords: Any) -> Any:
+        member = getattr(array, self.__name__)
+        return member(*args, **keywords) if self.is_method else member
+
+
+def _forced(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args: function(self.cell.tracer.hand_out(self, to_write=False), *args)
+
+
+def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self: self.cell.tracer.call(function, (self,), {})
+
+
+def _binary(function: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
+    def method(self: LazyArray, other: Any) -> Any:
+        return self.cell.tracer.call(function, (other, self) if reflected else (self, other), {})
+
+    return method
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: LazyArray, other: Any) -> Any:
+        return NotImplemented if self.is_scalar else self.cell.tracer.call(function, (self, other), {})
+
+    return method
+
+
+def _add_operators() -> None:
+    arithmetic = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+    for name in arithmetic.split():
+        setattr(LazyArray, f"__{name}__", _binary(getattr(operator, f"__{name}__"), reflected=False))
+        setattr(LazyArray, f"__r{name}__", _binary(getattr(operator, f"__{name}__"), reflected=True))
+        setattr(LazyArray, f"__i{name}__", _in_place(getattr(operator, f"__i{name}__")))
+    for name in ("lt", "le", "gt", "ge", "eq", "ne"):
+        setattr(LazyArray, f"__{name}__", _binary(getattr(operator, name), reflected=False))
+    for name, reflected in (("__divmod__", False), ("__rdivmod__", True)):
+        setattr(LazyArray, name, _binary(divmod, reflected))
+    for name in ("neg", "pos", "abs", "invert"):
+        setattr(LazyArray, f"__{name}__", _unary(getattr(operator, name)))
+    for function in (bool, int, float, complex, str, repr, format, hash, round, math.trunc, operator.contains):
+        setattr(LazyArray, f"__{function.__name__}__", _forced(function))
+
+
+_add_operators()
+
+
+def is_lazy(x: object) -> bool:
+    return type(x) is LazyArray
+
+
+def is_traceable(x: object) -> bool:
+    """Whether `x` is a plain, non-empty array of numbers. Subclasses keep their own behaviour by staying real."""
+    return type(x) is np.ndarray and x.dtype.kind in "biufc" and x.dtype.isnative and x.size > 0

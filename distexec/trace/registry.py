@@ -1,0 +1,50 @@
+"""Spellings: for a NumPy function, the code that records it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from distexec.trace.lazy import Member
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Untraceable(Exception):
+    """Raised by a spelling to have NumPy do this call on real arrays."""
+
+
+class Spelling(NamedTuple):
+    record: Callable[..., Any]
+    """Takes the tracer, then the function's own arguments. Whatever it rejects, NumPy gets to do or to reject."""
+    how: str
+    """For the manual: how the function is run."""
+
+
+SPELLINGS: dict[Any, Spelling] = {}
+"""By function; by `".name"` for a member of `ndarray`; by `"ufunc.method"` for all ufuncs."""
+
+CREATORS: list[Callable[..., Any]] = []
+"""The spelt functions that NumPy gives no hook for, because they need no array."""
+
+
+def spells(*keys: Any, how: str, creates: bool = False) -> Callable[[F], F]:
+    def register(record: F) -> F:
+        SPELLINGS.update(dict.fromkeys(keys, Spelling(record, how)))
+        CREATORS.extend(keys if creates else ())
+        return record
+
+    return register
+
+
+def find(function: Any) -> tuple[Spelling | None, tuple[Any, ...]]:
+    """The spelling of a function, and what it takes before the function's arguments."""
+    if type(function) is Member:
+        return SPELLINGS.get("." + function.__name__), ()
+    if spelling := SPELLINGS.get(function):
+        return spelling, ()
+    if isinstance(function, np.ufunc):
+        return SPELLINGS["ufunc.__call__"], (function,)
+    if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+        return SPELLINGS.get("ufunc." + function.__name__), (ufunc,)
+    return None, ()

@@ -1,0 +1,103 @@
+"""A segment: the steps that have to run now, and the values to keep from them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from distexec.ops.elementwise import Pointwise
+from distexec.trace.values import Step, Value
+
+_ALWAYS_GATHERED = 64
+"""Bytes. Scalars come to this rank unasked: Python is likely to want them."""
+_RECIPE_BYTES, _RECIPE_GROWTH, _RECIPE_DEPTH = 1 << 20, 4, 32
+
+
+@dataclass
+class Segment:
+    steps: list[Step]
+    """In the order in which they were recorded."""
+    outputs: list[Value]
+    """To be stored. An output that is stored already is only to be moved."""
+    gathered: set[Value]
+    """The outputs that must end up whole on this rank."""
+    needed_later: set[Value]
+    """Stored values that recipes read."""
+
+    def outlives(self, value: Value) -> bool:
+        """Whether anything can still read a stored value after this segment."""
+        return value.holders > 0 or value in self.needed_later
+
+
+class StepFailed(Exception):
+    """Raised by a runner, which has changed no stored value if the step is one that can raise."""
+
+    def __init__(self, step: Step | None, error: BaseException) -> None:
+        self.step, self.error = step, error
+
+
+class Runner(Protocol):
+    """What the tracer is handed to run its segments."""
+
+    spread: bool
+    """Whether even the smallest work is to be tiled."""
+
+    def run(self, segment: Segment) -> Iterable[tuple[Value, Value]]:
+        """Set `host` or `remote` of each output. Returns each output that lies in an input's memory, with it."""
+
+    def is_trivial(self, operations: int) -> bool:
+        """Whether the segments so far, which took this many operations to record, are better left to NumPy."""
+
+
+def select(wanted: list[Value], named: list[Value], must_run: list[Step]) -> Segment:
+    """The segment that gathers `wanted`, and stores those `named` values that are worth it.
+
+    A value far larger than what it is cheaply made from stays pending, as a recipe; its ingredients are stored.
+    """
+    steps = _ancestry([value.step for value in wanted + named] + list(must_run))
+    failed: dict[Step | None, BaseException] = {}
+    basis: dict[Step | None, tuple[int, int]] = {}
+    recipes: set[Step] = set()
+    for step in steps:
+        if error := step.error or (failed and next((failed[v.step] for v, _ in step.inputs if v.step in failed), None)):
+            failed[step] = error
+        elif isinstance(step.op, Pointwise) and not step.op.can_raise and step.types[0].size * 16 > _RECIPE_BYTES:
+            sources = [basis.get(value.step) or (value.type.nbytes, 0) for value, _ in step.inputs]
+            nbytes, depth = max(n for n, _ in sources), 1 + max(d for _, d in sources)
+            if depth <= _RECIPE_DEPTH and not any(value.borrowed for value, _ in step.inputs):
+                basis[step] = nbytes, depth
+                if step.types[0].nbytes > max(_RECIPE_BYTES, _RECIPE_GROWTH * nbytes):
+                    recipes.add(step)
+    for value in wanted:
+        if value.step in failed:
+            raise failed[value.step]
+
+    outputs = dict.fromkeys(wanted)
+    needed_later: set[Value] = set()
+    queue = [value for value in named if value.step not in failed]
+    while queue:
+        value = queue.pop()
+        if value in needed_later:
+            continue
+        needed_later.add(value)
+        if value.step in recipes and value not in outputs:
+            queue += [ingredient for ingredient, _ in value.step.inputs]
+        elif value.step is not None:
+            outputs[value] = None
+
+    if recipes or failed:
+        steps = _ancestry([value.step for value in outputs] + [step for step in must_run if step not in failed])
+    ordered = sorted(outputs, key=lambda value: (value.step.number, value.index) if value.step else (-1, 0))
+    gathered = {*wanted, *(value for value in ordered if value.type.nbytes <= _ALWAYS_GATHERED)}
+    return Segment(steps, ordered, gathered, needed_later)
+
+
+def _ancestry(last: list[Step | None]) -> list[Step]:
+    found: set[Step] = set()
+    while last:
+        step = last.pop()
+        if step is not None and step not in found:
+            found.add(step)
+            last += [value.step for value, _ in step.inputs]
+    return sorted(found, key=lambda step: step.number)

@@ -1,0 +1,45 @@
+"""The graph while it is being recorded. It is held together by references alone, so Python frees what is dead."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from distexec.graph import Array, ArrayType, Op, Types, View
+from distexec.trace.frames import Site
+
+if TYPE_CHECKING:
+    from distexec.trace.cell import Cell
+
+
+class Step:
+    """One recorded operation."""
+
+    __slots__ = ("error", "inputs", "number", "op", "site", "types")
+
+    def __init__(self, op: Op, inputs: list[tuple[Value, View]], types: Types, site: Site, number: int) -> None:
+        self.op, self.inputs, self.types, self.site, self.number = op, inputs, types, site, number
+        self.error: BaseException | None = None
+
+
+class Value:
+    """An immutable array: either pending, as a result of `step`, or stored, in `host` or `remote` or both."""
+
+    __slots__ = ("__weakref__", "borrowed", "holders", "host", "index", "landlord", "remote", "step", "type")
+
+    def __init__(self, type: ArrayType, step: Step | None = None, index: int = 0, host: Array | None = None) -> None:
+        self.type, self.step, self.index = type, step, index
+        self.host = host
+        """All of it, C-ordered, on this rank."""
+        self.remote: Any = None
+        """The runner's record of the parts that lie on the ranks."""
+        self.holders = 0
+        """The number of cells that hold it."""
+        self.landlord: weakref.ref[Cell] | None = None
+        """The cell whose home `host` is."""
+        self.borrowed = False
+        """`host` is the user's, and may change once the current operation returns."""
+
+    @staticmethod
+    def of(array: Array) -> Value:
+        return Value(ArrayType(array.shape, array.dtype), host=array)
