@@ -3,6 +3,25 @@
 A spelling may call NumPy on lazy arrays, so most are a few lines of NumPy.
 """
 
-from distexec.functions import creation, indexing, linalg, products, reductions, shapes, ufuncs
-
-__all__ = ["creation", "indexing", "linalg", "products", "reductions", "shapes", "ufuncs"]
+from distexec.functions import (  # noqa: F401
+    arithmetic,
+    attributes,
+    calculus,
+    complex_parts,
+    conversion,
+    creation,
+    einsum,
+    fourier,
+    histograms,
+    indexing,
+    joins,
+    linalg,
+    opaque,
+    products,
+    reductions,
+    selection,
+    shapes,
+    sorting,
+    statistics,
+    ufuncs,
+)

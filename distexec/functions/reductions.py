@@ -1,33 +1,25 @@
-"""Reductions, and the statistics that decompose into them."""
+"""Reductions and running reductions."""
 
-import math
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
-from distexec.functions.basics import FUSED, DType, cast, deliver, numeric, order_of
-from distexec.ops.reduction import REORDERABLE, ArgReduce, Reduce
+from distexec.functions.axes import LONG, as_rows, axes_of, flat_or_along, iota, keeping, reshaped, sliced
+from distexec.functions.basics import FUSED, TILED, DType, cast, deliver, inverse, numeric, order_of
+from distexec.functions.selection import pick
+from distexec.ops.reduction import REORDERABLE, Accumulate, ArgReduce, Reduce
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
 
-
-def axes_of(a: LazyArray, axis: Any) -> tuple[int, ...]:
-    if type(axis) is list:
-        raise Untraceable
-    return tuple(range(a.ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, a.ndim)))
-
-
-def _keeping(result: LazyArray, a: LazyArray, axes: tuple[int, ...], keepdims: bool) -> LazyArray:
-    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(a.shape))
-    selection = result.selection.with_unit_axes(shape) if keepdims else None
-    return result if selection is None else LazyArray(result.cell, selection)
+_ABSENT: Any = object()
+_COUNTS_ARE_INTS = np.lib.NumpyVersion(np.__version__) < "2.3.0"
 
 
 @lru_cache(maxsize=1024)
-def _accumulator(ufunc: np.ufunc, operand: DType, dtype: DType | None) -> DType:
+def _accumulator(ufunc: np.ufunc, operand: DType, dtype: Any) -> DType:
     result = numeric(ufunc.reduce(np.ones(2, operand), dtype=dtype).dtype)
     if ufunc.resolve_dtypes((result, result, None)) != (result,) * 3:
         raise Untraceable
@@ -36,18 +28,49 @@ def _accumulator(ufunc: np.ufunc, operand: DType, dtype: DType | None) -> DType:
 
 @spells("ufunc.reduce", how=FUSED)
 def reduce(
-    t: Tracer, ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False
+    t: Tracer,
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = _ABSENT,
+    where: Any = True,
 ) -> Any:
     a = t.lift(a)
     axes = axes_of(a, axis)
-    if not axes or (len(axes) > 1 and ufunc not in REORDERABLE):
+    if ufunc not in REORDERABLE and (len(axes) != 1 or initial is not _ABSENT or where is not True):
         raise Untraceable
-    operand = cast(t, a, _accumulator(ufunc, a.dtype, None if dtype is None else np.dtype(dtype)))
+    dtype = _accumulator(ufunc, a.dtype, dtype)
+    terms: Any = cast(t, a, dtype)
+    nothing = np.empty(0, dtype)
+    if initial is not _ABSENT:
+        initial = ufunc.reduce(nothing, dtype=dtype, initial=initial)  # converted as NumPy does it
+    if where is not True:
+        if ufunc.identity is None and initial is _ABSENT:
+            raise Untraceable
+        # Those without an identity are the extrema, to which meeting `initial` again makes no difference.
+        neutral = initial if ufunc.identity is None else ufunc.reduce(nothing, dtype=dtype)
+        terms = np.where(mask_for(t, a, where), terms, neutral)
+    result = keeping(t, _reduce_in_memory_order(t, ufunc, terms, axes), a, axes, keepdims)
+    return deliver(t, result if initial is _ABSENT else ufunc(initial, result), out[0] if type(out) is tuple else out)
+
+
+def mask_for(t: Tracer, a: LazyArray, where: Any) -> Any:
+    mask = t.lift(where)
+    if mask.dtype != bool:
+        raise Untraceable
+    return mask.stretched(a.shape)
+
+
+def _reduce_in_memory_order(t: Tracer, ufunc: np.ufunc, a: LazyArray, axes: tuple[int, ...]) -> LazyArray:
+    if not axes:
+        a, axes = a.stretched((1, *a.shape)), (0,)
     order = order_of(a.shape, a) or tuple(range(a.ndim))
     kept = [axis for axis in order if axis not in axes]
-    result = t.apply(Reduce(ufunc, tuple(sorted(map(order.index, axes)))), operand.permuted(order))
-    result = _keeping(result.permuted(tuple(map(kept.index, sorted(kept)))), a, axes, keepdims)
-    return deliver(t, result, out[0] if type(out) is tuple else out)
+    result = t.apply(Reduce(ufunc, tuple(sorted(map(order.index, axes)))), a.permuted(order))
+    return result.permuted(tuple(map(kept.index, sorted(kept))))
 
 
 def _spell_reduction(ufunc: np.ufunc, takes_dtype: bool, *names: str) -> None:
@@ -69,40 +92,83 @@ _spell_reduction(np.logical_and, False, "all")
 
 
 def _spell_arg(name: str) -> None:
-    @spells(getattr(np, name), "." + name, how=FUSED)
-    def record(t: Tracer, a: LazyArray, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
-        operand, along = (a.ravel(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
-        result = t.apply(ArgReduce(name == "argmax", along), operand)
-        return deliver(t, _keeping(result, a, axes_of(a, axis), keepdims), out)
+    @spells(getattr(np, name), "." + name, how=TILED)
+    def record(t: Tracer, a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
+        a = t.lift(a)
+        result = _arg(t, name == "argmax", *flat_or_along(t, a, axis))
+        return deliver(t, keeping(t, result, a, axes_of(a, axis), keepdims), out)
 
 
 _spell_arg("argmax")
 _spell_arg("argmin")
 
 
-def _count(a: LazyArray, axis: Any) -> int:
-    return math.prod(a.shape[dim] for dim in axes_of(a, axis))
+def _arg(t: Tracer, largest: bool, a: LazyArray, axis: int) -> Any:
+    if a.ndim > 1 or a.size < LONG:
+        return t.apply(ArgReduce(largest, axis), a)
+    # The finalists are the winner of each row, then the tail. They stay in order, so ties go to the first.
+    rows, tail = as_rows(t, a)
+    columns = reshaped(t, t.apply(ArgReduce(largest, 1), rows), (len(rows), 1))
+    finalists, places = pick(t, rows, columns, 1)[:, 0], columns[:, 0] + iota(t, len(rows)) * rows.shape[1]
+    if tail is not None:
+        finalists, places = np.concatenate([finalists, tail]), np.concatenate([places, iota(t, tail.size) + rows.size])
+    winner = reshaped(t, t.apply(ArgReduce(largest, 0), finalists), (1,))
+    return reshaped(t, pick(t, places, winner, 0), ())
 
 
-@spells(np.mean, ".mean", how=FUSED)
-def _mean(t: Tracer, a: LazyArray, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
-    final = numeric(dtype if dtype is not None else float if a.dtype.kind in "biu" else a.dtype)
-    total = np.sum(a, axis, np.float32 if dtype is None and final == np.float16 else final, keepdims=keepdims)
-    return deliver(t, cast(t, total / _count(a, axis), final), out)
+@spells("ufunc.accumulate", how=TILED)
+def _accumulate(t: Tracer, ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+    a = t.lift(a)
+    axis = normalize_axis_index(axis, a.ndim)
+    a = cast(t, a, _accumulator(ufunc, a.dtype, dtype))
+    if a.ndim == 1 and a.size >= LONG and _may_regroup(ufunc, a.dtype):
+        result = _accumulate_by_rows(t, ufunc, a)
+    else:
+        order = order_of(a.shape, a) or tuple(range(a.ndim))
+        result = t.apply(Accumulate(ufunc, order.index(axis)), a.permuted(order)).permuted(inverse(order))
+    return deliver(t, result, out[0] if type(out) is tuple else out)
 
 
-@spells(np.var, ".var", how=FUSED)
-def _var(
-    t: Tracer, a: LazyArray, axis: Any = None, dtype: Any = None, out: Any = None, ddof: Any = 0, keepdims: bool = False
+def _may_regroup(ufunc: np.ufunc, dtype: DType) -> bool:
+    """Not products, which would overflow elsewhere, nor sums in low precision, where NumPy's own drift would show."""
+    if dtype.kind in "biu":
+        return ufunc in REORDERABLE
+    return ufunc in (np.maximum, np.minimum, np.fmax, np.fmin) or (ufunc is np.add and np.finfo(dtype).bits >= 64)
+
+
+def _accumulate_by_rows(t: Tracer, ufunc: np.ufunc, a: LazyArray) -> Any:
+    rows, tail = as_rows(t, a)
+    within = t.apply(Accumulate(ufunc, 1), rows)
+    carried = t.apply(Accumulate(ufunc, 0), sliced(within, 1, -1, None))
+    body: Any = np.concatenate([within[:1], ufunc(carried[:-1], within[1:])])
+    body = reshaped(t, body, (rows.size,))
+    return body if tail is None else np.concatenate([body, ufunc(carried[-1], t.apply(Accumulate(ufunc, 0), tail))])
+
+
+def _spell_running(name: str, ufunc: np.ufunc) -> None:
+    @spells(getattr(np, name), "." + name, how=TILED)
+    def record(t: Tracer, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        return _accumulate(t, ufunc, *flat_or_along(t, a, axis), dtype, out)
+
+
+_spell_running("cumsum", np.add)
+_spell_running("cumprod", np.multiply)
+
+
+@spells(np.ptp, how=FUSED)
+def _ptp(t: Tracer, a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    a = t.lift(a)
+    return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims), out=out)
+
+
+@spells(np.count_nonzero, how=FUSED)
+def _count_nonzero(t: Tracer, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    count = reduce(t, np.add, cast(t, a, np.dtype(bool)), axis, np.intp, keepdims=keepdims)
+    return int(count) if axis is None and not keepdims and _COUNTS_ARE_INTS else count
+
+
+@spells(np.trace, ".trace", how=FUSED)
+def _trace(
+    t: Tracer, a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
-    if dtype is not None or a.dtype.kind == "c" or a.dtype == np.float16 or ddof >= _count(a, axis):
-        raise Untraceable
-    squares = np.square(a - _mean(t, a, axis, keepdims=True))
-    return deliver(t, np.sum(squares, axis, keepdims=keepdims) / float(_count(a, axis) - ddof), out)
-
-
-@spells(np.std, ".std", how=FUSED)
-def _std(
-    t: Tracer, a: LazyArray, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **keywords: Any
-) -> Any:
-    return deliver(t, np.sqrt(_var(t, a, axis, dtype, None, *args, **keywords)), out)
+    return reduce(t, np.add, t.lift(a).diagonal(offset, axis1, axis2), -1, dtype, out)

@@ -1,4 +1,4 @@
-"""Views, reshapes and joins."""
+"""Views, reshapes and concatenation."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from distexec.functions.basics import TILED, VIEW, cast, deliver, inverse, numeric
+from distexec.functions.basics import FUSED, TILED, VIEW, cast, deliver, inverse, numeric
 from distexec.functions.basics import copy as copy_of
 from distexec.graph import Array, ArrayType, Region, View
 from distexec.ops.layout import Reshape
@@ -49,23 +49,8 @@ for _function in (
     _spell_view(_function, _function)
 for _name in ("T", "mT", "transpose", "swapaxes", "squeeze", "diagonal"):
     _spell_view("." + _name, Member(_name, is_method=_name not in ("T", "mT")), writable=_name != "diagonal")
-for _function in (np.broadcast_to, np.diagonal):
-    _spell_view(_function, _function, writable=False)
-
-
-def _spell_attribute(name: str) -> None:
-    spells(getattr(np, name), how="needs no value")(lambda t, a, *args: getattr(np, name)(probe(a.shape), *args))
-
-
-for _name in ("shape", "ndim", "size"):
-    _spell_attribute(_name)
-
-
-@spells(".strides", how="needs no value")
-def _strides(t: Tracer, a: LazyArray) -> tuple[int, ...]:
-    if 1 in a.shape:
-        raise Untraceable
-    return tuple(stride * a.itemsize for stride in a.element_strides)
+_spell_view(np.broadcast_to, np.broadcast_to, writable=False)
+_spell_view(np.diagonal, np.diagonal, writable=False)
 
 
 @spells(np.reshape, how=TILED)
@@ -105,7 +90,7 @@ def _flatten(t: Tracer, a: LazyArray, order: str = "C") -> Any:
     return reshape(t, a, -1, order, copy=True)
 
 
-@spells(np.concatenate, how=TILED)
+@spells(np.concatenate, how=FUSED)
 def _concatenate(
     t: Tracer,
     arrays: Sequence[Any],
@@ -120,7 +105,7 @@ def _concatenate(
         raise Untraceable
     parts = [x if type(x) is np.ndarray and not x.size else t.lift(x) for x in arrays]
     if axis is None:
-        parts, axis = [x.ravel() for x in parts], 0
+        parts, axis = [x[None].ravel() for x in parts], 0  # the new axis makes a scalar an array
     axis = normalize_axis_index(axis, parts[0].ndim)
     dtype = numeric(np.result_type(*(x.dtype for x in parts)) if dtype is None else dtype)
     others = {(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}

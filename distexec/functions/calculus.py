@@ -1,0 +1,68 @@
+"""Differences, gradients and integrals, as arithmetic on shifted views."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from distexec.functions.axes import operand, reshaped, sliced, with_extent
+from distexec.functions.basics import FUSED, cast
+from distexec.trace.registry import Untraceable, spells
+from distexec.trace.tracer import Tracer
+
+
+@spells(np.diff, how=FUSED)
+def _diff(t: Tracer, a: Any, n: int = 1, axis: int = -1, **ends: Any) -> Any:
+    a = t.lift(a)
+    axis = normalize_axis_index(axis, a.ndim)
+    if operator.index(n) < 1 or not ends.keys() <= {"prepend", "append"}:
+        raise Untraceable
+    if ends:
+        given = {"a": a, **{name: t.lift(end) for name, end in ends.items()}}
+        parts = [given[name] for name in ("prepend", "a", "append") if name in given]
+        a = np.concatenate([x if x.ndim else x.stretched(with_extent(a.shape, axis, 1)) for x in parts], axis)
+    difference = np.not_equal if a.dtype == bool else np.subtract
+    for _ in range(n):
+        a = difference(sliced(a, axis, 1, None), sliced(a, axis, 0, -1))
+    return a
+
+
+@spells(np.gradient, how=FUSED)
+def _gradient(t: Tracer, f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
+    f = t.lift(f)
+    axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
+    if f.dtype == bool or edge_order not in (1, 2) or any(np.ndim(spacing) for spacing in spacings):
+        raise Untraceable
+    f = cast(t, f, np.dtype(float)) if f.dtype.kind in "iu" else f
+    spacings = spacings if len(spacings) > 1 else (spacings or (1.0,)) * len(axes)
+    slopes = tuple(_slope(t, f, dim, operand(t, h), edge_order) for dim, h in zip(axes, spacings, strict=True))
+    return slopes[0] if len(slopes) == 1 else slopes
+
+
+def _slope(t: Tracer, f: Any, axis: int, h: Any, edge_order: int) -> Any:
+    def at(place: int) -> Any:
+        return sliced(f, axis, place, place + 1 or None)
+
+    if type(h) in (int, float) and h == 0:
+        raise Untraceable
+    middle = (sliced(f, axis, 2, None) - sliced(f, axis, 0, -2)) / (2.0 * h)
+    if edge_order == 1:
+        first, last = (at(1) - at(0)) / h, (at(-1) - at(-2)) / h
+    else:
+        first = -1.5 / h * at(0) + 2.0 / h * at(1) + -0.5 / h * at(2)
+        last = 0.5 / h * at(-3) + -2.0 / h * at(-2) + 1.5 / h * at(-1)
+    return np.concatenate([first, middle, last], axis, dtype=f.dtype)
+
+
+@spells(np.trapezoid, how=FUSED)
+def _trapezoid(t: Tracer, y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    y = t.lift(y)
+    dim = normalize_axis_index(axis, y.ndim)
+    if x is None:
+        widths = operand(t, dx)
+    elif (x := t.lift(x)).ndim == 1:
+        widths = reshaped(t, _diff(t, x), with_extent((1,) * y.ndim, dim, x.size - 1))
+    else:
+        widths = _diff(t, x, axis=axis)
+    return (widths * (sliced(y, dim, 1, None) + sliced(y, dim, 0, -1)) / 2.0).sum(axis)

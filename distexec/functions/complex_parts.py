@@ -1,0 +1,78 @@
+"""`real`, `imag` and `conj`. The parts of a complex array are views: they see its writes, and it sees theirs."""
+
+from typing import Any
+
+import numpy as np
+
+from distexec.functions.basics import FUSED, VIEW, assign
+from distexec.functions.calls import each
+from distexec.functions.creation import zeros
+from distexec.graph import Array, ArrayType, View
+from distexec.trace.cell import Cell
+from distexec.trace.lazy import LazyArray
+from distexec.trace.registry import Untraceable, spells
+from distexec.trace.tracer import Tracer
+from distexec.trace.values import Value
+
+
+def _replace_part(z: Array, values: Array, part: str) -> Array:
+    z = z.copy()
+    setattr(z, part, values)
+    return z
+
+
+class PartCell(Cell):
+    """The real or imaginary part of an array. Each read derives its value anew, and writes pass up."""
+
+    __slots__ = ("array", "part")
+
+    def __init__(self, array: LazyArray, part: str) -> None:
+        super().__init__(array.cell.tracer, ArrayType(array.shape, np.finfo(array.dtype).dtype), None)
+        self.array, self.part = LazyArray(array.cell, array.selection), part
+        self.strides = tuple(2 * stride for stride in array.element_strides)
+
+    @property
+    def root(self) -> Cell:
+        return self.array.cell.root
+
+    def read(self) -> Value | None:
+        if self.array.cell.read() is None:
+            return None
+        return each(self.tracer, getattr(np, self.part), self.type.dtype, self.array).cell.value
+
+    def write(self, value: Value) -> None:
+        t, array = self.tracer, self.array
+        assign(t, array, each(t, _replace_part, array.dtype, array, t.constant(value), part=self.part))
+
+    def within(self, memory: Array) -> Array:
+        return np.asarray(getattr(self.array.within(memory), self.part))
+
+
+def _spell_part(part: str) -> None:
+    @spells(getattr(np, part), "." + part, how=VIEW)
+    def record(t: Tracer, val: LazyArray) -> Any:
+        if val.dtype.kind == "c":
+            if val.cell.tracer is not t:
+                raise Untraceable
+            cell: Cell = PartCell(val, part)
+            writable = val.writable
+        elif part == "real":
+            return val
+        else:
+            cell, writable = zeros(t, val.shape, val.dtype).cell, False
+        return LazyArray(cell, View.whole(val.shape), val.is_scalar, writable)
+
+
+_spell_part("real")
+_spell_part("imag")
+
+
+@spells(".conj", ".conjugate", how=FUSED)
+def _conj(t: Tracer, a: Any) -> Any:
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
+@spells(np.angle, how=FUSED)
+def _angle(t: Tracer, z: Any, deg: bool = False) -> Any:
+    radians = np.arctan2(z.imag, z.real) if z.dtype.kind == "c" else np.arctan2(0, z)
+    return radians * (180 / np.pi) if deg else radians

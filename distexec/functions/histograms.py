@@ -1,0 +1,61 @@
+"""Counting into bins. Each tile counts its own elements, and the counts are added."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from distexec.functions.basics import TILED
+from distexec.functions.calls import Result, call, every, miniature, whole
+from distexec.graph import Array, Work
+from distexec.trace.registry import Untraceable, spells
+from distexec.trace.tracer import Tracer
+
+_PASSES_OF_HISTOGRAM = 8
+"""NumPy's histogram takes about as long as this many running sums."""
+
+
+def _count_between(edges: Array, a: Array, weights: Array | None = None) -> Array:
+    return np.histogram(a, edges, weights=weights)[0]
+
+
+def _count_evenly(limits: Array, a: Array, weights: Array | None = None, *, bins: int, range: Any) -> Array:
+    return np.histogram(a, bins, range or tuple(limits), weights=weights)[0]
+
+
+@spells(np.histogram, how=TILED)
+def _histogram(t: Tracer, a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
+    samples: list[Any] = [t.lift(x) for x in (a, weights) if x is not None]
+    a = samples[0]
+    if a.dtype.kind not in "iuf" or a.shape != samples[-1].shape:
+        raise Untraceable
+    dtype = np.dtype(np.intp) if weights is None else samples[1].dtype
+    counter: Any
+    if isinstance(bins, (int, np.integer)):
+        bins, range = operator.index(bins), None if range is None else tuple(range)
+        keywords = {"bins": bins, "range": range}
+        counter, guide = _count_evenly, t.lift([a.min(), a.max()] if range is None else miniature(a))
+        result = Result((bins + 1,), np.histogram_bin_edges(miniature(a), 1, range).dtype, whole(1))
+        operands, cost = [(guide, whole(guide.ndim))], Work("sequential", bins)
+        (edges,) = call(t, np.histogram_bin_edges, operands, [result], cost, keywords, fallible=True)
+    else:
+        counter, guide, keywords = _count_between, t.lift(bins), {}
+        edges = bins if isinstance(bins, np.ndarray) else guide  # NumPy hands back the very array that it was given
+    if edges.ndim != 1 or len(edges) < 2 or dtype.kind == "b":
+        raise Untraceable
+    operands = [(guide, whole(guide.ndim)), *((x, every(a.ndim)) for x in samples)]
+    result, cost = Result((len(edges) - 1,), dtype, whole(1)), Work("sequential", _PASSES_OF_HISTOGRAM)
+    (counts,) = call(t, counter, operands, [result], cost, keywords, combine=np.add, fallible=True)
+    return (counts / np.diff(edges).astype(float) / counts.sum() if density else counts), edges
+
+
+@spells(np.bincount, how=TILED)
+def _bincount(t: Tracer, x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
+    samples = [t.lift(array) for array in (x, weights) if array is not None]
+    if samples[0].shape != samples[-1].shape or operator.index(minlength) < 0:
+        raise Untraceable
+    dtype = np.bincount(*map(miniature, samples)).dtype
+    length = max(int(samples[0].max()) + 1, operator.index(minlength))  # only this scalar leaves the ranks
+    operands, result = [(array, every(1)) for array in samples], Result((length,), dtype, whole(1))
+    cost, keywords = Work("sequential", 1), {"minlength": length}
+    return call(t, np.bincount, operands, [result], cost, keywords, combine=np.add, fallible=True)[0]

@@ -1,0 +1,62 @@
+"""Functions that stay NumPy's own code, but whose results have types that can be known without their values.
+
+To add one, say how many of its leading arguments are arrays, and what shape it gives. NumPy supplies the dtype.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from distexec.functions.basics import ONE_TASK, TILED
+from distexec.functions.calls import Result, by_name, call, every, miniature, whole
+from distexec.graph import Shape, Work
+from distexec.trace.registry import Untraceable, spells
+from distexec.trace.tracer import Tracer
+
+_STEPS_AN_ELEMENT = 10
+"""A rough cost: that of a short binary search, or of a few passes."""
+
+
+def _spell(function: Any, arity: int, shape: int | Callable[..., Shape], *aliases: str, fallible: bool = False) -> None:
+    """`shape` is a function of the arguments, or the place of the one array that it maps element by element."""
+
+    @spells(function, *aliases, how=TILED if isinstance(shape, int) else ONE_TASK)
+    def record(t: Tracer, *args: Any, **keywords: Any) -> Any:
+        options = by_name(function, args, keywords)
+        arrays = [t.lift(options.pop(name)) for name in list(options)[:arity]]
+        loops = [every(x.ndim) if place == shape else whole(x.ndim) for place, x in enumerate(arrays)]
+        sample = function(*map(miniature, arrays), **options)
+        if isinstance(shape, int):
+            result, elements = Result(arrays[shape].shape, sample.dtype, loops[shape]), 1
+        else:
+            result = Result(shape(*arrays, **options), sample.dtype, whole(sample.ndim))
+            elements = sum(x.size for x in arrays)
+        cost = Work("sequential", _STEPS_AN_ELEMENT * elements)
+        (found,) = call(t, function, list(zip(arrays, loops)), [result], cost, options, fallible=fallible)
+        return found.unboxed() if isinstance(sample, np.generic) else found
+
+
+def _sliding(default: str) -> Callable[..., Shape]:
+    def shape(a: Any, v: Any, mode: str = default) -> Shape:
+        short, long = sorted((a.size, v.size))
+        if mode not in ("full", "same", "valid"):
+            raise Untraceable
+        return (long + {"full": short - 1, "same": 0, "valid": 1 - short}[mode],)
+
+    return shape
+
+
+_spell(np.interp, 3, 0, fallible=True)
+_spell(np.digitize, 2, 0, fallible=True)
+_spell(np.searchsorted, 2, 1, ".searchsorted")
+_spell(np.isin, 2, 0)
+_spell(np.sinc, 1, 0)
+_spell(np.i0, 1, 0)
+_spell(np.convolve, 2, _sliding("full"))
+_spell(np.correlate, 2, _sliding("valid"))
+_spell(np.unwrap, 1, lambda p, **_: p.shape)
+_spell(np.vander, 1, lambda x, N=None, **_: (len(x), len(x) if N is None else N))
+_spell(np.sort_complex, 1, lambda a: a.shape)
+_spell(np.ediff1d, 1, lambda ary: (ary.size - 1,))
+_spell(np.resize, 1, lambda a, new_shape: np.empty(new_shape, np.dtype([])).shape)

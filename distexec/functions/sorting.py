@@ -1,0 +1,63 @@
+"""Sorts, medians and quantiles."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from distexec.functions.axes import axes_of, flat_or_along, reshaped
+from distexec.functions.basics import assign, copy, deliver
+from distexec.functions.calls import OVER_OTHER_AXES, Result, along, beside, by_name, call, every, n_log_n, whole
+from distexec.graph import Work
+from distexec.trace.registry import Untraceable, spells
+from distexec.trace.tracer import Tracer
+
+
+def _spell_sort(name: str) -> None:
+    function, gives_places = getattr(np, name), name.startswith("arg")
+
+    @spells(function, *["." + name] * gives_places, how=OVER_OTHER_AXES)
+    def record(t: Tracer, *args: Any, **keywords: Any) -> Any:
+        options = by_name(function, args, keywords)
+        a, axis = flat_or_along(t, options.pop("a"), options.pop("axis", -1))
+        if "kth" in options:
+            options["kth"] = normalize_axis_index(operator.index(options["kth"]), a.shape[axis])
+        dtype = function(np.ones(1, a.dtype), **{key: 0 if key == "kth" else x for key, x in options.items()}).dtype
+        result = along(t, function, a, axis, a.shape[axis], dtype, n_log_n("sort", a.shape[axis]), **options)
+        return copy(t, result, "C") if gives_places else result
+
+
+for _name in ("sort", "argsort", "partition", "argpartition"):
+    _spell_sort(_name)
+
+
+@spells(".sort", how=OVER_OTHER_AXES)
+def _sort_in_place(t: Tracer, a: Any, axis: int = -1, *args: Any, **keywords: Any) -> None:
+    assign(t, a, np.sort(a, operator.index(axis), *args, **keywords))
+
+
+def _spell_quantile(function: Any) -> None:
+    @spells(function, how=OVER_OTHER_AXES)
+    def record(t: Tracer, *args: Any, **keywords: Any) -> Any:
+        options = by_name(function, args, keywords)
+        a, out, keepdims = t.lift(options.pop("a")), options.pop("out", None), options.pop("keepdims", False)
+        axes = axes_of(a, options.pop("axis", None))
+        if not axes or options.get("overwrite_input"):
+            raise Untraceable
+        if isinstance(q := options.get("q"), (list, np.ndarray)):
+            if np.asarray(q).dtype not in (float, int):
+                raise Untraceable
+            options["q"] = np.asarray(q)[()] if np.ndim(q) == 0 else tuple(np.asarray(q).tolist())
+        sample = function(np.ones((2, 1), a.dtype), axis=0, **options)[..., 0]
+        others = tuple(extent for axis, extent in enumerate(a.shape) if axis not in axes)
+        result = Result(sample.shape + others, sample.dtype, whole(sample.ndim) + every(len(others)))
+        cost = Work("sort", 8 * math.prod(a.shape[axis] for axis in axes))  # selection is a few passes of a sort
+        (found,) = call(t, function, [(a, beside(a.ndim, *axes))], [result], cost, {**options, "axis": axes})
+        kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(a.shape))
+        return deliver(t, reshaped(t, found, sample.shape + kept) if keepdims else found, out)
+
+
+for _name in ("median", "percentile", "quantile", "nanmedian", "nanpercentile", "nanquantile"):
+    _spell_quantile(getattr(np, _name))
