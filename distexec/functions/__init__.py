@@ -23,5 +23,6 @@ from distexec.functions import (  # noqa: F401
     shapes,
     sorting,
     statistics,
+    task,
     ufuncs,
 )

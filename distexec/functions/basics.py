@@ -1,13 +1,14 @@
 """What the spellings are built from: casts, copies, elementwise operations and assignment."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from distexec.graph import Op, Shape, View
+from distexec.graph import ArrayType, Op, Shape, Types, View, dense_strides
 from distexec.ops.elementwise import Cast
 from distexec.trace.lazy import LazyArray
-from distexec.trace.probe import memory_order
+from distexec.trace.probe import flags_of, memory_order
 from distexec.trace.registry import Untraceable
 from distexec.trace.tracer import Tracer
 from distexec.trace.values import Value
@@ -16,6 +17,9 @@ FUSED, TILED, VIEW = "fused and tiled", "tiled", "a view"
 ONE_TASK = "one task"
 
 DType = np.dtype[Any]
+
+_PYTHON_NUMBERS = frozenset({bool, int, float, complex})
+_SCALAR = View.whole(())
 
 
 def numeric(dtype: Any) -> DType:
@@ -36,36 +40,77 @@ def order_of(shape: Shape, *arrays: LazyArray) -> tuple[int, ...] | None:
     return memory_order(shape, tuple([x.selection.broadcast(shape).strides(x.cell.strides) for x in arrays]))
 
 
-def pointwise(t: Tracer, op: Op, *arrays: LazyArray) -> list[LazyArray]:
-    """Broadcast, and computed in the memory order that NumPy would give the results."""
-    shapes = {array.selection.shape for array in arrays} - {()}
-    shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop() if shapes else ()
-    order = order_of(shape, *arrays)
-    inputs = [(value, view.broadcast(shape)) for value, view in map(t.read, arrays)]
-    if order is None:
-        return [t.fresh(value) for value in t.record(op, inputs)]
-    values = t.record(op, [(value, view.transposed(order)) for value, view in inputs])
-    return [t.fresh(value).permuted(inverse(order)) for value in values]
+def pointwise(t: Tracer, op: Op, *operands: LazyArray | Value) -> list[LazyArray]:
+    """Broadcast, and computed in the memory order that NumPy would give the results. A `Value` is a scalar."""
+    inputs: list[tuple[Value, View]] = []
+    forms: list[Any] = []
+    for x in operands:
+        if isinstance(x, LazyArray):
+            value, view = read = t.read(x)
+            inputs.append(read)
+            strides = x.cell.strides if view is x.selection else dense_strides(value.type.shape)
+            forms.append((view[:3], strides, value.type.dtype))
+        else:
+            inputs.append((x, _SCALAR))
+            forms.append((_SCALAR, (), x.type.dtype))
+    views, types, selection = _arrangement(op, tuple(forms))
+    for n, arranged in views:
+        value, view = inputs[n]
+        inputs[n] = value, (View(*arranged[:3], view.starts) if view.starts else arranged)
+    values = t.record(op, inputs, types)
+    return [t.fresh(values[0], selection)] if len(values) == 1 else [t.fresh(value, selection) for value in values]
+
+
+@lru_cache(maxsize=4096)
+def _arrangement(op: Op, forms: tuple[Any, ...]) -> tuple[list[tuple[int, View]], Types, View]:
+    """The operands' views that change, the results' types, and their selection: all the same wherever slices start."""
+    given = [View(view[0], view[1], view[2], (0,) * len(view[1])) for view, _, _ in forms]
+    shape = np.broadcast_shapes(*(view.shape for view in given))
+    views = [view.broadcast(shape) for view in given]
+    strides = tuple(view.strides(base) for view, (_, base, _) in zip(views, forms))
+    order = (memory_order(shape, strides) if len(shape) > 1 else None) or tuple(range(len(shape)))
+    views = [view.transposed(order) for view in views]
+    types = op.result_types(tuple(ArrayType(view.shape, dtype) for view, (*_, dtype) in zip(views, forms)))
+    changed = [(n, view) for n, view in enumerate(views) if view != given[n]]
+    return changed, types, View.whole(views[0].shape).transposed(inverse(order))
+
+
+def operand(t: Tracer, x: Any, dtype: DType) -> LazyArray | Value:
+    """`x` in this dtype, for `pointwise`."""
+    kind = type(x)
+    if kind is LazyArray and x.cell.type.dtype is dtype:
+        return x  # type: ignore[no-any-return]
+    if kind in _PYTHON_NUMBERS or kind is dtype.type:
+        return Value(_scalar_type(dtype), None, 0, np.array(x, dtype))
+    return cast(t, x, dtype)
+
+
+@lru_cache(maxsize=64)
+def _scalar_type(dtype: DType) -> ArrayType:
+    return ArrayType((), dtype)
 
 
 def cast(t: Tracer, x: Any, dtype: DType) -> LazyArray:
     """An operand in this dtype. It may be `x` itself."""
-    if type(x) is not LazyArray:
-        if type(x) in (int, float, bool, complex):
-            return t.constant(Value.of(np.array(x, dtype)))
-        if type(x) is np.ndarray and not x.dtype.isnative:
-            x = x.astype(x.dtype.newbyteorder("="))
-        x = t.lift(x)
-    return x if x.dtype == dtype else pointwise(t, Cast(numeric(dtype)), x)[0]  # type: ignore[no-any-return]
+    if type(x) in _PYTHON_NUMBERS:
+        return t.constant(Value.of(np.array(x, dtype)))
+    if type(x) is np.ndarray and not x.dtype.isnative:
+        x = x.astype(x.dtype.newbyteorder("="))
+    array = t.lift(x)
+    return array if array.dtype == dtype else pointwise(t, Cast(numeric(dtype)), array)[0]
 
 
 def copy(t: Tracer, array: LazyArray, order: str = "K") -> LazyArray:
     """A copy of a whole array only shares its value."""
-    axes = tuple(range(array.ndim))
+    axes, order = tuple(range(array.ndim)), str(order).upper()
     if order == "A":
-        order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
-    axes = {"C": axes, "F": axes[::-1], "K": order_of(array.shape, array) or axes}.get(order.upper(), None)  # type: ignore[assignment]
-    if axes is None:
+        flags = flags_of(array.shape, array.element_strides)
+        order = "F" if flags.f_contiguous and not flags.c_contiguous else "C"
+    if order == "K":
+        axes = _order_kept_by_copy(array)
+    elif order == "F":
+        axes = axes[::-1]
+    elif order != "C":
         raise Untraceable
     value, view = t.read(array.permuted(axes))
     if view != View.whole(value.type.shape) or value.borrowed:
@@ -73,26 +118,54 @@ def copy(t: Tracer, array: LazyArray, order: str = "K") -> LazyArray:
     return t.fresh(value).permuted(inverse(axes))
 
 
+def _order_kept_by_copy(array: LazyArray) -> tuple[int, ...]:
+    """Unlike a ufunc, a copy makes a broadcast axis the innermost."""
+    strides = array.element_strides
+    long = [axis for axis, extent in enumerate(array.shape) if extent > 1]
+    ranked = iter(sorted(long, key=lambda axis: -abs(strides[axis])))
+    return tuple(next(ranked) if axis in long else axis for axis in range(array.ndim))
+
+
+def assigned(t: Tracer, source: Any, dtype: DType, shape: Shape) -> LazyArray:
+    """The right-hand side of an assignment, converted and broadcast as NumPy would."""
+    kind: type = type(source)
+    if kind is list or kind is tuple:
+        source = t.call(np.array, (source, dtype), {})
+        if source.ndim > len(shape):
+            raise Untraceable
+    elif issubclass(kind, np.generic):
+        converted = np.empty((), dtype)
+        converted[()] = source  # raises for a scalar that does not fit
+        source = converted
+    array = cast(t, source, dtype)
+    if (extra := array.ndim - len(shape)) > 0:
+        if array.shape[:extra] != (1,) * extra:
+            raise Untraceable
+        array = LazyArray(array.cell, array.selection.rearranged(array.shape[extra:], range(-extra, len(shape))))
+    return array.stretched(shape)
+
+
+def require_writable(t: Tracer, target: Any) -> None:
+    """Raise `Untraceable` unless a write to `target` can be recorded."""
+    if type(target) is not LazyArray or not target.writable or target.is_scalar or target.cell.tracer is not t:
+        raise Untraceable
+    root = target.cell.root
+    if root.rivals and root.value is not None:
+        t.release([root], reason="a write to arguments that overlap")
+    if root.read() is None:
+        raise Untraceable
+
+
 def assign(t: Tracer, target: LazyArray, source: Any) -> None:
     """`target[...] = source`."""
-    if not target.writable or target.is_scalar or target.cell.tracer is not t:
-        raise Untraceable
-    if type(source) is LazyArray and source.cell is target.cell and source.selection == target.selection:
+    is_lazy = type(source) is LazyArray
+    if is_lazy and source.cell is target.cell and source.selection == target.selection and target.writable:
         return  # the last third of `x[a:b] += y`
-    if type(source) in (list, tuple):
-        source = t.call(np.array, (source, target.dtype), {})
-    elif isinstance(source, np.generic) and type(source) is not LazyArray:
-        converted = np.empty((), target.dtype)
-        converted[()] = source  # raises as NumPy does, for a scalar that does not fit
-        source = converted
-    value, view = t.read(cast(t, source, target.dtype))
-    while len(view.shape) > target.ndim and view.shape[0] == 1:
-        view = view.rearranged(view.shape[1:], range(-1, len(view.shape) - 1))
-    view = view.broadcast(target.shape)
-    if target.cell.root.rivals:
-        t.release([target.cell], reason="a write to arguments that overlap")
-    if target.cell.read() is None:
-        raise Untraceable
+    dtype, shape = target.cell.type.dtype, target.selection.shape
+    if not is_lazy or source.cell.type.dtype is not dtype or source.selection.shape != shape:
+        source = assigned(t, source, dtype, shape)
+    value, view = t.read(source)
+    require_writable(t, target)  # only now: reading another name for its memory exposes it
     t.store(target.cell, target.selection, value, view)
 
 

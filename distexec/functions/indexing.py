@@ -1,52 +1,264 @@
 """Reading and writing by index."""
 
+import math
 import operator
-from typing import Any
+from types import EllipsisType
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from distexec.functions.basics import VIEW, assign, copy
-from distexec.graph import View
+from distexec.functions.basics import (
+    TILED,
+    VIEW,
+    assign,
+    assigned,
+    cast,
+    copy,
+    inverse,
+    order_of,
+    pointwise,
+    require_writable,
+)
+from distexec.graph import FIXED, WHOLE, Array, ArrayType, Shape, View, Work
+from distexec.ops.call import Call
+from distexec.ops.elementwise import Cast, Where
 from distexec.trace.lazy import LazyArray
-from distexec.trace.probe import probe, view_of
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
 
+Key = tuple[Any, ...]
 
-def _is_basic(index: Any) -> bool:
-    kind = type(index)
-    if kind is LazyArray:
-        return bool(index.is_scalar and index.dtype.kind in "iu")
-    return kind is slice or kind is int or index is None or index is ... or isinstance(index, np.integer)
+_ALL = slice(None)
+_INTP = np.dtype(np.intp)
 
 
-def _select(array: LazyArray, key: tuple[Any, ...]) -> tuple[View, bool]:
-    """The view that a basic index makes, and whether NumPy would give a scalar."""
-    result = probe(array.shape)[key if any(index is ... for index in key) else (*key, ...)]
-    return view_of(array.shape, result), result.ndim == 0 and not any(index is ... for index in key)
+def _is_basic(key: Key) -> bool:
+    for index in key:
+        kind = type(index)
+        if kind is slice or kind is int or index is None or index is ...:
+            continue
+        if not isinstance(index, np.integer):  # a lazy integer passes for one
+            return False
+    return True
 
 
-@spells(operator.getitem, how=VIEW)
+def _select(view: View, key: Key) -> View:
+    """What a basic index makes of a view. This is the hottest path of a stencil, so it asks NumPy nothing."""
+    extents = view.shape
+    shape: list[int] = []
+    moves: list[tuple[int, int, int]] = []  # the new axis, step and start of each old one
+    for index in _spelt_out(key, len(extents)):
+        if index is None:
+            shape.append(1)
+        elif type(index) is slice:
+            start, stop, step = index.indices(extents[len(moves)])
+            length = len(range(start, stop, step))
+            moves.append((len(shape), step, start) if length != 1 else (FIXED, 0, start))
+            shape.append(length)
+        else:
+            moves.append((FIXED, 0, range(extents[len(moves)])[index]))
+    moves.append((FIXED, 0, 0))  # at index `FIXED`
+    axes, steps, starts = [], [], []
+    for axis, stride, origin in zip(view.axes, view.steps, view.starts):
+        place, step, start = moves[axis]
+        axes.append(place)
+        steps.append(stride * step)
+        starts.append(origin + stride * start)
+    return View(tuple(shape), tuple(axes), tuple(steps), tuple(starts))
+
+
+def _spelt_out(key: Key, ndim: int) -> Key:
+    """With whole slices for the ellipsis, and for the axes that the key leaves out."""
+    missing, at = ndim, None
+    for position, index in enumerate(key):
+        if index is ... and at is None:
+            at = position
+        elif index is not None:
+            missing -= 1
+    if missing < 0:
+        raise Untraceable
+    return key + (_ALL,) * missing if at is None else key[:at] + (_ALL,) * missing + key[at + 1 :]
+
+
+def _is_element(selection: View, key: Key) -> bool:
+    return not selection.shape and EllipsisType not in map(type, key)
+
+
+@spells(operator.getitem, how=f"{VIEW}; with integer arrays, {TILED}")
 def _getitem(t: Tracer, array: LazyArray, key: Any) -> Any:
     key = key if type(key) is tuple else (key,)
-    if not all(map(_is_basic, key)):
-        raise Untraceable
-    view, is_element = _select(array, key)
-    if 0 in view.shape:
-        return np.empty(view.shape, array.dtype)
-    selected = (copy(t, array) if array.is_scalar else array).through(view)
-    if not is_element:
+    if not _is_basic(key):
+        return _gather(t, _Picks.of(t, array, key))
+    if array.is_scalar:
+        array = copy(t, array)
+    selection = _select(array.selection, key)
+    if 0 in selection.shape:
+        return np.empty(selection.shape, array.dtype)
+    selected = LazyArray(array.cell, selection, False, array.writable)
+    if not _is_element(selection, key):
         return selected
     value, view = t.read(selected)
-    return copy(t, selected).unboxed() if value.host is None else value.host[view.starts]
+    if value.host is not None:
+        return value.host[view.starts]
+    dtype = array.cell.type.dtype
+    (element,) = t.record(Cast(dtype), [(value, view)], (ArrayType((), dtype),))
+    return t.fresh(element).unboxed()
 
 
 @spells(operator.setitem, how="tiled, in place")
 def _setitem(t: Tracer, array: LazyArray, key: Any, value: Any) -> None:
     key = key if type(key) is tuple else (key,)
-    if array.is_scalar or not all(map(_is_basic, key)):
+    if array.is_scalar:
         raise Untraceable
-    view, is_element = _select(array, key)
-    if 0 in view.shape or (is_element and np.ndim(value)):
+    if _is_basic(key):
+        selection = _select(array.selection, key)
+        if 0 in selection.shape or (_is_element(selection, key) and _has_axes(value)):
+            raise Untraceable
+        assign(t, LazyArray(array.cell, selection, False, array.writable), value)
+    elif len(key) == 1 and type(key[0]) in (LazyArray, np.ndarray) and key[0].dtype == bool:
+        _fill_where(t, array, t.lift(key[0]), value)
+    else:
+        picks = _Picks.of(t, array, key)
+        _scatter(t, picks, None, assigned(t, value, array.dtype, picks.shape))
+
+
+@spells("ufunc.at", how="in place; tiled over the axes that are not indexed")
+def _at(t: Tracer, ufunc: np.ufunc, array: Any, key: Any, *operands: Any) -> None:
+    require_writable(t, array)
+    picks = _Picks.of(t, array, key if type(key) is tuple else (key,))
+    values = [t.lift(x).stretched(picks.shape) for x in operands]
+    with np.errstate(all="ignore"):
+        ufunc.at(
+            np.ones(1, array.dtype), [0], *(np.ones(1, x.dtype) for x in values)
+        )  # raises if the dtypes do not fit
+    _scatter(t, picks, ufunc, *values)
+
+
+def _has_axes(value: Any) -> bool:
+    return type(value) in (list, tuple) or bool(getattr(value, "shape", ()))
+
+
+def _fill_where(t: Tracer, array: LazyArray, mask: LazyArray, value: Any) -> None:
+    if _has_axes(value) or mask.shape != array.shape[: mask.ndim]:
         raise Untraceable
-    assign(t, array.through(view), value)
+    mask = LazyArray(mask.cell, mask.selection.rearranged(array.shape, range(mask.ndim)))
+    assign(t, array, pointwise(t, Where(), mask, assigned(t, value, array.dtype, ()), array)[0])
+
+
+class _Picks(NamedTuple):
+    """An index with integer arrays, as `base.transpose(order)[indices]`."""
+
+    base: LazyArray
+    """After the key's basic part, with its axes in memory order, so that a write can be in place."""
+    order: tuple[int, ...]
+    indices: list[LazyArray]
+    """All of one shape."""
+    position: int
+    """Of the indices' axes among the others, in NumPy's result."""
+    checked: bool
+
+    @staticmethod
+    def of(t: Tracer, array: LazyArray, key: Key) -> "_Picks":
+        advanced = [n for n, index in enumerate(key) if not (index is None or index is ... or type(index) is slice)]
+        basic: list[Any] = []
+        found: dict[int, Any] = {}
+        axis, position = 0, None
+        for index in _spelt_out(key, array.ndim):
+            is_advanced = index is not None and type(index) is not slice
+            if is_advanced and position is None:
+                position = axis
+            if is_advanced and not _is_basic((index,)):
+                found[axis], index = _index_array(index), _ALL
+            basic.append(index)
+            axis += index is None or type(index) is slice
+        selection = _select(array.selection, tuple(basic))
+        if not found or position is None or array.is_scalar or 0 in selection.shape:
+            raise Untraceable
+        real = [(x, selection.shape[axis]) for axis, x in found.items() if type(x) is np.ndarray]
+        if not all(-extent <= int(x.min()) and int(x.max()) < extent for x, extent in real):
+            raise Untraceable
+        shape = np.broadcast_shapes(*(x.shape for x in found.values()))
+        base = LazyArray(array.cell, selection, False, array.writable)
+        in_memory = order_of(base.shape, base) or tuple(range(base.ndim))
+        return _Picks(
+            base.permuted(in_memory),
+            tuple(map(in_memory.index, [*found, *(axis for axis in range(base.ndim) if axis not in found)])),
+            [cast(t, x, _INTP).stretched(shape) for x in found.values()],
+            position if advanced[-1] - advanced[0] < len(advanced) else 0,
+            len(real) == len(found),
+        )
+
+    @property
+    def others(self) -> Shape:
+        """The extents of the axes that are not indexed."""
+        return tuple(self.base.shape[axis] for axis in self.order[len(self.indices) :])
+
+    @property
+    def placement(self) -> tuple[int, ...]:
+        """The transposition that moves the indices' axes from the front to where NumPy has them."""
+        first = self.indices[0].ndim
+        rest = range(first, first + len(self.others))
+        return (*rest[: self.position], *range(first), *rest[self.position :])
+
+    @property
+    def shape(self) -> Shape:
+        """Of NumPy's result."""
+        return self.others[: self.position] + self.indices[0].shape + self.others[self.position :]
+
+    def loops(self, first: int) -> tuple[int, ...]:
+        """For each axis of the base. Those that are not indexed follow the loops from `first` on."""
+        count = len(self.indices)
+        return tuple(WHOLE if place < count else first + place - count for place in inverse(self.order))
+
+
+def _index_array(index: Any) -> Any:
+    if type(index) in (list, tuple, range):
+        index = np.array(index)
+    if type(index) not in (LazyArray, np.ndarray) or index.dtype.kind not in "iu" or not index.ndim or not index.size:
+        raise Untraceable
+    return index
+
+
+def _gather(t: Tracer, picks: _Picks) -> LazyArray:
+    shape, ndim = picks.indices[0].shape + picks.others, picks.indices[0].ndim
+    op = Call(
+        _take_at,
+        keywords=(("order", picks.order),),
+        inputs=(picks.loops(ndim), *[tuple(range(ndim))] * len(picks.indices)),
+        outputs=(tuple(range(len(shape))),),
+        types=(ArrayType(shape, picks.base.dtype),),
+        cost=Work("sequential", 1),
+        fallible=not picks.checked,
+        label="gather",
+    )
+    return t.apply(op, picks.base, *picks.indices).permuted(picks.placement)
+
+
+def _scatter(t: Tracer, picks: _Picks, ufunc: np.ufunc | None, *values: LazyArray) -> None:
+    """Not cut along the indices, because those may repeat."""
+    require_writable(t, picks.base)
+    whole = (WHOLE,) * picks.indices[0].ndim
+    op = Call(
+        _put_at,
+        keywords=(("order", picks.order), ("count", len(picks.indices)), ("ufunc", ufunc)),
+        inputs=(picks.loops(0), *[whole] * len(picks.indices), *[(*whole, *range(len(picks.others)))] * len(values)),
+        outputs=(picks.loops(0),),
+        types=(ArrayType(picks.base.shape, picks.base.dtype),),
+        cost=Work("sequential", math.prod(picks.indices[0].shape)),
+        fallible=not picks.checked or ufunc is np.power,
+        mutates=True,
+        label="scatter" if ufunc is None else f"{ufunc.__name__}.at",
+    )
+    values = tuple(x.permuted(inverse(picks.placement)) for x in values)
+    assign(t, picks.base, t.apply(op, picks.base, *picks.indices, *values))
+
+
+def _take_at(base: Array, *indices: Array, order: tuple[int, ...]) -> Array:
+    return base.transpose(order)[indices]
+
+
+def _put_at(base: Array, *operands: Array, order: tuple[int, ...], count: int, ufunc: np.ufunc | None) -> None:
+    if ufunc is None:
+        base.transpose(order)[operands[:count]] = operands[count]
+    else:
+        ufunc.at(base.transpose(order), operands[:count], *operands[count:])

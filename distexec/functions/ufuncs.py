@@ -7,38 +7,41 @@ from typing import Any
 
 import numpy as np
 
-from distexec.functions.basics import FUSED, DType, assign, cast, copy, numeric, pointwise
-from distexec.ops.elementwise import Cast, Elementwise, Where
+from distexec.functions.basics import FUSED, DType, assign, cast, copy, numeric, operand, pointwise
+from distexec.ops.elementwise import Elementwise, Where
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import SPELLINGS, Untraceable, spells
 from distexec.trace.tracer import Tracer
 
 _WEAK = (int, float, complex)
+_SEQUENCES = frozenset({list, tuple})
 _BOOL = np.dtype(bool)
 
 
 def _promotes_as(x: Any) -> Any:
     """The dtype of an operand, or for a Python number, which adapts to the others, its type."""
     kind = type(x)
-    if kind is LazyArray or kind is np.ndarray or isinstance(x, np.generic):
-        return x.dtype
+    if kind is LazyArray:
+        return x.cell.type.dtype
     if kind in _WEAK:
         return kind
+    if kind is np.ndarray or isinstance(x, np.generic):
+        return x.dtype
     if kind is bool:
         return _BOOL
     raise Untraceable
 
 
 def _as_operand(t: Tracer, x: Any) -> Any:
-    return t.lift(x) if type(x) is list or type(x) is tuple else x
+    return t.lift(x) if type(x) in _SEQUENCES else x
 
 
 @lru_cache(maxsize=4096)
 def _loop(
-    ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: DType | None, casting: Any
+    ufunc: np.ufunc, kinds: tuple[Any, ...], out: DType | None, dtype: DType | None, casting: Any
 ) -> tuple[Elementwise, tuple[DType, ...]]:
-    signature = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
-    dtypes = tuple(map(numeric, ufunc.resolve_dtypes(kinds, casting=casting, **signature)))
+    signature: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    dtypes = tuple(map(numeric, ufunc.resolve_dtypes(kinds + (out,) * ufunc.nout, casting=casting, **signature)))
     return Elementwise(ufunc, dtypes[ufunc.nin :]), dtypes[: ufunc.nin]
 
 
@@ -52,24 +55,45 @@ def _call(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Any:
-    if ufunc.signature is not None or (where is not True and out is None):
+    if ufunc.signature is not None:
         raise Untraceable
-    inputs = tuple([_as_operand(t, x) for x in inputs])
-    if out is not None and any(type(target) is not LazyArray for target in out):
+    if not _SEQUENCES.isdisjoint(map(type, inputs)):
+        inputs = tuple(_as_operand(t, x) for x in inputs)
+    if out is None and where is True:
+        return _new(_apply(t, ufunc, inputs, None, dtype, casting))
+    if out is None or len(out) > 1 or (where is not True and ufunc is np.power):  # which may raise where it is masked
         raise Untraceable
-    kinds = (*map(_promotes_as, inputs), *(map(_promotes_as, out) if out else (None,) * ufunc.nout))
-    op, dtypes = _loop(ufunc, kinds, None if dtype is None else np.dtype(dtype), casting)
+    return _into(t, out[0], ufunc, inputs, where, dtype, casting)
+
+
+def _apply(
+    t: Tracer, ufunc: np.ufunc, inputs: Any, out: DType | None = None, dtype: Any = None, casting: str = "same_kind"
+) -> list[LazyArray]:
+    dtype = dtype if dtype is None else np.dtype(dtype)
+    kinds = tuple([x.cell.type.dtype if type(x) is LazyArray else _promotes_as(x) for x in inputs])
+    op, dtypes = _loop(ufunc, kinds, out, dtype, casting)
     if ufunc is np.power and (shortcut := _power_shortcut(inputs[1], dtypes[0])):
         op, inputs = Elementwise(shortcut, op.dtypes), inputs[:1]
-    results = pointwise(t, op, *[cast(t, x, dtype) for x, dtype in zip(inputs, dtypes)])
-    if out is None:
-        return results[0].unboxed() if len(results) == 1 else tuple(result.unboxed() for result in results)
-    if where is not True and t.lift(where).dtype != bool:
+    if len(inputs) == 2:  # by far the commonest, and quicker without a loop
+        return pointwise(t, op, operand(t, inputs[0], dtypes[0]), operand(t, inputs[1], dtypes[1]))
+    return pointwise(t, op, *[operand(t, x, wanted) for x, wanted in zip(inputs, dtypes)])
+
+
+def _new(results: list[LazyArray]) -> Any:
+    return results[0].unboxed() if len(results) == 1 else tuple(result.unboxed() for result in results)
+
+
+def _into(t: Tracer, target: Any, ufunc: np.ufunc, inputs: Any, where: Any = True, *options: Any) -> Any:
+    if type(target) is not LazyArray or not target.writable:
         raise Untraceable
-    for target, result in zip(out, results):
-        result = result.stretched(target.shape)
-        assign(t, target, result if where is True else _where(t, where, cast(t, result, target.dtype), target))
-    return out[0] if len(out) == 1 else out
+    result = _apply(t, ufunc, inputs, target.cell.type.dtype, *options)[0].stretched(target.selection.shape)
+    if where is not True:
+        mask = t.lift(where).stretched(target.shape)
+        if mask.dtype != bool:
+            raise Untraceable
+        result = _where(t, mask, cast(t, result, target.dtype), target)
+    assign(t, target, result)
+    return target
 
 
 def _power_shortcut(exponent: Any, dtype: DType) -> np.ufunc | None:
@@ -94,12 +118,18 @@ _OPERATORS: dict[str, np.ufunc] = {
 def _spell_operator(function: Callable[..., Any], ufunc: np.ufunc, in_place: bool) -> None:
     @spells(function, how=FUSED)
     def record(t: Tracer, *operands: Any) -> Any:
-        if any(type(x) in (list, tuple) for x in operands) and any(getattr(x, "is_scalar", False) for x in operands):
-            raise Untraceable  # `n * [0]` repeats the list
-        keywords = {"out": operands[:1]} if in_place else {}
         if ufunc is np.matmul:
-            return SPELLINGS[ufunc].record(t, *operands, **keywords)
-        return _call(t, ufunc, *operands, **keywords)  # type: ignore[arg-type]
+            if in_place and np.ndim(operands[1]) < 2:
+                raise Untraceable
+            return SPELLINGS[ufunc].record(t, *operands, **({"out": operands[:1]} if in_place else {}))
+        left, right = operands[0], operands[-1]
+        if type(left) in _SEQUENCES or type(right) in _SEQUENCES:
+            if getattr(left, "is_scalar", False) or getattr(right, "is_scalar", False):
+                raise Untraceable  # `n * [0]` repeats the list
+            operands = _as_operand(t, left), _as_operand(t, right)
+        if ufunc is np.power and _promotes_as(operands[0]) == _BOOL:
+            raise Untraceable  # `mask ** 2` has another dtype than `np.power(mask, 2)`
+        return _into(t, left, ufunc, operands) if in_place else _new(_apply(t, ufunc, operands))
 
 
 for _name, _ufunc in _OPERATORS.items():
@@ -113,7 +143,7 @@ _spell_operator(divmod, np.divmod, in_place=False)
 def _where(t: Tracer, condition: Any, x: Any, y: Any, /) -> LazyArray:
     x, y = _as_operand(t, x), _as_operand(t, y)
     dtype = np.result_type(*(choice if type(choice) in _WEAK else _promotes_as(choice) for choice in (x, y)))
-    return pointwise(t, Where(), cast(t, condition, _BOOL), cast(t, x, dtype), cast(t, y, dtype))[0]
+    return pointwise(t, Where(), cast(t, condition, _BOOL), operand(t, x, dtype), operand(t, y, dtype))[0]
 
 
 @spells(np.copy, how=FUSED)
@@ -133,5 +163,6 @@ def _astype(t: Tracer, a: LazyArray, dtype: Any, *, casting: Any = "unsafe", cop
         raise Untraceable
     if dtype == a.dtype and not copy:
         return a
-    result = _copy(t, a) if dtype == a.dtype else pointwise(t, Cast(dtype), a)[0]
+    is_broadcast = a.selection.distinct_size < a.size  # a copy orders such axes otherwise than a ufunc does
+    result = cast(t, _copy(t, a) if dtype == a.dtype or is_broadcast else a, dtype)
     return result.unboxed() if a.is_scalar else result

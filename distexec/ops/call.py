@@ -31,6 +31,8 @@ class Call(Op):
     fallible: bool = False
     mutates: bool = False
     """The function changes its first operand and returns nothing. That operand, changed, is the result."""
+    label: str = ""
+    """What to call it, if not by the function's name."""
 
     def _extents(self, inputs: Types) -> tuple[int, ...]:
         found = {loop: n for loops, t in zip(self.inputs, inputs) for loop, n in zip(loops, t.shape) if loop != WHOLE}
@@ -73,4 +75,4 @@ class Call(Op):
 
     @property
     def name(self) -> str:
-        return self.function.__name__.lstrip("_")
+        return self.label or self.function.__name__.lstrip("_")

@@ -36,14 +36,17 @@ class Cell:
         self.tracer, self.type = tracer, type
         self.strides = dense_strides(type.shape)
         """In elements, as NumPy would have them."""
-        self.value: Value | None = None
+        self.value = value
         self.version = 0
         self.home: Array | None = None
         self.rivals: tuple[weakref.ref[Cell], ...] = ()
         """Arguments whose memory overlaps this one's."""
         self._mirrored: weakref.ref[Value] | None = None
         self._loan: weakref.ref[Loan] | None = None
-        self.hold(value)
+        if value is not None:
+            value.holders += 1
+            if value.step is not None:
+                tracer.named[value] = None
 
     @staticmethod
     def at(tracer: Tracer, home: Array) -> Cell:
@@ -84,6 +87,9 @@ class Cell:
     def within(self, memory: Array) -> Array:
         """This cell as a real array, given its root as one."""
         return memory
+
+    def overlaps(self, array: Array) -> bool:
+        return self.home is not None and np.may_share_memory(self.home, array)
 
     @property
     def is_on_loan(self) -> bool:
@@ -140,7 +146,7 @@ class Cell:
 
     def _read_home(self) -> None:
         assert self.home is not None
-        value = Value.of(np.require(self.home, requirements="CA"))
+        value = Value.of(np.require(self.home, requirements=("C", "A")))
         if value.host is self.home:
             value.landlord = weakref.ref(self)
         self._mirrored, self._loan = weakref.ref(value), None
@@ -148,38 +154,42 @@ class Cell:
 
 
 class ReshapedCell(Cell):
-    """A reshape that NumPy would do without copying. Its value is derived from its parent's, and writes pass up."""
+    """A reshape that NumPy would do without copying. Its value is derived from its parent's, and writes pass up.
 
-    __slots__ = ("_root", "_seen", "parent", "selection")
+    It does not hold that value, which would then be stored beside the parent's whenever a segment ends.
+    """
+
+    __slots__ = ("_derived", "_root", "_seen", "parent", "selection")
+    parent: Cell
+    selection: View
 
     def __init__(self, parent: Cell, selection: View, shape: Shape, strides: tuple[int, ...]) -> None:
         super().__init__(parent.tracer, ArrayType(shape, parent.type.dtype), None)
         if isinstance(parent, ReshapedCell) and selection == View.whole(parent.type.shape):
-            parent, selection = parent.parent, parent.selection
-        self.parent: Cell = parent
-        self.selection: View = selection
-        self.strides, self._root, self._seen = strides, parent.root, -1
+            selection, parent = parent.selection, parent.parent
+        self.parent, self.selection, self.strides, self._root = parent, selection, strides, parent.root
+        self._derived: weakref.ref[Value] | None = None
+        self._seen = (0, 0)
 
     @property
     def root(self) -> Cell:
         return self._root
 
     def read(self) -> Value | None:
-        if self._seen != self._root.version:
-            source = self.parent.read()
-            if source is None:
-                self.hold(None)
-                return None
-            self.hold(self.tracer.record(Reshape(self.type.shape), [(source, self.selection)])[0])
-            self._seen = self._root.version
-        return self.value
+        value = self._derived() if self._derived and self._seen == (self._root.version, self.tracer.segments) else None
+        if value is None and (source := self.parent.read()) is not None:
+            (value,) = self.tracer.record(Reshape(self.type.shape), [(source, self.selection)])
+            self._remember(value)
+        return value
 
     def write(self, value: Value) -> None:
         shape = self.selection.shape
         (unshaped,) = self.tracer.record(Reshape(shape), [(value, View.whole(self.type.shape))])
         self.tracer.store(self.parent, self.selection, unshaped, View.whole(shape))
-        self.hold(value)
-        self._seen = self._root.version
+        self._remember(value)
+
+    def _remember(self, value: Value) -> None:
+        self._derived, self._seen = weakref.ref(value), (self._root.version, self.tracer.segments)
 
     def within(self, memory: Array) -> Array:
         return self.selection.apply(self.parent.within(memory)).reshape(self.type.shape)

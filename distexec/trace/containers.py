@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
-from types import CellType, FrameType, FunctionType, ModuleType, SimpleNamespace
+from types import CellType, FrameType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from distexec.trace.frames import is_users_file
 from distexec.trace.lazy import LazyArray
 
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), FunctionType, ModuleType, FrameType})
+_MUTABLE = (list, dict, deque, set)
 _DEEPEST = 32
 
 
@@ -31,20 +32,20 @@ class Substitution:
         self._done: dict[int, tuple[Any, Any]] = {}
 
     def __call__(self, x: Any, depth: int = 0) -> Any:
-        kind = type(x)
+        kind: Any = type(x)
         if kind in _ATOMS or depth > _DEEPEST:
             return x
         if id(x) in self._done:
             return self._done[id(x)][1]
         self._done[id(x)] = x, x
         result = x
-        if kind is np.ndarray or kind is LazyArray:
+        if issubclass(kind, (np.ndarray, LazyArray)):
             result = self._convert(x)
         elif issubclass(kind, tuple):
             items = [self(item, depth + 1) for item in x]
             if any(new is not old for new, old in zip(items, x)):
                 result = tuple.__new__(kind, items)
-        elif issubclass(kind, (list, dict, deque)) or _is_users_class(kind):
+        elif issubclass(kind, _MUTABLE) or _is_users_class(kind):
             _replace_members(x, lambda member: self(member, depth + 1))
         self._done[id(x)] = x, result
         return result
@@ -52,32 +53,34 @@ class Substitution:
 
 @lru_cache(maxsize=1024)
 def _is_users_class(kind: type) -> bool:
-    if issubclass(kind, (type, np.ndarray, np.generic)) or kind.__module__.partition(".")[0] in (
-        "builtins",
-        "distexec",
-    ):
+    if issubclass(kind, (type, np.ndarray, np.generic)) or kind.__module__.startswith(("builtins", "distexec.")):
         return False
     module = sys.modules.get(kind.__module__)
-    is_users = (
-        module is None or kind.__module__ == "__main__" or is_users_file(getattr(module, "__file__", np.__file__))
-    )
-    return is_users or kind is SimpleNamespace or dataclasses.is_dataclass(kind)
+    if module is None or kind.__module__ == "__main__" or kind is SimpleNamespace or dataclasses.is_dataclass(kind):
+        return True
+    return is_users_file(getattr(module, "__file__", None) or np.__file__)
 
 
 def _replace_members(x: Any, replace: Callable[[Any], Any]) -> None:
-    members: Iterable[tuple[Any, Any]]
-    kind = type(x)
+    kind: Any = type(x)
+    if issubclass(kind, (dict, set)) and any(type(key) is LazyArray for key in x):
+        rebuilt = {replace(key): x[key] if isinstance(x, dict) else None for key in x}
+        x.clear()
+        x.update(rebuilt)
+
+    def replace_all(members: Iterable[tuple[Any, Any]], assign: Callable[..., None]) -> None:
+        for key, member in [pair for pair in members if type(pair[1]) not in _ATOMS]:
+            if (new := replace(member)) is not member:
+                assign(x, key, new)
+
     if issubclass(kind, dict):
-        members, assign = list(dict.items(x)), dict.__setitem__
+        replace_all(dict.items(x), dict.__setitem__)
     elif issubclass(kind, (list, deque)):
-        members, assign = list(enumerate(x)), kind.__setitem__
-    else:
-        slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ()) if not name.startswith("__")]
-        members = [*getattr(x, "__dict__", {}).items(), *((name, getattr(x, name, None)) for name in slots)]
-        assign = object.__setattr__  # type: ignore[assignment]
-    for key, member in members:
-        if type(member) not in _ATOMS and (new := replace(member)) is not member:
-            assign(x, key, new)
+        replace_all(enumerate(x), kind.__setitem__)
+    if _is_users_class(kind):
+        slots = [name for base in kind.__mro__ for name, a in vars(base).items() if type(a) is MemberDescriptorType]
+        replace_all(getattr(x, "__dict__", {}).items(), object.__setattr__)
+        replace_all(((name, getattr(x, name, None)) for name in slots), object.__setattr__)
 
 
 def replace_strays(cells: list[Cell], convert: Callable[[LazyArray], Any]) -> None:
@@ -91,12 +94,13 @@ def replace_strays(cells: list[Cell], convert: Callable[[LazyArray], Any]) -> No
         for holder in gc.get_referrers(*originals) if originals else ():
             if holder is originals or holder is strays:
                 continue
-            if type(holder) is CellType:
+            kind: Any = type(holder)
+            if kind is CellType:
                 holder.cell_contents = real[id(holder.cell_contents)]
             elif isinstance(holder, tuple):
                 real[id(holder)] = tuple.__new__(type(holder), [real.get(id(x), x) for x in holder])
                 tuples.append(holder)
-            elif isinstance(holder, (list, dict, deque)) or _is_users_class(type(holder)):
+            elif issubclass(kind, _MUTABLE) or _is_users_class(kind):
                 with suppress(AttributeError, TypeError):
                     _replace_members(holder, lambda member: real.get(id(member), member))
         strays += tuples  # keeps their identities from being reused

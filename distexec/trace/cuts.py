@@ -7,6 +7,7 @@ from distexec.trace.frames import Site
 
 SEGMENT_STEPS = 1000
 """About how many steps a segment has. More would take long to plan; fewer would pay the ranks' round trip too often."""
+WATCHED_FROM = SEGMENT_STEPS // 2
 
 
 class Cutter:
@@ -18,8 +19,7 @@ class Cutter:
         self._live: dict[Site, int] = {}
 
     def is_due(self, site: Site, steps: int, live_bytes: Callable[[], int]) -> bool:
-        if steps < SEGMENT_STEPS // 2:
-            return False
+        """Asked before each operation, once the segment has `WATCHED_FROM` steps."""
         if self._place is not None and steps < 3 * SEGMENT_STEPS:
             return steps >= SEGMENT_STEPS and site == self._place
         self._visits[site] += 1

@@ -15,8 +15,13 @@ if TYPE_CHECKING:
 
 _CHANGE_FIRST_ARGUMENT = {
     *(np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal, operator.setitem),
-    *(function for name, function in vars(operator).items() if name.startswith("__i") and name[3:-2] in vars(operator)),
+    *(
+        function
+        for name, function in vars(operator).items()
+        if name[:3] == "__i" and hasattr(operator, "__" + name[3:])
+    ),
 }
+_PLAIN = (np.ndarray, np.generic, int, float, complex, str, type(None))
 
 
 def nested_map(function: Callable[[Any], Any], x: Any) -> Any:
@@ -39,7 +44,12 @@ def leaves(x: Any) -> list[Any]:
 
 def call_on_real(tracer: Tracer, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Arrays are lent read-only where possible, because that leaves their copies on other ranks valid."""
+    if not tracer.recording and not keywords and (real := _already_real(args)):
+        result = function(*real)
+        return args[0] if result is real[0] else result
     lazies = [x for x in leaves((args, keywords)) if type(x) is LazyArray]
+    if not lazies:  # any that brought us here are in a container that we do not know, and would do so again
+        function = getattr(function, "_implementation", function)
     written = leaves(keywords.get("out"))
     if function in _CHANGE_FIRST_ARGUMENT or function.__name__ == "at" or getattr(function, "mutates", False):
         written += args[:1]
@@ -50,9 +60,18 @@ def call_on_real(tracer: Tracer, function: Callable[..., Any], args: tuple[Any, 
         if not call.aliases_read_only(result):
             return call.wrap(result)
     except (ValueError, TypeError) as error:
-        if not call.read_only or not any(word in str(error) for word in ("read-only", "writ")):
+        if not call.read_only or not any(word in str(error) for word in ("read-only", "writ", "not acceptable")):
             raise
     return call.wrap(call.make(lazies))
+
+
+def _already_real(args: tuple[Any, ...]) -> list[Any] | None:
+    """The quick way, for a call that has gone over to NumPy but still names its lazy arrays."""
+    real = [x._real if type(x) is LazyArray else x for x in args]
+    for x, given in zip(real, args):
+        if (x is None and given is not None) or not isinstance(x, _PLAIN):
+            return None
+    return real
 
 
 class _Call:

@@ -31,10 +31,10 @@ def is_our_file(path: str) -> bool:
     return path.startswith(_OURS)
 
 
-def calling_frame() -> FrameType:
-    """The innermost frame outside distexec and NumPy."""
+def calling_frame(outermost: FrameType | None) -> FrameType:
+    """The innermost frame outside distexec and NumPy, if there is one below `outermost`."""
     frame = sys._getframe(2)
-    while frame.f_code.co_filename.startswith(_OURS) and frame.f_back is not None:
+    while frame.f_code.co_filename.startswith(_OURS) and frame is not outermost and frame.f_back is not None:
         frame = frame.f_back
     return frame
 

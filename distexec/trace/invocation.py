@@ -13,6 +13,7 @@ from distexec.trace.cell import Cell
 from distexec.trace.containers import Substitution, replace_strays
 from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.namespaces import lazy_creation
+from distexec.trace.reach import named_by, needs_real_arrays
 from distexec.trace.tracer import Tracer
 
 
@@ -22,8 +23,8 @@ class Invocation:
         self._given = (args, dict(keywords), getattr(function, "__self__", function))
         self._originals: dict[int, tuple[LazyArray, Array]] = {}
         self._by_memory: dict[Any, Cell] = {}
-        self._staying: set[Cell] = set()
-        """Cells that remain on the ranks after the call."""
+        self._left_real: list[Array] = []
+        self._made: list[weakref.ref[Cell]] = []
         self.went_plain = False
 
     def run(self, gather: bool = True) -> Any:
@@ -33,12 +34,17 @@ class Invocation:
                 result = self._call()
                 self.went_plain = not self.tracer.recording
                 return self._finish(result, gather)
-            except Exception as error:
+            except BaseException as error:
                 raise self._write_back_after(error)  # noqa: B904
         finally:
             self._leave()
 
     def _call(self) -> Any:
+        named = named_by(self.function)
+        if any(map(needs_real_arrays, named)):
+            self.tracer.recording = False
+            return self.function(*self._given[0], **self._given[1])
+        self._left_real = [x for x in named if issubclass(type(x), np.ndarray)]
         self._given = Substitution(self._make_lazy)(self._given)
         self._find_rivals()
         args, keywords, _ = self._given
@@ -46,7 +52,10 @@ class Invocation:
             return self.function(*args, **keywords)
 
     def _make_lazy(self, array: Any) -> Any:
+        if type(array) is LazyArray:
+            return array
         if not is_traceable(array) or any(stride % array.itemsize for stride in array.strides):
+            self._left_real.append(array)
             return array
         lazy = self.tracer.adopt(array)
         home = lazy.cell.home
@@ -74,47 +83,52 @@ class Invocation:
             for cell in group:
                 if len(group) > 1 or 0 in (stride for stride, n in zip(cell.strides, cell.type.shape) if n > 1):
                     cell.rivals = tuple(map(weakref.ref, group))
+        # What the function does to a real array we cannot see, so an argument in the same memory must be real too.
+        self.tracer.release([cell for cell in self.tracer.arguments if any(map(cell.overlaps, self._left_real))])
 
     def _finish(self, result: Any, gather: bool) -> Any:
         tracer = self.tracer
         if tracer.doom is not None:
             raise tracer.doom
         tracer.recording = False
+        staying: set[Cell] = set()
         if not gather:
-            Substitution(self._let_stay)(result)
-        tracer.release([cell for cell in tracer.live_cells() if cell not in self._staying])
+            roots = (x.cell.root for x in _lazy_arrays_in(result) if not x.is_scalar)
+            staying = {root for root in roots if root.home is None}
+        tracer.release([cell for cell in tracer.live_cells() if cell.root not in staying])
         tracer.flush()
         return Substitution(self._make_real)(result)
-
-    def _let_stay(self, array: Any) -> Any:
-        if type(array) is LazyArray and not array.is_scalar and array.cell.root.home is None:
-            self._staying.add(array.cell.root)
-        return array
 
     def _write_back_after(self, error: BaseException) -> BaseException:
         """Changed arguments are written back also after an error. Returns the error that NumPy would have met first."""
         tracer = self.tracer
         tracer.recording = False
+        made = set(tracer.live_cells())
+        kept = tracer.arguments + [x.cell.root for x in _lazy_arrays_in(self._given) if x.cell.root in made]
         while True:
             error, tracer.doom = tracer.doom or error, None
-            with suppress(Exception):
-                tracer.release(tracer.arguments)
+            with suppress(BaseException):
                 tracer.flush()
             if tracer.doom is None or tracer.doom is error:
-                return error
+                break
+        for cell in kept:
+            with suppress(BaseException):  # its value may depend on the step that failed
+                tracer.release([cell])
+        for cell in tracer.arguments:
+            cell.expose()
+        return error
 
     def _make_real(self, array: Any) -> Any:
         if type(array) is not LazyArray:
             return array
-        if id(array) in self._originals and array.shape == self._originals[id(array)][1].shape:
-            return self._originals[id(array)][1]
+        if id(array) in self._originals:
+            original = self._originals[id(array)][1]
+            if original.shape != array.shape and original.size == array.size:
+                original.shape = array.shape
+            if original.shape == array.shape:
+                return original
         root = array.cell.root
-        if root.value is None:
-            return array.within(root.settle())
-        if root not in self._staying and root.value.host is not None and any(c() is root for c in self.tracer.cells):
-            self.tracer.release([root])
-            return array.within(root.settle())
-        return array
+        return array.within(root.settle()) if root.read() is None and not root.is_on_loan else array
 
     def _leave(self) -> None:
         tracer = self.tracer
@@ -129,6 +143,18 @@ class Invocation:
         originals = {key: (weakref.ref(lazy), array) for key, (lazy, array) in self._originals.items()}
         self._originals, self._by_memory = {}, {}
         self._originals = {key: (lazy, array) for key, (ref, array) in originals.items() if (lazy := ref()) is not None}
-        cells = [cell for reference in self._made if (cell := reference()) is not None and cell.value is None]
+        alive = [cell for reference in self._made if (cell := reference()) is not None]
+        cells = [cell for cell in alive if cell.root.value is None]
         if cells:
             replace_strays(cells, self._make_real)
+
+
+def _lazy_arrays_in(x: Any) -> list[LazyArray]:
+    found = []
+
+    def note(array: Any) -> Any:
+        found.append(array)
+        return array
+
+    Substitution(note)(x)
+    return [array for array in found if type(array) is LazyArray]

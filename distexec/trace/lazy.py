@@ -17,7 +17,7 @@ from distexec.trace.frames import is_shuffling
 
 warnings.filterwarnings("ignore", "you are shuffling a 'LazyArray'")  # `__getitem__` makes that safe
 
-_MUTATORS = frozenset({"sort", "fill", "put", "partition", "resize", "setfield", "setflags", "byteswap"})
+_MUTATORS = frozenset({"sort", "fill", "put", "partition", "setfield", "setflags", "byteswap"})
 
 
 class LazyArray:
@@ -66,7 +66,7 @@ class LazyArray:
     # What needs no value
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """So that `isinstance` takes the user's program down the same branch."""
         return self.dtype.type if self.is_scalar else np.ndarray
 
@@ -76,10 +76,20 @@ class LazyArray:
 
     @shape.setter
     def shape(self, shape: Any) -> None:
-        reshaped = np.reshape(self, shape, copy=False)
-        if type(reshaped) is not LazyArray:
-            reshaped = self.cell.tracer.alias(reshaped)
-        self.cell, self.selection, self._real = reshaped.cell, reshaped.selection, None
+        try:
+            self._become(np.reshape(self, shape, copy=False))
+        except ValueError:
+            self.cell.tracer.hand_out(self, to_write=True).view().shape = shape  # raises what NumPy would
+            raise
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        resized = self.__array__(copy=True)
+        resized.resize(*shape, refcheck=False)
+        self._become(np.reshape(self, resized.shape, copy=False) if resized.size == self.size else resized)
+
+    def _become(self, other: Any) -> None:
+        lazy = other if type(other) is LazyArray else self.cell.tracer.alias(other)
+        self.cell, self.selection, self._real = lazy.cell, lazy.selection, None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -120,15 +130,14 @@ class LazyArray:
         return self.cell.tracer.call(function, args, keywords)
 
     def __getitem__(self, key: Any) -> Any:
-        if self._real is not None:
-            item = self._real[key]
-        else:
-            item = self.cell.tracer.call(operator.getitem, (self, key), {})
+        real = self._real
+        item = self.cell.tracer.call(operator.getitem, (self, key), {}) if real is None else real[key]
         # Of anything but a real array, `shuffle` swaps rows as if they were copies.
-        return item.copy() if type(key) is int and self.ndim > 1 and is_shuffling(sys._getframe(1)) else item
+        is_row = type(key) is int and len(self.selection.shape) > 1
+        return item.copy() if is_row and is_shuffling(sys._getframe(1)) else item
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._real is not None:
+        if self._real is not None and not self.cell.tracer.recording:
             self._real[key] = value
         else:
             self.cell.tracer.call(operator.setitem, (self, key, value), {})
@@ -154,7 +163,11 @@ class LazyArray:
     # What needs a value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.cell.tracer.hand_out(self, to_write=not copy), dtype, copy=copy)
+        tracer = self.cell.tracer
+        stays_on_the_ranks = not tracer.recording and self.cell.root.read() is not None
+        if copy is None and (stays_on_the_ranks or (dtype is not None and dtype != self.dtype)):
+            copy = True
+        return np.array(tracer.hand_out(self, to_write=not copy), dtype, copy=copy)
 
     def __buffer__(self, flags: int) -> memoryview:
         return self.__array__().data
@@ -202,7 +215,16 @@ def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _settable(name: str) -> property:
+    def write(self: LazyArray, value: Any) -> None:
+        setattr(self.cell.tracer.hand_out(self, to_write=True), name, value)
+
+    return property(lambda self: self.__getattr__(name), write)
+
+
 def _add_operators() -> None:
+    for name in ("real", "imag", "flat"):
+        setattr(LazyArray, name, _settable(name))
     arithmetic = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
     for name in arithmetic.split():
         setattr(LazyArray, f"__{name}__", _binary(getattr(operator, f"__{name}__"), reflected=False))
@@ -214,7 +236,21 @@ def _add_operators() -> None:
         setattr(LazyArray, name, _binary(divmod, reflected))
     for name in ("neg", "pos", "abs", "invert"):
         setattr(LazyArray, f"__{name}__", _unary(getattr(operator, name)))
-    for function in (bool, int, float, complex, str, repr, format, hash, round, math.trunc, operator.contains):
+    conversions: list[Any] = [
+        bool,
+        int,
+        float,
+        complex,
+        str,
+        repr,
+        format,
+        hash,
+        round,
+        math.trunc,
+        math.floor,
+        math.ceil,
+    ]
+    for function in (*conversions, operator.contains):
         setattr(LazyArray, f"__{function.__name__}__", _forced(function))
 
 

@@ -1,4 +1,4 @@
-"""`np.zeros` and its like take no array, so NumPy offers no hook for them. While tracing, the user's `np` is a stand-in.
+"""`np.zeros` and its like take no array, so NumPy offers no hook for them. So the user's `np` becomes a stand-in.
 
 NumPy's own module is never touched: compiled libraries call `np.empty` too, and write to what they get.
 """
@@ -15,10 +15,17 @@ from typing import Any
 import numpy as np
 
 from distexec.trace.frames import is_our_file, is_users_file
+from distexec.trace.reach import unbound
 from distexec.trace.registry import CREATORS
 from distexec.trace.tracer import Tracer
 
 _this_thread = threading.local()
+
+
+def current_tracer() -> Tracer | None:
+    """The tracer that is recording the code that this thread runs now."""
+    tracer: Tracer | None = getattr(_this_thread, "tracer", None)
+    return tracer if tracer is not None and tracer.recording and not tracer.is_busy else None
 
 
 class _Creator:
@@ -27,10 +34,8 @@ class _Creator:
         functools.update_wrapper(self, function)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        tracer: Tracer | None = getattr(_this_thread, "tracer", None)
-        if tracer is None or not tracer.recording or tracer.is_busy:
-            return self._function(*args, **keywords)
-        return tracer.call(self._function, args, keywords)
+        tracer = current_tracer()
+        return self._function(*args, **keywords) if tracer is None else tracer.call(self._function, args, keywords)
 
     def __reduce__(self) -> Any:
         return getattr, (_stand_ins()[id(np)], self._function.__name__)
@@ -63,8 +68,7 @@ def _namespace_of(x: object) -> dict[str, Any] | None:
 
 def _users_namespaces(function: Callable[..., Any]) -> list[dict[str, Any]]:
     """The function's own globals, and those of the user's other modules that they lead to."""
-    while inner := getattr(function, "__func__", None) or getattr(function, "func", None):
-        function = inner
+    function = unbound(function)
     own = _namespace_of(function)
     found = (
         [own] if own and not is_our_file(own.get("__file__") or "") and "scipy" not in own.get("__name__", "") else []

@@ -80,3 +80,12 @@ def reshaped_strides(shape: Shape, strides: tuple[int, ...], new_shape: Shape) -
 
 def flags_of(shape: Shape, strides: tuple[int, ...]) -> Any:
     return _ghost(shape, strides).flags
+
+
+def in_memory_order(array: Array) -> tuple[Array, View]:
+    """The array with its axes sorted by stride, and the view of that which is the array."""
+    if array.flags.c_contiguous:
+        return array, View.whole(array.shape)
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    base = array.transpose(order) if order != sorted(order) else array
+    return base, View.whole(base.shape).transposed(tuple(order.index(axis) for axis in range(array.ndim)))

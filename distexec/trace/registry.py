@@ -22,7 +22,7 @@ class Spelling(NamedTuple):
 
 
 SPELLINGS: dict[Any, Spelling] = {}
-"""By function; by `".name"` for a member of `ndarray`; by `"ufunc.method"` for all ufuncs."""
+"""By function; by `".name"` for a member of `ndarray`; by `"ufunc.method"` for all ufuncs; by class for tasks."""
 
 CREATORS: list[Callable[..., Any]] = []
 """The spelt functions that NumPy gives no hook for, because they need no array."""
@@ -47,4 +47,4 @@ def find(function: Any) -> tuple[Spelling | None, tuple[Any, ...]]:
         return SPELLINGS["ufunc.__call__"], (function,)
     if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
         return SPELLINGS.get("ufunc." + function.__name__), (ufunc,)
-    return None, ()
+    return SPELLINGS.get(type(function)), (function,)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Protocol
 
 from distexec.ops.elementwise import Pointwise
@@ -36,6 +38,12 @@ class StepFailed(Exception):
     def __init__(self, step: Step | None, error: BaseException) -> None:
         self.step, self.error = step, error
 
+    def unwrap(self) -> BaseException:
+        """The error. This forgets it, since a cycle between the two would keep all the user's frames alive."""
+        error, self.__context__, self.__cause__, self.args = self.error, None, None, ()
+        del self.error
+        return error
+
 
 class Runner(Protocol):
     """What the tracer is handed to run its segments."""
@@ -62,7 +70,11 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step]) -> Seg
     for step in steps:
         if error := step.error or (failed and next((failed[v.step] for v, _ in step.inputs if v.step in failed), None)):
             failed[step] = error
-        elif isinstance(step.op, Pointwise) and not step.op.can_raise and step.types[0].size * 16 > _RECIPE_BYTES:
+        elif (
+            math.prod(step.types[0].shape) * 16 > _RECIPE_BYTES
+            and isinstance(step.op, Pointwise)
+            and not step.op.can_raise
+        ):
             sources = [basis.get(value.step) or (value.type.nbytes, 0) for value, _ in step.inputs]
             nbytes, depth = max(n for n, _ in sources), 1 + max(d for _, d in sources)
             if depth <= _RECIPE_DEPTH and not any(value.borrowed for value, _ in step.inputs):
@@ -95,9 +107,9 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step]) -> Seg
 
 def _ancestry(last: list[Step | None]) -> list[Step]:
     found: set[Step] = set()
-    while last:
-        step = last.pop()
+    for step in last:
         if step is not None and step not in found:
             found.add(step)
-            last += [value.step for value, _ in step.inputs]
-    return sorted(found, key=lambda step: step.number)
+            for value, _ in step.inputs:
+                last.append(value.step)
+    return sorted(found, key=attrgetter("number"))

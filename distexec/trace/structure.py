@@ -24,17 +24,17 @@ class Structure:
         self._numbers: dict[Value, int] = {}
         self._first_result: dict[Step, int] = {}
         key: list[Hashable] = []
-        results = 0
+        results, starts, first_result = 0, self.starts, self._first_result
         for step in segment.steps:
             for value, view in step.inputs:
-                key += (self._label(value), view[:3])
-                self.starts += view.starts
+                key += (first_result[value.step] + value.index if value.step else self._label(value), view[:3])
+                starts += view.starts
             if (target := _target(step)) is not None:
                 key.append((step.types, target[:3]))
-                self.starts += target.starts
+                starts += target.starts
             else:
                 key.append(step.op)
-            self._first_result[step] = results
+            first_result[step] = results
             results += len(step.types)
         key += [(self._label(value), value in segment.gathered) for value in segment.outputs]
         key += [value.type for value in self.inputs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import weakref
 from collections import Counter
@@ -11,15 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from distexec.graph import Array, ArrayType, Op, View
+from distexec.graph import Array, ArrayType, Op, Types, View
 from distexec.ops.elementwise import Cast
 from distexec.ops.update import Piece, Update
 from distexec.trace import registry
 from distexec.trace.cell import Cell
-from distexec.trace.cuts import Cutter
+from distexec.trace.cuts import WATCHED_FROM, Cutter
+from distexec.trace.errstate import ErrorState
 from distexec.trace.fallback import call_on_real
 from distexec.trace.frames import Site, calling_frame, is_guarded
 from distexec.trace.lazy import LazyArray, is_traceable
+from distexec.trace.probe import in_memory_order
 from distexec.trace.registry import Untraceable
 from distexec.trace.segment import Runner, StepFailed, select
 from distexec.trace.values import Step, Value
@@ -40,8 +43,10 @@ class Tracer:
         self.lock = threading.RLock()
         self.named: dict[Value, None] = {}
         """The pending values that cells hold."""
-        self._steps_ever = 0
+        self.segments = self._steps_ever = 0
+        self._errstate = ErrorState()
         self._running = False
+        """Whether the runner or NumPy has control. Whatever they call back is not recorded."""
         self.site: Site = (Tracer.__init__.__code__, 0)
         self.reset(None)
 
@@ -56,13 +61,14 @@ class Tracer:
         """The places that ended a segment, with their reasons."""
         self.doom: BaseException | None = None
         """An error that NumPy would have raised earlier. No `try` entered since then may swallow it."""
-        self._outermost, self._frame = outermost, None
+        self._outermost = outermost
+        self._frame: FrameType | None = None
         self._depth = self._length = 0
         self._cutter = Cutter()
         self._hurry: str | None = None
         self._fallible: list[Step] = []
         self._undo: list[tuple[int, weakref.ref[Cell], Value | None]] = []
-        self._failure: BaseException | None = None
+        self._has_failed = False
         self._first_step_now = self._steps_ever
 
     @property
@@ -75,16 +81,23 @@ class Tracer:
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Record `function(*args, **keywords)` if it can be, and else call it on real arrays."""
         with self.lock:
+            if not self.recording or self._running:
+                return call_on_real(self, function, args, keywords)
             if self._depth:
                 return self._attempt(function, args, keywords)
-            if not self.recording:
-                return call_on_real(self, function, args, keywords)
             if self.doom is not None:
                 raise self.doom
-            self._locate()
-            self._keep_segments_short()
-            self._depth, self._first_step_now = 1, self._steps_ever
+            self._frame = frame = calling_frame(self._outermost)
+            self.site = frame.f_code, frame.f_lasti
+            self.operations += 1
             try:
+                if self._length >= WATCHED_FROM and self._cutter.is_due(self.site, self._length, self._live_bytes):
+                    self.flush()
+                if self.operations % OPERATIONS_TO_JUDGE == 0:
+                    self._judge()
+                self._depth, self._has_failed = 1, False
+                if not self.recording or self._errstate.is_strict():
+                    return self._leave_to_numpy(function, args, keywords)
                 result = self._attempt(function, args, keywords)
                 if self._hurry:
                     self.flush(reason=self._hurry)
@@ -94,45 +107,50 @@ class Tracer:
 
     def _attempt(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         spelling, leading = registry.find(function)
-        if spelling is not None and self.recording and (self._depth > 1 or not _numpy_must_report_errors()):
-            self._depth += 1
+        if spelling is not None:
             try:
                 return spelling.record(self, *leading, *args, **keywords)
-            except _REJECTIONS as error:
-                if error is self._failure:
+            except _REJECTIONS:
+                if self._has_failed:  # it was a segment that raised, not the spelling
                     raise
-            finally:
-                self._depth -= 1
-        return call_on_real(self, function, args, keywords)
+        return self._leave_to_numpy(function, args, keywords)
 
-    def _locate(self) -> None:
-        self._frame = frame = calling_frame()  # type: ignore[assignment]
-        self.site = frame.f_code, frame.f_lasti
+    def _leave_to_numpy(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if self._hurry:  # the call may write to an array that a step has borrowed
+            self.flush(reason=self._hurry)
+        self._running = True
+        try:
+            return call_on_real(self, function, args, keywords)
+        finally:
+            self._running = False
 
-    def _keep_segments_short(self) -> None:
-        self.operations += 1
-        if self._cutter.is_due(self.site, self._length, lambda: sum(v.type.nbytes for v in list(self.named))):
+    def _live_bytes(self) -> int:
+        return sum(value.type.nbytes for value in list(self.named))
+
+    def _judge(self) -> None:
+        """Leave the rest of the call to NumPy, if its operations are too small to be worth recording."""
+        self.cells = [cell for cell in self.cells if cell() is not None]
+        if self.runner.is_trivial(self.operations):
             self.flush()
-        if self.operations % OPERATIONS_TO_JUDGE == 0:
-            self.cells = [cell for cell in self.cells if cell() is not None]
             if self.runner.is_trivial(self.operations):
-                self.flush()
-                if self.runner.is_trivial(self.operations):
-                    self.release(self.live_cells())
-                    self.recording = False
+                self.release(self.live_cells())
+                self.recording = False
 
     # Recording
 
-    def record(self, op: Op, inputs: list[tuple[Value, View]]) -> list[Value]:
-        types = op.result_types(tuple([ArrayType(view.shape, value.type.dtype) for value, view in inputs]))
+    def record(self, op: Op, inputs: list[tuple[Value, View]], types: Types = ()) -> list[Value]:
+        types = types or op.result_types(tuple([ArrayType(view.shape, value.type.dtype) for value, view in inputs]))
         step = Step(op, inputs, types, self.site, self._steps_ever)
         self._steps_ever += 1
         self._length += 1
+        for value, _ in inputs:
+            if value.borrowed:
+                self._hurry = "a large array that is not an argument"
         if op.can_raise:
             self._fallible.append(step)
             if is_guarded(self._frame, self._outermost):
                 self._hurry = f"{op.name} inside try or with"
-        return [Value(type, step, index) for index, type in enumerate(types)]
+        return [Value(types[0], step)] if len(types) == 1 else [Value(t, step, n) for n, t in enumerate(types)]
 
     def apply(self, op: Op, *arrays: LazyArray) -> LazyArray:
         return self.fresh(self.record(op, [self.read(array) for array in arrays])[0])
@@ -140,33 +158,30 @@ class Tracer:
     def apply_all(self, op: Op, *arrays: LazyArray) -> list[LazyArray]:
         return [self.fresh(value) for value in self.record(op, [self.read(array) for array in arrays])]
 
-    def fresh(self, value: Value) -> LazyArray:
+    def fresh(self, value: Value, selection: View | None = None) -> LazyArray:
         """A new array that holds `value`."""
         cell = Cell(self, value.type, value)
-        self.cells.append(weakref.ref(cell))
-        return LazyArray(cell, View.whole(value.type.shape))
+        if self.recording:
+            self.cells.append(weakref.ref(cell))
+        return LazyArray(cell, selection or View.whole(value.type.shape))
 
     def read(self, array: LazyArray) -> tuple[Value, View]:
-        value = array.cell.read() if array.cell.tracer is self else None
-        if value is None:
-            value, selection = self.capture(np.asarray(array.cell.tracer.hand_out(array, to_write=False)))
-            return value, selection
-        return value, array.selection
+        cell = array.cell
+        if cell.tracer is self and (value := cell.value or cell.read()) is not None:
+            return value, array.selection
+        return self.capture(np.asarray(cell.tracer.hand_out(array, to_write=False)))
 
     def capture(self, array: Array) -> tuple[Value, View]:
         """The present contents of a real array, which its owner may go on to change."""
         if array.ndim == 0:
             return Value.of(array.copy()), View.whole(())
-        if aliased := [cell for cell in self.arguments if not cell.is_settled and _may_share(cell, array)]:
+        if aliased := [cell for cell in self.arguments if not cell.is_settled and cell.overlaps(array)]:
             self.release(aliased, reason="an argument reached under another name")
         array, selection = in_memory_order(array)
         borrowed = array.nbytes > LARGEST_SNAPSHOT and array.flags.c_contiguous and array.flags.aligned
         value = Value.of(array if borrowed else array.copy())
         value.borrowed = borrowed
-        if borrowed:
-            self._hurry = "a large array that is not an argument"
-        else:
-            self._length += array.nbytes // _BYTES_A_STEP
+        self._length += 0 if borrowed else array.nbytes // _BYTES_A_STEP
         return value, selection
 
     def lift(self, x: Any) -> LazyArray:
@@ -181,18 +196,17 @@ class Tracer:
             x = np.array(x)
         if not is_traceable(x):
             raise Untraceable
-        value, selection = self.capture(x)
-        return LazyArray(Cell(self, value.type, value), selection)
+        return self.fresh(*self.capture(x))
 
     def constant(self, value: Value) -> LazyArray:
-        return LazyArray(Cell(self, value.type, value), View.whole(value.type.shape))
+        return self.fresh(value)
 
     def adopt(self, array: Array) -> LazyArray:
         """A lazy array that takes over the memory of a real one."""
         home, selection = in_memory_order(array)
         cell = Cell.at(self, home)
         self.cells.append(weakref.ref(cell))
-        self._length += array.nbytes // _BYTES_A_STEP
+        self._length += array.nbytes // _BYTES_A_STEP if self._depth else 0  # arguments do not pile up
         return LazyArray(cell, selection, writable=array.flags.writeable)
 
     def alias(self, array: Array) -> LazyArray:
@@ -204,15 +218,17 @@ class Tracer:
     def store(self, cell: Cell, selection: View, value: Value, view: View) -> None:
         """`cell[selection] = value[view]`, for equal shapes and dtypes."""
         whole = View.whole(cell.type.shape)
-        inverse = whole.inside(selection) if selection.size == whole.size else None
-        if inverse is not None:
-            view = view.then(inverse)
+        if selection is whole or math.prod(selection.shape) == math.prod(whole.shape):
+            if selection != whole:
+                inverse = whole.inside(selection)
+                assert inverse is not None  # no writable view shows an element twice
+                view = view.then(inverse)
             if view != whole or value.type != cell.type or value.borrowed:
                 (value,) = self.record(Cast(cell.type.dtype), [(value, view)])
         else:
             base = cell.read()
             assert base is not None
-            (value,) = self.record(Update(cell.type, (Piece(selection),)), [(base, whole), (value, view)])
+            (value,) = self.record(Update(cell.type, (Piece(selection),)), [(base, whole), (value, view)], (cell.type,))
         cell.write(value)
 
     def note_write(self, cell: Cell) -> None:
@@ -227,15 +243,18 @@ class Tracer:
         if segment.steps or segment.outputs:
             if reason is not None and self.recording:
                 self.forced[self.site, reason] += 1
-            error, self._running = None, True
+            self.segments += 1
+            was_running, self._running = self._running, True
             try:
-                lodgers = self.runner.run(segment)
+                lodgers = list(self.runner.run(segment))
             except StepFailed as failure:
-                error = self._recover(failure)
+                self._recover(failure.step, failure.error)
+                raise failure.unwrap() from None
+            except BaseException as error:
+                self._recover(None, error)
+                raise
             finally:
-                self._running = False
-            if error is not None:
-                raise error
+                self._running = was_running
             for value in segment.outputs:
                 value.step = None
                 self.named.pop(value, None)
@@ -244,24 +263,21 @@ class Tracer:
                     cell.lodge(value)
         self._length, self._hurry, self._fallible, self._undo = 0, None, [], []
 
-    def _recover(self, failure: StepFailed) -> BaseException:
-        """Take back the writes that NumPy would never have reached."""
-        step, self._failure, self._hurry = failure.step, failure.error, None
-        if step is None or not step.op.can_raise:
-            for value in list(self.named):
-                if value.step is not None:
-                    value.step.error = failure.error
-            self._fallible, self.doom = [], failure.error
-            return failure.error
-        step.error = failure.error
-        while self._undo and self._undo[-1][0] > step.number:
+    def _recover(self, step: Step | None, error: BaseException) -> None:
+        """Take back the writes that NumPy would never have reached, and fail what it would never have computed."""
+        # If no step was expected to fail, the operands of any of them may have been overwritten.
+        first = step.number if step is not None and step.op.can_raise else -1
+        while first >= 0 and self._undo and self._undo[-1][0] > first:
             _, reference, value = self._undo.pop()
             if (cell := reference()) is not None:
                 cell.hold(value)
-        self._fallible = [earlier for earlier in self._fallible if earlier.number < step.number]
-        if step.number < self._first_step_now:
-            self.doom = failure.error
-        return failure.error
+        for pending in [value.step for value in list(self.named)]:
+            if pending is not None and pending.number >= first:
+                pending.fail(error)
+        self._fallible = [earlier for earlier in self._fallible if earlier.number < first]
+        self._has_failed, self._hurry = True, None
+        if first < self._first_step_now:
+            self.doom = error
 
     def gather(self, arrays: Iterable[LazyArray], reason: str) -> None:
         values = [array.cell.root.value for array in arrays if array.cell.tracer is self]
@@ -274,23 +290,21 @@ class Tracer:
             return array._real
         with self.lock:
             if self.recording and not self._depth:
-                self._locate()
-                self._frame = None
+                frame = calling_frame(self._outermost)
+                self.site = frame.f_code, frame.f_lasti
             cell = array.cell.root
             value = cell.read()
             if value is None and not cell.is_on_loan:
                 array._real = real = array.within(cell.settle())
                 return real
-            if value is None or (to_write and not array.is_scalar and (self.recording or cell.home is not None)):
-                del value
+            if value is None or (to_write and not array.is_scalar):
+                del value  # or it would have to be moved out of its home
                 self._prepare_to_expose([cell], "a real array was needed")
                 if cell.rivals:
                     self.release([cell])
                 return array.within(cell.lend())
             self.gather([array], "Python needed the value")
             assert value.host is not None
-            if to_write and not array.is_scalar:
-                return array.within(value.host.copy())
             memory = (value.host if cell.home is None or not cell.is_settled else cell.home).view()
             memory.flags.writeable = False
             return array.within(memory)
@@ -314,22 +328,6 @@ class Tracer:
             cell.expose()
 
     def live_cells(self) -> list[Cell]:
-        return [cell for reference in self.cells if (cell := reference()) is not None]
-
-
-def in_memory_order(array: Array) -> tuple[Array, View]:
-    """The array with its axes sorted by stride, and the view of that which is the array."""
-    if array.flags.c_contiguous:
-        return array, View.whole(array.shape)
-    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-    base = array.transpose(order) if order != sorted(order) else array
-    return base, View.whole(base.shape).transposed(tuple(order.index(axis) for axis in range(array.ndim)))
-
-
-def _may_share(cell: Cell, array: Array) -> bool:
-    return cell.home is not None and np.may_share_memory(cell.home, array)
-
-
-def _numpy_must_report_errors() -> bool:
-    """Whether `np.errstate` asks for more than a warning, which only NumPy's own loops can give."""
-    return not {"ignore", "warn"}.issuperset(np.geterr().values())
+        """Those made during this call, less any that only a failed operation's traceback keeps."""
+        cells = [cell for reference in self.cells if (cell := reference()) is not None]
+        return [cell for cell in cells if not ((value := cell.root.value) and value.step and value.step.error)]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from distexec.graph import Array, ArrayType, Op, Types, View
@@ -20,6 +22,12 @@ class Step:
     def __init__(self, op: Op, inputs: list[tuple[Value, View]], types: Types, site: Site, number: int) -> None:
         self.op, self.inputs, self.types, self.site, self.number = op, inputs, types, site, number
         self.error: BaseException | None = None
+
+    def fail(self, error: BaseException) -> None:
+        """Keeps a copy without the traceback, through which this step would keep the user's arrays alive."""
+        self.error = error
+        with suppress(Exception):
+            self.error = copy.copy(error)
 
 
 class Value:
