@@ -29,7 +29,7 @@ and any call on an empty array, an array subclass, or an array that does not hol
 | tiled | It is cut into tiles, each a call of NumPy, BLAS or LAPACK. |
 | tiled over its other axes | A tile holds whole lines or matrices, so a single line or matrix is one task. |
 | one task | It is placed on one rank, and runs beside other work. |
-| a view | Nothing is computed or copied. Writes pass through it as in NumPy. |
+| a view | Writes pass through it as in NumPy. Nothing is copied, except a complex array's part when it is read. |
 | needs no value | The shape, dtype and layout answer it. |
 
 `bincount`, `allclose` and `array_equal` wait for one scalar: the first for its length, the others for their `bool`.

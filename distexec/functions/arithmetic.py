@@ -30,12 +30,12 @@ def _clip_method(t: Tracer, a: Any, min: Any = None, max: Any = None, out: Any =
     dtype = np.result_type(a, *bounds)
     low: Any
     a, low, high = (cast(t, x, dtype) for x in (a, *bounds))
-    if dtype.kind == "c":
+    if dtype.kind == "c" or dtype == np.float16:
         raise Untraceable
     if dtype.kind != "f":
         return deliver(t, np.minimum(np.maximum(a, low), high), out)
     # NumPy's loops differ in which zero they keep: the element's between scalar bounds, and else the bound's.
-    is_below = np.less if low.size == high.size == 1 and dtype != np.float16 else np.less_equal
+    is_below = np.less if low.size == high.size == 1 else np.less_equal
     a = np.where(is_below(a, low) | np.isnan(low), low, a)
     return deliver(t, t.lift(np.where(is_below(high, a) | np.isnan(high), high, a)), out)
 
@@ -88,6 +88,18 @@ def _nan_to_num(t: Tracer, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf
     for found, replacement in ((np.isnan(x), nan), (x == np.inf, posinf), (x == -np.inf, neginf)):
         result = np.where(found, cast(t, replacement, x.dtype).stretched(x.shape), result)
     return result.unboxed()
+
+
+@spells(np.select, how=FUSED)
+def _select(t: Tracer, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    conditions, choices = [t.lift(x) for x in condlist], [operand(t, x) for x in choicelist]
+    if not conditions or any(condition.dtype != bool for condition in conditions):
+        raise Untraceable
+    dtype = np.result_type(*choices, operand(t, default))
+    result: Any = cast(t, default, dtype)
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):  # the first that holds wins
+        result = np.where(condition, cast(t, choice, dtype), result)
+    return copy(t, result, "C")
 
 
 @spells(np.polyval, how=FUSED)

@@ -6,7 +6,6 @@ import numpy as np
 
 from distexec.functions.basics import FUSED, VIEW, assign
 from distexec.functions.calls import each
-from distexec.functions.creation import zeros
 from distexec.graph import Array, ArrayType, View
 from distexec.trace.cell import Cell
 from distexec.trace.lazy import LazyArray
@@ -51,16 +50,14 @@ class PartCell(Cell):
 def _spell_part(part: str) -> None:
     @spells(getattr(np, part), "." + part, how=VIEW)
     def record(t: Tracer, val: LazyArray) -> Any:
+        if val.cell.tracer is not t:
+            raise Untraceable
         if val.dtype.kind == "c":
-            if val.cell.tracer is not t:
-                raise Untraceable
-            cell: Cell = PartCell(val, part)
-            writable = val.writable
-        elif part == "real":
+            return LazyArray(PartCell(val, part), View.whole(val.shape), val.is_scalar, val.writable)
+        if part == "real":
             return val
-        else:
-            cell, writable = zeros(t, val.shape, val.dtype).cell, False
-        return LazyArray(cell, View.whole(val.shape), val.is_scalar, writable)
+        nothing = t.lift(np.zeros_like(val))
+        return LazyArray(nothing.cell, nothing.selection, val.is_scalar, writable=False)
 
 
 _spell_part("real")

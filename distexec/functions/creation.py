@@ -110,6 +110,13 @@ def _linspace(t: Tracer, start: Any, stop: Any, num: Any = 50, endpoint: bool = 
     return cast(t, np.floor(points) if numeric(dtype).kind in "iu" else points, numeric(dtype))
 
 
+@spells(np.logspace, how=FUSED, creates=True)
+def _logspace(t: Tracer, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
+    if type(base) not in (int, float):
+        raise Untraceable
+    return np.power(base, _linspace(t, start, stop, num, endpoint))
+
+
 @spells(np.meshgrid, how=FUSED, creates=True)
 def _meshgrid(t: Tracer, *xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[LazyArray, ...]:
     lines, axes = [t.lift(x) for x in xi], list(range(len(xi)))

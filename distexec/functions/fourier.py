@@ -61,6 +61,8 @@ def _spell_shift(function: Any, sign: int) -> None:
     @spells(function, how=FUSED)
     def record(t: Tracer, x: Any, axes: Any = None) -> Any:
         axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
+        if not axes:
+            raise Untraceable
         return np.roll(x, [sign * (x.shape[axis] // 2) for axis in axes], axes)
 
 

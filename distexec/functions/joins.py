@@ -94,6 +94,8 @@ def _repeat(t: Tracer, a: Any, repeats: Any, axis: Any = None) -> Any:
 @spells(np.tile, how=TILED)
 def _tile(t: Tracer, A: Any, reps: Any) -> Any:
     A, counts = t.lift(A), tuple(map(_count, reps if np.ndim(reps) else [reps]))
+    if set(counts) == {1}:
+        return copy(t, reshaped(t, A, (1,) * (len(counts) - A.ndim) + A.shape))
     pairs = list(zip((1,) * (A.ndim - len(counts)) + counts, (1,) * (len(counts) - A.ndim) + A.shape))
     spread = reshaped(t, A, sum(((1, extent) for _, extent in pairs), ())).stretched(sum(pairs, ()))
     return reshaped(t, copy(t, spread, "C"), tuple(count * extent for count, extent in pairs))

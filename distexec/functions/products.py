@@ -56,7 +56,7 @@ def _over_last_axis(t: Tracer, a: LazyArray, b: LazyArray, axis_of_b: int) -> La
         return t.lift(_tensordot(t, a, b, (-1, axis_of_b)))
     if np.result_type(a.dtype, b.dtype).kind in "fc":  # BLAS scales by its own rules for zeros and infinities
         raise Untraceable
-    return copy(t, t.lift(np.multiply(a, b)), "C")
+    return t.lift(np.multiply(a, b))
 
 
 @spells(np.dot, ".dot", how=TILED)
@@ -130,7 +130,7 @@ def _multi_dot(t: Tracer, arrays: Any, *, out: Any = None) -> Any:
         arguments += [factor, labels]
     if len({x.dtype for x in factors}) > 1 or any(x.shape[-1] != y.shape[0] for x, y in pairwise(factors)):
         raise Untraceable
-    return deliver(t, copy(t, np.einsum(*arguments), "C"), out)
+    return deliver(t, copy(t, t.lift(np.einsum(*arguments)), "C"), out)
 
 
 @spells(np.linalg.matrix_power, how=TILED)

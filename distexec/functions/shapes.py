@@ -33,11 +33,11 @@ def _spell_view(key: Any, function: Callable[..., Any], writable: bool = True) -
                 raise Untraceable
             if result is probe(array.shape):
                 return array
-            return (
-                array.through(view_of(array.shape, result), writable)
-                if result.size
-                else np.empty(result.shape, array.dtype)
-            )
+            if result.size:
+                return array.through(view_of(array.shape, result), writable)
+            empty = np.empty(result.shape, array.dtype)
+            empty.flags.writeable = writable and array.writable
+            return empty
 
         return nested_map(wrap, function(probe(array.shape), *args, **keywords))
 

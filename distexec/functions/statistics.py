@@ -91,11 +91,11 @@ def _average(
         raise Untraceable
     if weights is None:
         return _mean(t, a, axis, keepdims=keepdims)
-    weights = t.lift(weights)
+    weights, axes = t.lift(weights), axes_of(a, axis)
     if weights.shape != a.shape:
         if axis is None or weights.shape != (a.shape[axis],):
             raise Untraceable
-        weights = reshaped(t, weights, tuple(n if dim in axes_of(a, axis) else 1 for dim, n in enumerate(a.shape)))
+        weights = reshaped(t, weights, tuple(n if dim in axes else 1 for dim, n in enumerate(a.shape)))
     dtype = np.result_type(a.dtype, weights.dtype, *[float] * (a.dtype.kind in "biu"))
     scale = weights.sum(axis, dtype, keepdims=keepdims)
     _forbid(t, scale == 0, "division", "Weights sum to zero, can't be normalized")

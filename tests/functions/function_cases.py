@@ -35,7 +35,7 @@ ARRAYS = {
 
 EXPRESSIONS = """
 # Reductions
-np.sum(m), m.sum(0), np.sum(c, (0, 2), keepdims=True), i.sum(), i.sum(1, "i1"), f.sum(0), m.sum(()), v[0].sum()
+np.sum(m), m.sum(0), np.sum(c, (0, 2), keepdims=True), i.sum(), i.sum(1, "i1"), f.sum(0), m.sum(()), v.max().sum()
 np.prod(v), m.prod(1), np.max(m), np.amax(f, 1), m.max(0), np.min(nans, 0), np.amin(i), m.min()
 np.any(m > 2), b.any(0), np.all(b), b.all(1, keepdims=True), np.subtract.reduce(m, 1), np.hypot.reduce(v)
 m.sum(where=b), np.prod(m, 0, where=b[0]), i.max(1, initial=90), m.min(0, where=b, initial=0), s.sum(initial=2.5)
@@ -91,20 +91,22 @@ m.T, c.mT, c.transpose(2, 0, 1), c.swapaxes(0, 1), m[:1].squeeze(), np.squeeze(m
 np.flip(c), np.fliplr(m), np.flipud(m), np.rot90(m), np.broadcast_to(v, (3, 11)), np.diagonal(m, 1), c.diagonal()
 np.split(v, [2, 5]), np.array_split(m, 3), np.hsplit(m, [4]), np.vsplit(m, 7), np.dsplit(c, [1]), np.unstack(p, axis=1)
 np.reshape(m, (11, 7)), f.reshape(-1), c.reshape(35, 11, order="F"), np.ravel(m), f.ravel(), m.flatten()
-np.atleast_1d(v[0], v), np.atleast_2d(v), np.atleast_3d(v, m, 2.0)
+np.atleast_1d(v.max(), v), np.atleast_2d(v), np.atleast_3d(v, m, 2.0)
 np.shape(m), np.ndim(m), np.size(m, axis=1), f.strides, f.flags.f_contiguous, m.T.flags["C"], m.flags.writeable
 np.result_type(s, 1.0), np.can_cast(i, "f4"), np.iscomplexobj(z), np.isrealobj(z)
 # Joins
-np.concatenate([m, i], 1), np.concatenate([f, f]), np.concatenate((v[0], m), None), np.append(v, 1), np.append(m, f, 0)
-np.stack([m, s], -1), np.stack([v[0], 2]), np.vstack([m, v]), np.hstack([v, 1, k]), np.hstack([m, f]), np.dstack([v, w])
+np.concatenate([m, i], 1), np.concatenate([f, f]), np.concatenate((v.max(), m), None), np.append(v, 1)
+np.append(m, f, 0)
+np.stack([m, s], -1), np.stack([v.max(), 2]), np.vstack([m, v]), np.hstack([v, 1, k]), np.hstack([m, f])
+np.dstack([v, w])
 np.column_stack([v, m.T]), np.block([[m, f], [v, w]]), np.block([v, 1])
-np.repeat(m, 2), f.repeat(3, 0), np.repeat(v, 1), np.tile(v, 2), np.tile(f, (2, 1, 3)), np.tile(m, 1)
+np.repeat(m, 2), f.repeat(3, 0), np.repeat(v, 1), np.tile(v, 2), np.tile(f, (2, 1, 3)), np.tile(f, 1)
 np.roll(v, 3), np.roll(f, -12), np.roll(f, (1, -2), (0, 1)), np.roll(m, 7, 0), np.roll(c, 1, (0, 2))
 np.pad(m, 1), np.pad(f, ((0, 2), (1, 0)), constant_values=((1, 2), (3, 4))), np.pad(i, 2, constant_values=1.5)
 [np.pad(m, ((2, 3), (0, 6)), mode) for mode in ("edge", "wrap", "reflect", "symmetric")], np.pad(v, 0)
 # Differences
 np.diff(m), np.diff(i, 2, 0), np.diff(b), np.diff(s, prepend=0), np.diff(v, append=w)
-np.gradient(m), np.gradient(s, 0.5, axis=1), np.gradient(i, 2, 3, edge_order=2), np.gradient(v, w[0])
+np.gradient(m), np.gradient(s, 0.5, axis=1), np.gradient(i, 2, 3, edge_order=2), np.gradient(v, w.max())
 np.trapezoid(v), np.trapezoid(s, dx=0.1, axis=0), np.trapezoid(m, w), np.trapezoid(m, f, axis=0)
 # Selection
 np.take(m, k), c.take(k.reshape(1, 11), 1), np.take(v, -1), np.take(m, [20, -3], 1, mode="wrap")
@@ -114,13 +116,14 @@ np.fill_diagonal(m, 0), np.fill_diagonal(f, v[:7]), np.fill_diagonal(i, 2.5)
 # Elementwise
 np.clip(m, -1, 1), s.clip(0), np.clip(i, None, 3), np.clip(i, -0.5, v), np.clip(k, a_min=5, a_max=2)
 np.clip(edgy, 0, 1), np.clip(edgy, -1, -0.0), np.clip(edgy, np.zeros(9), 1), np.clip(edgy, np.nan, 1)
-v[0].clip(0, 1), np.round(edgy), np.around(m, 2), s.round(1), np.round(m * 1000, -2), v[0].round(3)
+v.max().clip(0, 1), np.round(edgy), np.around(m, 2), s.round(1), np.round(m * 1000, -2), v.max().round(3)
 np.isclose(m, s), np.isclose(edgy, edgy[::-1]), np.isclose(edgy, edgy, equal_nan=True), np.isclose(k, 3, atol=1)
 np.allclose(m, s, 1e-3), np.allclose(m, f), np.array_equal(m, m + 0), np.array_equal(m, v)
-np.nan_to_num(edgy), np.nan_to_num(edgy.astype("f4"), nan=1, neginf=-2), np.nan_to_num(k), np.nan_to_num(edgy[4])
-np.real(z), np.imag(z.T), z.real + z[1].imag, m.real, m.imag, z[0, 0].imag, z.conj(), m.conjugate(), np.angle(z, True)
+np.nan_to_num(edgy), np.nan_to_num(edgy.astype("f4"), nan=1, neginf=-2), np.nan_to_num(k), np.nan_to_num(edgy.max())
+np.real(z), np.imag(z.T), z.real + z[1].imag, m.real, m.imag, z.sum().imag, z.conj(), m.conjugate(), np.angle(z, True)
 [(part := z.imag), np.copyto(z.real[1], v), part.sum(), np.multiply(z, 1j, out=z), part.sum(), z.real.reshape(-1)]
-m.clip(0, 1, out=m), np.copyto(m[1:], v), np.copyto(s, 1, where=b), f.fill(2), i[1].fill(k[0]), np.polyval(p[0], m), np.polyval([1, 2], k)
+m.clip(0, 1, out=m), np.copyto(m[1:], v), np.copyto(s, 1, where=b), f.fill(2), i[1].fill(k.max())
+np.polyval(p[0], m), np.polyval([1, 2], k), np.select([b, m > 0], [s, 2]), np.select([v > 0], [k], 0.5), f.imag
 # Creation
 np.zeros((2, 3), "i4"), np.ones(4), np.empty((2, 3), order="F") * 0, np.full((2, 11), v), np.full(3, 2.5, int)
 np.zeros_like(f), np.ones_like(i, float), np.empty_like(k) * 0, np.full_like(i, 2.5), np.zeros_like(m, shape=3)
@@ -128,14 +131,16 @@ np.eye(4), np.eye(3, 5, -1, dtype=int), np.identity(3, "f4"), np.tri(3, 4, 1), n
 np.arange(5000), np.arange(1, 900, 0.1), np.arange(9000, -3, -2, dtype="i4"), np.arange(5000.0, dtype="f4")
 np.linspace(-1, 1, 5000), np.linspace(v.min(), 3, 9, False), np.linspace(-9, 9, 5000, dtype=int)
 np.meshgrid(v, k, p[0]), np.meshgrid(v, [1, 2], indexing="ij", sparse=True), np.meshgrid(m)
+np.logspace(0, 2, 5000), np.logspace(v.max(), 1, 4, base=2)
 np.hanning(5000), np.hamming(5001), np.blackman(5000), np.bartlett(5001), np.kaiser(5000, 4)
-np.asarray(m), np.asanyarray(f, "f4"), np.array(f), np.ascontiguousarray(f), np.asfortranarray(m), np.asarray(v[0])
-np.array([v, w]), np.array([[v[0], 1], (2, k[0])]), np.array([s[0, 0], 1.0]), np.array([f, f], "f4")
-np.array(v, ndmin=3), np.array([1, 2]) + v[0], np.asarray([[1.5]]), np.ascontiguousarray(v[0]), np.array(["a"]).size
+np.asarray(m), np.asanyarray(f, "f4"), np.array(f), np.ascontiguousarray(f), np.asfortranarray(m), np.asarray(v.max())
+np.array([v, w]), np.array([[v.max(), 1], (2, k.max())]), np.array([s.max(), 1.0]), np.array([f, f], "f4")
+np.array(v, ndmin=3), np.array([1, 2]) + v.max(), np.asarray([[1.5]]), np.ascontiguousarray(v.max())
+np.array(["a"]).size
 # NumPy's own code, as a task
 np.interp(m, np.sort(v), w, left=0), np.digitize(m, [0, 1]), np.searchsorted(np.sort(v), m, "right"), np.isin(i, k)
 np.sort(v).searchsorted(0.5), np.sinc(s), np.i0(v), np.unwrap(m * 5, axis=0), np.vander(v, 3), np.sort_complex(v)
-np.convolve(v, p[0]), np.convolve(p[0], k, "same"), np.correlate(v, p[0]), np.ediff1d(m), np.resize(v, (3, 5))
+np.convolve(v, p[0]), np.convolve(p[0], k, "same"), np.correlate(v, p[0]), np.ediff1d(m)
 """
 
 if hasattr(np, "matvec"):

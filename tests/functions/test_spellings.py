@@ -95,6 +95,7 @@ def test_every_spelling_has_a_case(monkeypatch):
         "np.dot(edgy, 0.0), np.round(i, -1), np.clip(i, -1000, 1000), np.var(v, ddof=11), h.var(), np.corrcoef(v)",
         "np.histogram(v, 'auto'), np.partition(k, [1, 5])[5], np.average(m, returned=True), np.gradient(v[:2])",
         "np.fill_diagonal(m, [1, 2]), np.nan_to_num(edgy, copy=False), np.linalg.matrix_power(spd, 0)",
+        "np.linalg.multi_dot([h[0], h.T, h[:, 0]]), np.clip(edgy.astype('f2'), 0, 1), np.diagonal(m, 20)",
     ],
 )
 def test_what_a_spelling_rejects_is_done_by_numpy(expression):
@@ -110,7 +111,7 @@ def test_what_a_spelling_rejects_is_done_by_numpy(expression):
         *("np.linalg.inv(spd * 0)", "np.linalg.cholesky(-spd)", "np.linalg.det(m)", "np.linalg.norm(v, 'fro')"),
         *("np.einsum('ij,ij', m, p)", "np.einsum('ii', m[:1])", "np.einsum('i->j', v)", "np.tensordot(m, m[:1])"),
         *("np.inner(v, v[:1])", "np.vecdot(v, v[:1])", "np.linalg.multi_dot([m, v, m])", "np.stack([v, m])"),
-        *("np.array([v, p[0]])", "np.array([k[0], 300], 'i1')", "np.asarray(m, 'f4', copy=False)", "np.clip(v, 0)"),
+        *("np.array([v, p[0]])", "np.array([k.max(), 300], 'i1')", "np.asarray(m, 'f4', copy=False)", "np.clip(v, 0)"),
         *("np.copyto(k, v)", "np.copyto(k, 1.5)", "np.full(3, 300, 'i1')", "np.pad(v, -1)", "np.fft.rfft(z)"),
         *("np.copyto(m.imag, 1)", "np.digitize(v, w)", "np.diag(c)", "np.fft.fft(v, 0)", "np.roll(v, 1, 1)"),
     ],
