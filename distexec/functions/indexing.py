@@ -71,7 +71,9 @@ def _spelt_out(key: Key, ndim: int) -> Key:
     """With whole slices for the ellipsis, and for the axes that the key leaves out."""
     missing, at = ndim, None
     for position, index in enumerate(key):
-        if index is ... and at is None:
+        if index is ...:
+            if at is not None:
+                raise Untraceable
             at = position
         elif index is not None:
             missing -= 1
@@ -93,7 +95,9 @@ def _getitem(t: Tracer, array: LazyArray, key: Any) -> Any:
         array = copy(t, array)
     selection = _select(array.selection, key)
     if 0 in selection.shape:
-        return np.empty(selection.shape, array.dtype)
+        empty = np.empty(selection.shape, array.dtype)
+        empty.flags.writeable = array.writable
+        return empty
     selected = LazyArray(array.cell, selection, False, array.writable)
     if not _is_element(selection, key):
         return selected

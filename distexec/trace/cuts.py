@@ -23,7 +23,8 @@ class Cutter:
         if self._place is not None and steps < 3 * SEGMENT_STEPS:
             return steps >= SEGMENT_STEPS and site == self._place
         self._visits[site] += 1
-        self._live[site] = live_bytes()
+        if self._visits[site] <= 2:  # the first visit may fall in an untypical round, and later ones tell nothing new
+            self._live[site] = live_bytes()
         if steps >= SEGMENT_STEPS and self._visits.total() % max(SEGMENT_STEPS // 16, 1) == 0:
             if self._place is None:
                 self._choose()

@@ -17,7 +17,11 @@ from distexec.trace.frames import is_shuffling
 
 warnings.filterwarnings("ignore", "you are shuffling a 'LazyArray'")  # `__getitem__` makes that safe
 
-_MUTATORS = frozenset({"sort", "fill", "put", "partition", "setfield", "setflags", "byteswap"})
+_MUTATORS = frozenset({"sort", "fill", "put", "partition", "setfield", "byteswap"})
+
+
+class _NoLength(TypeError, AttributeError):
+    pass
 
 
 class LazyArray:
@@ -36,7 +40,7 @@ class LazyArray:
         return LazyArray(self.cell, self.selection.then(view), False, self.writable and writable)
 
     def permuted(self, order: tuple[int, ...]) -> LazyArray:
-        return LazyArray(self.cell, self.selection.transposed(order), False, self.writable)
+        return LazyArray(self.cell, self.selection.transposed(order), self.is_scalar, self.writable)
 
     def stretched(self, shape: Shape) -> LazyArray:
         return (
@@ -111,7 +115,20 @@ class LazyArray:
     def nbytes(self) -> int:
         return self.size * self.itemsize
 
-    def __len__(self) -> int:
+    def setflags(self, write: bool | None = None, align: bool | None = None, uic: bool | None = None) -> None:
+        if write and not self.writable:
+            self.cell.tracer.hand_out(self, to_write=True).view().setflags(write=True)  # raises if it may not be
+        if write is not None and not self.is_scalar:
+            self.writable, self._real = bool(write), None
+
+    @property
+    def __len__(self) -> Callable[[], int]:
+        """A property, because programs tell scalars from arrays by `hasattr(x, "__len__")`."""
+        if self.is_scalar:
+            raise _NoLength(f"object of type 'numpy.{self.dtype}' has no len()")
+        return self._length
+
+    def _length(self) -> int:
         if not self.selection.shape:
             raise TypeError("len() of unsized object")
         return self.selection.shape[0]
@@ -119,7 +136,7 @@ class LazyArray:
     def __iter__(self) -> Iterator[Any]:
         if not self.selection.shape:
             raise TypeError("iteration over a 0-d array")
-        return (self[row] for row in range(len(self)))
+        return (self[row] for row in range(self._length()))
 
     # What is recorded
 
@@ -171,6 +188,12 @@ class LazyArray:
 
     def __buffer__(self, flags: int) -> memoryview:
         return self.__array__().data
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.__array__().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return np.empty(0).__dlpack_device__()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.cell.tracer.hand_out(self, to_write=False).copy().__reduce_ex__(protocol)
@@ -236,21 +259,8 @@ def _add_operators() -> None:
         setattr(LazyArray, name, _binary(divmod, reflected))
     for name in ("neg", "pos", "abs", "invert"):
         setattr(LazyArray, f"__{name}__", _unary(getattr(operator, name)))
-    conversions: list[Any] = [
-        bool,
-        int,
-        float,
-        complex,
-        str,
-        repr,
-        format,
-        hash,
-        round,
-        math.trunc,
-        math.floor,
-        math.ceil,
-    ]
-    for function in (*conversions, operator.contains):
+    roundings = (round, math.trunc, math.floor, math.ceil)
+    for function in (bool, int, float, complex, bytes, str, repr, format, hash, *roundings, operator.contains):
         setattr(LazyArray, f"__{function.__name__}__", _forced(function))
 
 

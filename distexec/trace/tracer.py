@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from types import FrameType
 from typing import Any
 
@@ -228,7 +229,7 @@ class Tracer:
         else:
             base = cell.read()
             assert base is not None
-            (value,) = self.record(Update(cell.type, (Piece(selection),)), [(base, whole), (value, view)], (cell.type,))
+            (value,) = self.record(_update(cell.type, selection), [(base, whole), (value, view)], (cell.type,))
         cell.write(value)
 
     def note_write(self, cell: Cell) -> None:
@@ -331,3 +332,9 @@ class Tracer:
         """Those made during this call, less any that only a failed operation's traceback keeps."""
         cells = [cell for reference in self.cells if (cell := reference()) is not None]
         return [cell for cell in cells if not ((value := cell.root.value) and value.step and value.step.error)]
+
+
+@lru_cache(maxsize=4096)
+def _update(type: ArrayType, selection: View) -> Update:
+    """A frozen dataclass is slow to make, and loops write to the same places again."""
+    return Update(type, (Piece(selection),))

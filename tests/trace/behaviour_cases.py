@@ -309,6 +309,14 @@ def conversions(x):
     return text, round(top), top.item(), {top: 1}, top in x + 1, pickle.loads(pickle.dumps(x * 2)), copy.deepcopy([x])
 
 
+@case(**ONE)
+def duck_typing(x):
+    y, total = x + 1, x.sum()
+    kinds = [(hasattr(z, "__len__"), np.iterable(z), np.isscalar(z), isinstance(z, float)) for z in (y, total)]
+    y.setflags(write=False)
+    return kinds, y.flags.writeable, y[:0].flags.writeable, bytes(y), np.from_dlpack(x * 2)
+
+
 @case(**WRITABLE)
 def other_libraries(x):
     square = x.T @ x
