@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from distexec.graph import Array
 from distexec.trace.cell import Cell
 from distexec.trace.containers import Substitution, replace_strays
+from distexec.trace.frames import Site
 from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.namespaces import lazy_creation
 from distexec.trace.reach import named_by, needs_real_arrays
@@ -26,6 +28,10 @@ class Invocation:
         self._left_real: list[Array] = []
         self._made: list[weakref.ref[Cell]] = []
         self.went_plain = False
+        self.had_residents = False
+        """Whether an argument was on the ranks already."""
+        self.operations = 0
+        self.forced: Counter[tuple[Site, str]] = Counter()
 
     def run(self, gather: bool = True) -> Any:
         self.tracer.reset(sys._getframe())
@@ -53,6 +59,7 @@ class Invocation:
 
     def _make_lazy(self, array: Any) -> Any:
         if type(array) is LazyArray:
+            self.had_residents = True
             return array
         if not is_traceable(array) or any(stride % array.itemsize for stride in array.strides):
             self._left_real.append(array)
@@ -135,7 +142,7 @@ class Invocation:
         tracer.recording = False
         Substitution(self._make_real)(self._given)
         self._given = ((), {}, None)
-        self._made = tracer.cells
+        self._made, self.operations, self.forced = tracer.cells, tracer.operations, tracer.forced
         tracer.reset(None)
 
     def tidy(self) -> None:

@@ -8,7 +8,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from behaviour_cases import assert_same
+from case_tools import assert_same
 from hypothesis import strategies as st
 
 DTYPES = ["f8", "f8", "f8", "f4", "i8", "i4", "i1", "u1", "?", "c16"]

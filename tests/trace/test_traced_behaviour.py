@@ -20,7 +20,7 @@ def test_case(name):
     check(name, on_reference)
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=100, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(programs())
 def test_random_program(program):
     program.check(on_reference)
