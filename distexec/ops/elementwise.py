@@ -44,7 +44,7 @@ class Elementwise(Pointwise):
         return tuple(ArrayType(inputs[0].shape, dtype) for dtype in self.dtypes)
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        self.ufunc(*inputs, *outputs)
+        self.ufunc(*inputs, out=tuple(outputs))
 
     @property
     def can_raise(self) -> bool:

@@ -1,0 +1,256 @@
+"""The C loops of one nest: their order, which of them is vectorised, and how a reduction accumulates."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from distexec.kernels.c_expressions import C_TYPES, DType, apply_ufunc, expression, identity, variable_type
+from distexec.kernels.nest import Nest
+from distexec.ops.reduction import ArgReduce, Reduce
+
+Lines = list[str]
+
+UNROLLED = 4
+"""A loop this short goes inside the vectorised one."""
+_VECTOR_BYTES = 64
+_ROUNDS_IN_LANES = 128
+"""A sum moves from its lanes to a wider total this often, which keeps it as accurate as NumPy's pairwise sum."""
+
+
+class Loop(NamedTuple):
+    axis: int
+    count: int | str
+    """Its rounds, or the C variable that holds them."""
+    typical: int
+    reduced: bool
+
+    @property
+    def index(self) -> str:
+        return f"i{self.axis}"
+
+    @property
+    def is_tiny(self) -> bool:
+        return isinstance(self.count, int) and self.count <= UNROLLED
+
+
+class Stride(NamedTuple):
+    text: str
+    typical: int
+
+
+class Access(NamedTuple):
+    """An array as a nest sees it."""
+
+    pointer: str
+    dtype: DType
+    offset: str
+    strides: dict[int, Stride]
+    """In elements, by the axes along which it varies."""
+
+    def __str__(self) -> str:
+        steps = [f"i{axis}" + ("" if text == "1" else f" * {text}") for axis, (text, _) in self.strides.items()]
+        return f"{self.pointer}[{' + '.join(filter(None, [self.offset, *steps])) or 0}]"
+
+    def stride(self, loop: Loop) -> int:
+        return self.strides[loop.axis].typical if loop.axis in self.strides else 0
+
+    def size(self, loops: Iterable[Loop]) -> int:
+        return math.prod(loop.typical for loop in loops if loop.axis in self.strides)
+
+
+def block(head: str, body: Lines) -> Lines:
+    return [f"{head} {{".lstrip(), *("    " + line for line in body), "}"]
+
+
+def nested(loops: Sequence[Loop], body: Lines) -> Lines:
+    for loop in reversed(loops):
+        body = block(f"for (long {loop.index} = 0; {loop.index} < {loop.count}; {loop.index}++)", body)
+    return body
+
+
+def _unrolled(loops: Sequence[Loop], body: Lines) -> Lines:
+    for loop in reversed(loops):
+        body = [line for n in range(loop.typical) for line in block("", [f"const long {loop.index} = {n};", *body])]
+    return body
+
+
+def _lanes(count: int | str, body: Lines) -> Lines:
+    return ["#pragma omp simd", *block(f"for (long l = 0; l < {count}; l++)", body)]
+
+
+def vector_loop(nest: Nest, loops: Sequence[Loop], accesses: Sequence[Access], result: Access) -> Loop | None:
+    """The loop to vectorise: a long one along which the arrays are contiguous, and if possible not a reduced one."""
+    rounds = math.prod(loop.typical for loop in loops if loop.reduced)
+
+    def awkwardness(stride: int) -> float:
+        return 0 if stride in (0, 1) else 0.5 if stride == -1 else 1 if abs(stride) <= UNROLLED else 6
+
+    def cost(loop: Loop) -> float:
+        gathers = sum(awkwardness(x.stride(loop)) for x in accesses) + awkwardness(result.stride(loop)) / rounds
+        joining = (20 if isinstance(nest.reduction, ArgReduce) else 1) * 48 / loop.typical + 0.01 if loop.reduced else 0
+        return (1 + gathers) * max(1, 8 / loop.typical) + joining + 100 * loop.is_tiny
+
+    return min(reversed(loops), key=cost, default=None)
+
+
+class Stage:
+    def __init__(
+        self, nest: Nest, loops: Sequence[Loop], inputs: Sequence[Access], result: Access, vector: Loop | None
+    ):
+        self.nest, self.inputs, self.result, self.vector = nest, inputs, result, vector
+        self.dtypes = [x.dtype for x in inputs] + [term.dtype for term in nest.terms]
+        self.value, self.dtype = f"t{len(self.dtypes) - 1}", self.dtypes[-1]
+        self.type = C_TYPES[self.dtype]
+        self.loops = loops
+        others = sorted((loop for loop in loops if loop is not vector), key=self._reach, reverse=True)
+        self.parallel = [loop for loop in others if not loop.reduced]
+        self.reduced = [loop for loop in others if loop.reduced]
+
+    def _reach(self, loop: Loop) -> int:
+        return sum(abs(x.stride(loop)) * x.size(self.loops) for x in (*self.inputs, self.result))
+
+    def lines(self, is_first: str | None = None) -> Lines:
+        """`is_first` is given if other blocks add to the same result: a C condition that none has yet."""
+        vector = self.vector
+        if vector is not None and vector.reduced:
+            return nested(self.parallel, self._along_reduction(vector, is_first))
+        if vector is not None and (is_first or math.prod(loop.typical for loop in self.reduced) > UNROLLED):
+            return nested(self.parallel, self._across_reduction(vector, is_first))
+        body = [*self._element(), f"{self.result} = {self.value};"]
+        if self.nest.reduction:
+            fold = _unrolled(self.reduced, self._element() + self._fold(""))
+            body = [*self._declare(""), *self._start(""), *fold, self._finish("")]
+        if vector is None:
+            return block("", body)
+        inside = [loop for loop in self.parallel if loop.is_tiny and self._reach(loop) < self._reach(vector)][-1:]
+        vectorised = ["#pragma omp simd", *nested([vector], _unrolled(inside, body))]
+        return nested([loop for loop in self.parallel if loop not in inside], vectorised)
+
+    def _element(self) -> Lines:
+        lines = [f"const {variable_type(x.dtype)} t{n} = {x};" for n, x in enumerate(self.inputs)]
+        for n, (op, arguments, dtype) in enumerate(self.nest.terms, len(self.inputs)):
+            value = expression(op, [f"t{argument}" for argument in arguments], self.dtypes[arguments[0]])
+            lines.append(f"const {variable_type(dtype)} t{n} = {value};")
+        return lines
+
+    # A reduction's state is `sum`, and for an arg-reduction also `place`. `at` subscripts them, or is empty.
+
+    def _declare(self, at: str) -> Lines:
+        return [f"{self.type} sum{at};"] + [f"int64_t place{at};"] * isinstance(self.nest.reduction, ArgReduce)
+
+    def _start(self, at: str) -> Lines:
+        reduction = self.nest.reduction
+        if isinstance(reduction, ArgReduce):
+            return [f"sum{at} = {identity('maximum' if reduction.largest else 'minimum', self.dtype)}, place{at} = 0;"]
+        return [f"sum{at} = {self._identity};"]
+
+    @property
+    def _identity(self) -> str:
+        assert isinstance(self.nest.reduction, Reduce)
+        return identity(self.nest.reduction.ufunc.__name__, self.dtype)
+
+    def _join(self, total: str, value: str) -> str:
+        assert isinstance(self.nest.reduction, Reduce)
+        return f"{total} = {apply_ufunc(self.nest.reduction.ufunc, self.dtype, total, value)};"
+
+    def _fold(self, at: str) -> Lines:
+        reduction, best = self.nest.reduction, f"sum{at}"
+        if not isinstance(reduction, ArgReduce):
+            return [self._join(best, self.value)]
+        place = next((loop.index for loop in self.loops if loop.reduced), "0")
+        return [
+            f"const _Bool better = !({best} {'>=' if reduction.largest else '<='} {self.value}) & ({best} == {best});",
+            f"place{at} = better ? {place} : place{at};",
+            f"{best} = better ? {self.value} : {best};",
+        ]
+
+    def _finish(self, at: str) -> str:
+        return f"{self.result} = {'place' if isinstance(self.nest.reduction, ArgReduce) else 'sum'}{at};"
+
+    def _in_chunks(
+        self, loop: Loop, width: int, full: Callable[[int], Lines], rest: Callable[[int | str], Lines]
+    ) -> Lines:
+        """The loop as chunks that start at `first`, then what is left over."""
+        lines = ["long first = 0;"]
+        if not isinstance(loop.count, int) or loop.count >= width:
+            lines += block(f"for (; first + {width} <= {loop.count}; first += {width})", full(width))
+        if not isinstance(loop.count, int):
+            lines += block(f"if (first < {loop.count})", rest(f"{loop.count} - first"))
+        elif loop.count % width:
+            lines += block("", rest(loop.count % width))
+        return block("", lines)
+
+    def _across_reduction(self, vector: Loop, is_first: str | None) -> Lines:
+        """Each lane has its own element of the result."""
+        index = f"const long {vector.index} = first + l;"
+        streams = any(
+            x.stride(vector) and x.size(self.loops) * 4 > math.prod(n.typical for n in self.loops) for x in self.inputs
+        )
+        # Sums stay in registers, unless that would walk down a large array in narrow strips.
+        width = (256 if streams and vector.typical > 128 else 8) * _VECTOR_BYTES // max(self.dtype.itemsize, 4)
+        if isinstance(self.nest.reduction, ArgReduce) and vector.typical <= 128:
+            width = 16
+
+        def chunk(count: int | str) -> Lines:
+            start = (
+                [index, f"sum[l] = {is_first} ? {self._identity} : {self.result};"] if is_first else self._start("[l]")
+            )
+            return [
+                *self._declare(f"[{count if isinstance(count, int) else width}]"),
+                *_lanes(count, start),
+                *nested(self.reduced, _lanes(count, [index, *self._element(), *self._fold("[l]")])),
+                *_lanes(count, [index, self._finish("[l]")]),
+            ]
+
+        return self._in_chunks(vector, width, chunk, chunk)
+
+    def _along_reduction(self, vector: Loop, is_first: str | None) -> Lines:
+        """The lanes share one element of the result, and are joined at the end."""
+        if isinstance(self.nest.reduction, ArgReduce):
+            search = nested([vector], self._element() + self._fold(""))
+            return block("", [*self._declare(""), *self._start(""), *search, self._finish("")])
+        vectors = 4 if vector.typical >= 256 else 1
+        width = min(vectors * _VECTOR_BYTES // max(self.dtype.itemsize, 4), 1 << (vector.typical.bit_length() - 1))
+        has_rest = not isinstance(vector.count, int) or vector.count % width != 0
+        is_long = (
+            is_first is not None or math.prod(n.typical for n in self.loops if n.reduced) > width * _ROUNDS_IN_LANES
+        )
+        spills = is_long and sums_floats(self.nest, self.dtype)
+
+        # The leftovers have lanes of their own, since indexing `sum` by a variable would keep it out of registers.
+        clear = _lanes(width, self._start("[l]") + [f"rest[l] = {self._identity};"] * has_rest)
+        join = _lanes(width, [self._join("sum[l]", "rest[l]")]) if has_rest else []
+        for shift in range(width.bit_length() - 2, -1, -1):
+            half = 1 << shift
+            join += [
+                f"#pragma GCC unroll {half}",
+                f"for (long l = 0; l < {half}; l++) " + self._join("sum[l]", f"sum[l + {half}]"),
+            ]
+        join.append(self._join("total", "sum[0]"))
+        spill = block(f"if (++rounds == {_ROUNDS_IN_LANES})", ["rounds = 0;", *join, *clear]) if spills else []
+
+        def chunk(into: str) -> Callable[[int | str], Lines]:
+            body = [f"const long {vector.index} = first + l;", *self._element(), self._join(f"{into}[l]", self.value)]
+            return lambda count: _lanes(count, body) + spill
+
+        start = f"{is_first} ? {self._identity} : {self.result}" if is_first else self._identity
+        return block(
+            "",
+            [
+                f"{wide_type(self.dtype) if spills else self.type} total = {start};",
+                f"{self.type} sum[{width}], rest[{width}];",
+                "long rounds = 0;",
+                *clear,
+                *nested(self.reduced, self._in_chunks(vector, width, chunk("sum"), chunk("rest"))),
+                *join,
+                f"{self.result} = total;",
+            ],
+        )
+
+
+def sums_floats(nest: Nest, dtype: DType) -> bool:
+    return isinstance(nest.reduction, Reduce) and nest.reduction.ufunc.__name__ == "add" and dtype.kind == "f"
+
+
+def wide_type(dtype: DType) -> str:
+    return "double" if dtype.itemsize == 4 else "long double"

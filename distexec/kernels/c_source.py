@@ -1,0 +1,184 @@
+"""A chain of nests as one C function: a loop over blocks, and in it the nests, which pass values through scratch.
+
+The function takes NumPy's array objects. The extents of the shared loops and all large strides are read from
+them, so every tile and every round of a loop uses the same code. Everything else is a literal.
+"""
+
+import math
+from collections.abc import Sequence
+
+from distexec.graph import FIXED, WHOLE, Operand, Shape, View, dense_strides
+from distexec.kernels.blocked import Chain, Member
+from distexec.kernels.c_expressions import C_TYPES
+from distexec.kernels.c_loops import (
+    Access,
+    Lines,
+    Loop,
+    Stage,
+    Stride,
+    block,
+    nested,
+    sums_floats,
+    vector_loop,
+    wide_type,
+)
+from distexec.kernels.nest import Nest
+
+Strides = tuple[tuple[int, ...], ...]
+"""In elements, for each operand and then each result."""
+
+OTHER_STRIDES, NO_MEMORY = 1, 2
+"""What the function returns if it has done nothing."""
+
+LARGE_STRIDE = 65
+"""Stands for any stride that is read at run time."""
+_REUSE_TO_PACK, _LARGEST_PACKED = 16, 1 << 20
+
+
+def stride_classes(strides: Sequence[int], shape: Shape) -> tuple[int, ...]:
+    """What the source depends on. Large strides keep only their order."""
+    large = sorted({abs(stride) for stride in strides if abs(stride) >= LARGE_STRIDE})
+    classes = (
+        stride if abs(stride) < LARGE_STRIDE else LARGE_STRIDE << 4 * large.index(abs(stride)) for stride in strides
+    )
+    return tuple(0 if extent == 1 else stride for stride, extent in zip(classes, shape))
+
+
+class _Writer:
+    def __init__(self, chain: Chain, strides: Strides, block: Shape) -> None:
+        self.chain, self.block = chain, block
+        self.arguments = [*range(chain.arity), *chain.results]
+        self.parameters: dict[str, tuple[str, str]] = {}
+        """Of the inner function, whose pointers are `restrict`: the type and the argument."""
+        self.checks: Lines = []
+        self.allocations: dict[str, str] = {}
+        self.prologue: Lines = []
+        self.epilogue: Lines = []
+        self.strides: dict[int, list[Stride]] = {}
+        for loop in range(len(block)):
+            value = next(value for value in self.arguments if loop in chain.follows[value])
+            self.parameters[f"n{loop}"] = "long", f"a{value}->shape[{chain.follows[value].index(loop)}]"
+        for value, given in zip(self.arguments, strides):
+            self._declare_argument(value, given)
+        for value in sorted(set(chain.follows) - set(self.arguments)):
+            type = chain.type_at(value, block)
+            self._allocate(f"p{value}", C_TYPES[type.dtype], str(type.size))
+            self.strides[value] = [Stride(str(stride), stride) for stride in dense_strides(type.shape)]
+
+    def _declare_argument(self, value: int, strides: tuple[int, ...]) -> None:
+        shape, dtype = self.chain.types[value]
+        self.parameters[f"p{value}"] = f"{C_TYPES[dtype]} *restrict", f"a{value}->data"
+        self.strides[value] = []
+        for dim, stride in enumerate(strides):
+            found = f"a{value}->strides[{dim}]"
+            if abs(stride) >= LARGE_STRIDE:
+                self.parameters[f"s{value}_{dim}"] = "long", f"{found} / {dtype.itemsize}"
+            elif shape[dim] > 1:
+                self.checks.append(f"(a{value}->shape[{dim}] > 1 && {found} != {stride * dtype.itemsize})")
+            self.strides[value].append(
+                Stride(f"s{value}_{dim}" if abs(stride) >= LARGE_STRIDE else str(stride), stride)
+            )
+
+    def _allocate(self, pointer: str, c_type: str, count: str) -> None:
+        self.allocations[pointer] = f"({count} * sizeof({c_type}) + 127) / 64 * 64"
+        self.parameters[pointer] = f"{c_type} *restrict", f"(void *)(memory + {pointer}_at)"
+
+    def _access(self, operand: Operand, axes: Sequence[int], in_block: bool = True) -> Access:
+        """`axes` gives the nest's axis for each of the view's."""
+        value, view = operand
+        offsets: Lines = []
+        strides: dict[int, Stride] = {}
+        for (axis, step, start), (text, typical), loop in zip(
+            view.dims, self.strides[value], self.chain.follows[value]
+        ):
+            if not typical:
+                continue
+            offsets += [f"{start} * {text}"] * (start != 0)
+            offsets += [f"b{loop} * {text}"] * (loop != WHOLE and in_block and value in self.arguments)
+            if axis != FIXED:
+                stride = Stride(text if step == 1 else f"{step} * {text}", step * typical)
+                if earlier := strides.get(axes[axis]):  # a diagonal
+                    stride = Stride(f"({earlier.text} + {stride.text})", earlier.typical + stride.typical)
+                strides[axes[axis]] = stride
+        return Access(f"p{value}", self.chain.types[value].dtype, " + ".join(offsets), strides)
+
+    def _stand_in(self, x: Access, whole: Sequence[Loop], shared: dict[int, int], c_type: str) -> tuple[Access, Access]:
+        """A dense array over these loops: as seen from outside the loop over blocks, and from inside."""
+        pointer, count, typical, strides = f"q{len(self.allocations)}", "1", 1, {}
+        for loop in reversed(whole):
+            strides[loop.axis] = Stride(count, typical)
+            count, typical = f"{loop.count}" if count == "1" else f"({count} * {loop.count})", typical * loop.typical
+        self._allocate(pointer, c_type, count)
+        offset = " + ".join(f"b{shared[axis]} * {stride.text}" for axis, stride in strides.items() if axis in shared)
+        return Access(pointer, x.dtype, "", strides), Access(pointer, x.dtype, offset, strides)
+
+    def stage(self, member: Member, follows: tuple[int, ...]) -> Lines:
+        nest, (output,), chain = member.op, member.outputs, self.chain
+        assert isinstance(nest, Nest)
+        shape = member.inputs[0].view.shape
+        shared = {axis: loop for axis, loop in enumerate(follows) if loop != WHOLE}
+        reduced = nest.reduction.axes if nest.reduction else ()
+        whole = [Loop(a, f"n{shared[a]}" if a in shared else n, n, a in reduced) for a, n in enumerate(shape) if n > 1]
+        loops = [
+            n._replace(count=f"m{shared[n.axis]}", typical=self.block[shared[n.axis]]) if n.axis in shared else n
+            for n in whole
+        ]
+        kept = [axis for axis in range(len(shape)) if axis not in reduced]
+        target = Operand(output, View.whole(chain.types[output].shape))
+        inputs, result = (
+            [self._access(operand, range(len(shape))) for operand in member.inputs],
+            self._access(target, kept),
+        )
+
+        packable = [
+            value < chain.arity and x.size(whole) <= min(math.prod(shape) // _REUSE_TO_PACK, _LARGEST_PACKED)
+            for x, (value, _) in zip(inputs, member.inputs)
+        ]
+        vector = vector_loop(nest, loops, [x for x, free in zip(inputs, packable) if not free], result)
+        for n, (x, operand) in enumerate(zip(inputs, member.inputs)):
+            if packable[n] and vector is not None and x.stride(vector) not in (0, 1):
+                spanned = sorted((loop for loop in whole if x.stride(loop)), key=lambda loop: loop.axis == vector.axis)
+                packed, inputs[n] = self._stand_in(x, spanned, shared, C_TYPES[x.dtype])
+                self.prologue += nested(spanned, [f"{packed} = {self._access(operand, range(len(shape)), False)};"])
+
+        is_first = " && ".join(f"b{shared[axis]} == 0" for axis in reduced if axis in shared) or None
+        if is_first and vector is not None and vector.reduced and sums_floats(nest, result.dtype):
+            spanned = [loop for loop in whole if not loop.reduced]
+            totals, result = self._stand_in(result, spanned, shared, wide_type(result.dtype))
+            self.epilogue += nested(spanned, [f"{self._access(target, kept, False)} = {totals};"])
+        return Stage(nest, loops, inputs, result, vector).lines(is_first)
+
+    def source(self) -> str:
+        chain = self.chain
+        body = [line for m, s in zip(chain.members, chain.signatures) for line in self.stage(m, s.inputs[0])]
+        for n, size in reversed(list(enumerate(self.block))):
+            if size >= chain.extents[n]:
+                body = block("", [f"const long b{n} = 0, m{n} = n{n};", *body])
+            else:
+                count = "1" if size == 1 else f"n{n} - b{n} < {size} ? n{n} - b{n} : {size}"
+                body = block(
+                    f"for (long b{n} = 0; b{n} < n{n}; b{n} += {size})", [f"const long m{n} = {count};", *body]
+                )
+        entry = [f"if ({' || '.join(self.checks)}) return {OTHER_STRIDES};"] if self.checks else []
+        entry += [f"const long n{n} = {self.parameters[f'n{n}'][1]};" for n in range(len(self.block))]
+        entry.append("long bytes = 0;")
+        entry += [
+            f"const long {pointer}_at = bytes; bytes += {nbytes};" for pointer, nbytes in self.allocations.items()
+        ]
+        entry += ["char *memory = bytes ? aligned_alloc(64, bytes) : 0;", f"if (bytes && !memory) return {NO_MEMORY};"]
+        entry += [
+            f"compute({', '.join(argument for _, argument in self.parameters.values())});",
+            "free(memory);",
+            "return 0;",
+        ]
+        parameters = ", ".join(f"{c_type} {name}" for name, (c_type, _) in self.parameters.items())
+        compute = block(
+            f"static __attribute__((noinline)) void compute({parameters})", self.prologue + body + self.epilogue
+        )
+        return "\n".join(
+            [*compute, "", *block(f"int kernel({', '.join(f'array *a{v}' for v in self.arguments)})", entry), ""]
+        )
+
+
+def c_source(chain: Chain, strides: Strides, block: Shape) -> str:
+    return _Writer(chain, strides, block).source()

@@ -1,0 +1,143 @@
+"""Compiling kernels for this host, once each, and loading them."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from distexec.files.atomic import atomic_write
+from distexec.files.cache import cache_folder, temporary_folder
+from distexec.kernels.c_expressions import MATH_FUNCTIONS
+
+Function = Callable[..., int]
+
+# No -ffast-math and no contraction into FMA: both would change NumPy's results.
+_FLAGS = (
+    "-O3 -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=off -fwrapv -fno-builtin -shared -fPIC -pipe"
+)
+_TARGETS = ("-march=native -mprefer-vector-width=512", "-march=native", "-mcpu=native", "")
+"""Tried in turn, since compilers and processors differ in what they accept."""
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+@cache
+def processor() -> str:
+    """Identifies the instructions that this host can run."""
+    with suppress(OSError), open("/proc/cpuinfo") as lines:
+        return "".join(
+            {line: None for line in lines if line.startswith(("model name", "flags", "Features", "CPU part"))}
+        )
+    return platform.machine() + platform.processor()
+
+
+@cache
+def _vector_functions() -> frozenset[str]:
+    """The functions of which the C library has vector versions."""
+    try:
+        library = ctypes.CDLL("libmvec.so.1")
+    except OSError:
+        return frozenset()
+    prefixes = [prefix + operands for prefix in ("_ZGVdN4", "_ZGVnN2") for operands in ("v_", "vv_")]
+    return frozenset(name for name in MATH_FUNCTIONS.values() if any(hasattr(library, p + name) for p in prefixes))
+
+
+@cache
+def _preamble() -> str:
+    lines = [
+        "#include <stddef.h>\n#include <stdint.h>\nvoid *aligned_alloc(size_t, size_t); void free(void *);",
+        # The fields of PyArrayObject, whose places every compiled extension of NumPy relies on.
+        f"typedef struct {{ char head[{object.__basicsize__}]; void *data; int ndim; intptr_t *shape, *strides; }} array;",
+    ]
+    for name in MATH_FUNCTIONS.values():
+        attributes = 'const, nothrow, simd("notinbranch")' if name in _vector_functions() else "const, nothrow"
+        for c_type, suffix in (("double", ""), ("float", "f")):
+            operands = ", ".join([c_type] * (2 if name in ("pow", "atan2", "hypot") else 1))
+            lines.append(f"__attribute__(({attributes})) {c_type} {name}{suffix}({operands});")
+    return "\n".join(lines) + "\n\n"
+
+
+class Compiler:
+    def __init__(self, command: list[str]) -> None:
+        self.command = command
+        self.problem: str | None = None
+        """Why kernels are not being compiled."""
+        self._loaded: dict[str, Function | None] = {}
+        path = shutil.which(command[0])
+        if path is None:
+            self.problem = f"found no C compiler ({command[0]})"
+        self.identity = repr((command, path and os.stat(path).st_mtime, _FLAGS, _TARGETS, processor(), _preamble()))
+
+    def function(self, source: str) -> Function | None:
+        """`None` if it cannot be compiled."""
+        if source not in self._loaded:
+            self._loaded[source] = None if self.problem else self._find_or_build(source)
+        return self._loaded[source]
+
+    def prepare(self, sources: Iterable[str]) -> None:
+        """Compile these side by side."""
+        if missing := [source for source in dict.fromkeys(sources) if source not in self._loaded]:
+            with ThreadPoolExecutor(min(len(missing), os.cpu_count() or 1)) as pool:
+                list(pool.map(self.function, missing))
+
+    def _find_or_build(self, source: str) -> Function | None:
+        name = hashlib.sha256((self.identity + source).encode()).hexdigest()[:32] + ".so"
+        path = cache_folder("kernels") / name
+        with suppress(OSError):
+            return _load(path)
+        try:
+            code = self._compile(source)
+            with suppress(OSError):  # the cache may be full, or mounted without leave to execute
+                return _load(_store(path, code))
+            return _load(_store(temporary_folder() / name, code))
+        except OSError as error:
+            self.problem = f"{self.command[0]} could not build a kernel ({error})"
+            return None
+
+    def _compile(self, source: str) -> bytes:
+        libraries = ["-lmvec", "-lm"] if _vector_functions() else ["-lm"]
+        with tempfile.TemporaryDirectory(prefix="distexec-") as folder:
+            output = Path(folder, "kernel.so")
+            for target in _TARGETS:
+                command = [
+                    *self.command,
+                    *_FLAGS.split(),
+                    *target.split(),
+                    "-x",
+                    "c",
+                    "-",
+                    "-o",
+                    str(output),
+                    *libraries,
+                ]
+                done = subprocess.run(command, input=_preamble() + source, text=True, capture_output=True, check=False)
+                if done.returncode == 0:
+                    return output.read_bytes()
+        errors = [line for line in done.stderr.splitlines() if "error" in line]
+        raise OSError(errors[0] if errors else f"status {done.returncode}")
+
+
+def _store(path: Path, code: bytes) -> Path:
+    with atomic_write(path) as file:
+        file.write(code + hashlib.sha256(code).digest())  # the loader ignores what follows the library
+    return path
+
+
+def _load(path: Path) -> Function:
+    stored = path.read_bytes()
+    if hashlib.sha256(stored[:-_CHECKSUM_BYTES]).digest() != stored[-_CHECKSUM_BYTES:]:
+        raise OSError(f"{path} is damaged")  # loading a truncated library would end the process
+    return ctypes.CDLL(str(path)).kernel
+
+
+@cache
+def compiler() -> Compiler:
+    return Compiler(shlex.split(os.environ.get("CC", "")) or [next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")])

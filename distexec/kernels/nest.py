@@ -1,0 +1,62 @@
+"""A loop nest: one expression over operands of one shape, stored or reduced."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distexec.graph import Arrays, ArrayType, Op, Signature, Types, Work
+from distexec.ops.elementwise import Cast, Elementwise, Pointwise
+from distexec.ops.reduction import ArgReduce, Reduce
+
+
+class Term(NamedTuple):
+    """Its arguments are numbered through the nest's operands, then through the earlier terms."""
+
+    op: Pointwise
+    arguments: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class Nest(Op):
+    """The expression is the last term or, if there is none, the only operand."""
+
+    terms: tuple[Term, ...]
+    reduction: Reduce | ArgReduce | None = None
+
+    def expression_type(self, inputs: Types) -> ArrayType:
+        return ArrayType(inputs[0].shape, self.terms[-1].dtype) if self.terms else inputs[0]
+
+    def result_types(self, inputs: Types) -> Types:
+        expression = (self.expression_type(inputs),)
+        return self.reduction.result_types(expression) if self.reduction else expression
+
+    def signature(self, inputs: Types) -> Signature:
+        signature = (self.reduction or self.terms[-1].op).signature((self.expression_type(inputs),) * 3)
+        return signature._replace(inputs=signature.inputs[:1] * len(inputs))
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        values = list(inputs)
+        for op, arguments, dtype in self.terms if self.reduction else self.terms[:-1]:
+            operands = [values[argument] for argument in arguments]
+            if type(op) is Elementwise:
+                values.append(op.ufunc(*operands))
+            else:
+                values.append(np.asarray(operands[0]).astype(dtype) if type(op) is Cast else np.where(*operands))
+        if self.reduction:
+            self.reduction.run(values[-1:], outputs)
+        else:
+            self.terms[-1].op.run([values[argument] for argument in self.terms[-1].arguments], outputs)
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        size = inputs[0].size
+        work = [Work(f"numpy {term.op.effort}", size * max(term.dtype.itemsize, 4)) for term in self.terms]
+        work += self.reduction.work((self.expression_type(inputs),)) if self.reduction else ()
+        return [*work, Work("call", len(work))]
+
+    @property
+    def name(self) -> str:
+        names = [term.op.name for term in self.terms] + ([self.reduction.name] if self.reduction else [])
+        return " ".join(dict.fromkeys(names))

@@ -1,0 +1,1 @@
+"""The optimiser: an ordered list of named passes, each a pure function from graph to graph."""

@@ -1,0 +1,266 @@
+"""Fusion, second step: operations that share a loop become a chain, and pass their values on block by block.
+
+It runs twice. Nests are chained into C kernels, with blocks for the first-level cache. Then kernels are chained with
+products and other library calls, with blocks large enough for those.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+from distexec.graph import FIXED, WHOLE, Graph, Node, Op, Operand, Shape, Signature, View, dense_strides
+from distexec.kernels.blocked import Blocked, Chain, Member, block_shape
+from distexec.kernels.c_source import stride_classes
+from distexec.kernels.kernel import Kernel
+from distexec.kernels.nest import Nest
+from distexec.ops.update import Update
+from distexec.rewrite.builder import overwritten_at
+
+_MOST_MEMBERS = 12
+_SHORT_LOOP = 64
+_FEWEST_BLOCKS = 16
+SMALLEST_BLOCKED = 2 << 20
+"""Bytes. A smaller value stays in cache without help."""
+_BLOCK_OVER_FIXED = 4
+"""A library call reads its other operands anew for each block, so a block is to be this much larger than those."""
+
+
+@dataclass(eq=False)
+class _Group:
+    loops: dict[int, tuple[int, ...]]
+    """For each member, by its position in the graph: its own loop for each shared one, outermost first."""
+    extents: Shape
+    successors: set[_Group] = field(default_factory=set)
+    predecessors: set[_Group] = field(default_factory=set)
+
+
+class _Grouping:
+    def __init__(self, graph: Graph, is_eligible: Callable[[Op], bool]) -> None:
+        self.graph, self.nodes = graph, graph.nodes
+        self.position = {value: n for n, node in enumerate(graph.nodes) for value in node.outputs}
+        self.signatures = {
+            n: x.op.signature(graph.input_types(x)) for n, x in enumerate(self.nodes) if is_eligible(x.op)
+        }
+        self.lead: dict[int, int] = {}
+        """For each eligible node, the loop along which it moves through memory slowest. That one must stay shared."""
+        self.group: list[_Group] = []
+        self.overwritten = overwritten_at(graph)
+        self.readers: dict[int, list[int]] = defaultdict(list)
+        for n, node in enumerate(self.nodes):
+            for value in dict.fromkeys(value for value, _ in node.inputs):
+                self.readers[value].append(n)
+
+    def add(self, n: int) -> None:
+        loops = self._in_memory_order(self.nodes[n], self.signatures[n]) if n in self.signatures else ()
+        group = _Group({n: loops}, tuple(self.signatures[n].extents[loop] for loop in loops))
+        self.lead[n] = loops[0] if loops else WHOLE
+        self.group.append(group)
+        for value, _ in self.nodes[n].inputs:
+            if value in self.position:
+                self.group[self.position[value]].successors.add(group)
+                group.predecessors.add(self.group[self.position[value]])
+
+    def _in_memory_order(self, node: Node, signature: Signature) -> tuple[int, ...]:
+        """The loops, as the largest array meets them."""
+        arrays = zip([*map(self.graph.whole, node.outputs), *node.inputs], signature.outputs + signature.inputs)
+        (_, view), dims = max(arrays, key=lambda array: array[0].view.distinct_size)
+        loops = [dims[axis] for axis in view.axes if axis != FIXED] + list(range(len(signature.extents)))
+        return tuple(loop for loop in dict.fromkeys(loops) if loop != WHOLE and signature.extents[loop] > 1)
+
+    def _reads(self, group: _Group, value: int) -> Iterator[dict[int, int]]:
+        """For each read of the value: the shared loops that walk straight through a dimension, by that dimension."""
+        shape = self.graph.types[value].shape
+        for n, loops in group.loops.items():
+            for operand, dims in zip(self.nodes[n].inputs, self.signatures[n].inputs):
+                if operand.value == value:
+                    view = operand.view
+                    yield {
+                        dim: loops.index(dims[axis])
+                        for dim, (axis, step, _) in enumerate(view.dims)
+                        if step == 1 and view.shape[axis] == shape[dim] and view.axes.count(axis) == 1
+                        if dims[axis] in loops and dims.count(dims[axis]) == 1
+                    }
+
+    def merged(self, first: _Group, second: _Group, common: int | None = None) -> _Group | None:
+        """The two as one, on the loops that they share. They are tied by what `first` makes or by a `common` operand."""
+        if first is second or not first.extents or len(first.loops) + len(second.loops) > _MOST_MEMBERS:
+            return None
+        ties = [] if common is None else [(common, next(self._reads(first, common)))]
+        for n, loops in first.loops.items():
+            for value, dims in zip(self.nodes[n].outputs, self.signatures[n].outputs):
+                ties.append((value, {dim: loops.index(loop) for dim, loop in enumerate(dims) if loop in loops}))
+        matches = [
+            {(ours[dim], theirs[dim]) for dim in ours if dim in theirs}
+            for value, ours in ties
+            for theirs in self._reads(second, value)
+        ]
+        pairs = sorted(set.intersection(*matches)) if matches else []
+        loops = {n: tuple(own[a] for a, _ in pairs) for n, own in first.loops.items()}
+        loops |= {n: tuple(own[b] for _, b in pairs) for n, own in second.loops.items()}
+        extents = tuple(first.extents[a] for a, _ in pairs)
+        if any(self.lead[n] not in own for n, own in loops.items()):
+            return None
+        if math.prod(extents) < min(_FEWEST_BLOCKS, max(math.prod(first.extents), math.prod(second.extents))):
+            return None
+        last = max(loops)
+        if any(n < self.overwritten.get(value, -1) < last for n in loops for value, _ in self.nodes[n].inputs):
+            return None
+        if first in second.successors or _has_detour(first, second) or _has_detour(second, first):
+            return None
+        return _Group(dict(sorted(loops.items())), extents)
+
+    def commit(self, merged: _Group) -> None:
+        parts = {self.group[n] for n in merged.loops}
+        merged.successors = {other for part in parts for other in part.successors} - parts
+        merged.predecessors = {other for part in parts for other in part.predecessors} - parts
+        for neighbours in [x.predecessors for x in merged.successors] + [x.successors for x in merged.predecessors]:
+            neighbours -= parts
+            neighbours.add(merged)
+        for n in merged.loops:
+            self.group[n] = merged
+
+    def producers(self, n: int) -> list[int]:
+        """The values that node `n` reads from eligible nodes, the latest first."""
+        values = {value for value, _ in self.nodes[n].inputs if self.position.get(value) in self.signatures}
+        return sorted(values, key=lambda value: (self.position[value], value), reverse=True)
+
+    def chain(self, group: _Group) -> tuple[Chain, tuple[Operand, ...], tuple[int, ...]]:
+        """The group as a chain, with the chain's operands and results in the graph."""
+        made = [value for n in group.loops for value in self.nodes[n].outputs]
+
+        def key(n: int, place: int) -> tuple[Operand, tuple[int, ...]]:
+            dims, loops = self.signatures[n].inputs[place], group.loops[n]
+            return self.nodes[n].inputs[place], tuple(loops.index(loop) if loop in loops else WHOLE for loop in dims)
+
+        outside = [key(n, p) for n in group.loops for p, x in enumerate(self.nodes[n].inputs) if x.value not in made]
+        operands = {operand: number for number, operand in enumerate(dict.fromkeys(outside))}
+        inner = {value: number for number, value in enumerate(made, len(operands))}
+        members = tuple(
+            Member(
+                self.nodes[n].op,
+                tuple(
+                    Operand(inner[value], view)
+                    if value in inner
+                    else Operand(operands[key(n, p)], View.whole(view.shape))
+                    for p, (value, view) in enumerate(self.nodes[n].inputs)
+                ),
+                tuple(inner[value] for value in self.nodes[n].outputs),
+                loops,
+            )
+            for n, loops in group.loops.items()
+        )
+        used_inside = Counter(value for n in group.loops for value, _ in self.nodes[n].inputs)
+        results = tuple(value for value in made if not 0 < used_inside[value] == self.graph.uses[value])
+        types = (
+            *(self.graph.type_of(operand) for operand, _ in operands),
+            *(self.graph.types[value] for value in made),
+        )
+        chain = Chain(types, len(operands), members, tuple(inner[value] for value in results), group.extents)
+        return chain, tuple(operand for operand, _ in operands), results
+
+    def finish(self, fuse: Callable[[_Group], Node | None]) -> Graph:
+        """The graph with a node for each group, in the old order as far as that is still topological."""
+        waiting = {group: len(group.predecessors) for group in self.group}
+        ready = sorted(max(group.loops) for group, count in waiting.items() if not count)
+        nodes = []
+        while ready:
+            last = heapq.heappop(ready)
+            group = self.group[last]
+            nodes.append((fuse(group) if last in self.signatures else None) or self.nodes[last])
+            for successor in group.successors:
+                waiting[successor] -= 1
+                if not waiting[successor]:
+                    heapq.heappush(ready, max(successor.loops))
+        return self.graph if tuple(nodes) == self.nodes else replace(self.graph, nodes=tuple(nodes))
+
+
+def _has_detour(start: _Group, end: _Group) -> bool:
+    """Whether a path leads from one to the other through a third, which would make a cycle of their union."""
+    seen = start.successors - {end}
+    queue = list(seen)
+    for group in queue:
+        if end in group.successors:
+            return True
+        queue += group.successors - seen
+        seen |= group.successors
+    return False
+
+
+def form_kernels(graph: Graph) -> Graph:
+    grouping = _Grouping(graph, lambda op: isinstance(op, Nest))
+    for n, node in enumerate(graph.nodes):
+        grouping.add(n)
+        if n not in grouping.signatures:
+            continue
+        for value in grouping.producers(n):
+            if merged := grouping.merged(grouping.group[grouping.position[value]], grouping.group[n]):
+                grouping.commit(merged)
+        # Two nests that walk through the same large array need only one pass, unless either is to write into place.
+        large = max(node.inputs, key=lambda operand: operand.view.distinct_size)
+        siblings = [m for m in grouping.readers[large.value] if m < n and m in grouping.signatures][-1:]
+        users = (user for m in (n, *siblings) for user in grouping.readers[graph.nodes[m].outputs[0]])
+        if siblings and graph.types[large.value].nbytes >= SMALLEST_BLOCKED // 8:
+            merged = grouping.merged(grouping.group[siblings[0]], grouping.group[n], large.value)
+            if merged and not any(isinstance(graph.nodes[user].op, Update) for user in users):
+                grouping.commit(merged)
+
+    def fuse(group: _Group) -> Node:
+        # A short loop inside a long one is better known to the C compiler than open to tiling.
+        kept = [
+            s for s, n in enumerate(group.extents) if n > _SHORT_LOOP or math.prod(group.extents[:s]) <= _SHORT_LOOP
+        ]
+        loops = {n: tuple(own[s] for s in kept) for n, own in group.loops.items()}
+        chain, operands, results = grouping.chain(_Group(loops, tuple(group.extents[s] for s in kept)))
+        strides = tuple(strides_of(graph.types[x.value].shape, x.view) for x in (*operands, *map(graph.whole, results)))
+        return Node(Kernel.of(chain, strides), operands, results, graph.nodes[max(group.loops)].source)
+
+    return grouping.finish(fuse)
+
+
+def strides_of(base: Shape, view: View) -> tuple[int, ...]:
+    return stride_classes(view.strides(dense_strides(base)), view.shape)
+
+
+def block_for_cache(graph: Graph) -> Graph:
+    grouping = _Grouping(graph, lambda op: op.follows_signature and not op.can_raise and not isinstance(op, Update))
+
+    def traffic(group: _Group) -> tuple[list[tuple[int, set[int]]], int]:
+        """The arrays that move with the outermost loop, and the bytes of those that every block reads or adds to."""
+        arrays: dict[int, tuple[int, set[int]]] = {}
+        for n, loops in group.loops.items():
+            node, signature = graph.nodes[n], grouping.signatures[n]
+            for (value, view), dims in zip(
+                [*node.inputs, *map(graph.whole, node.outputs)], signature.inputs + signature.outputs
+            ):
+                followed = {loops.index(dims[axis]) for axis in view.axes if axis != FIXED and dims[axis] in loops}
+                arrays[value if 0 in followed else ~value] = (
+                    view.distinct_size * graph.types[value].dtype.itemsize,
+                    followed,
+                )
+        return [x for key, x in arrays.items() if key >= 0], sum(x[0] for key, x in arrays.items() if key < 0)
+
+    for n in range(len(graph.nodes)):
+        grouping.add(n)
+        for value in grouping.producers(n) if n in grouping.signatures else ():
+            nbytes = graph.types[value].nbytes
+            first = grouping.group[grouping.position[value]]
+            merged = grouping.merged(first, grouping.group[n]) if nbytes >= SMALLEST_BLOCKED else None
+            if merged and 2 * _BLOCK_OVER_FIXED * traffic(merged)[1] <= nbytes:
+                grouping.commit(merged)
+
+    def fuse(group: _Group) -> Node | None:
+        if len(group.loops) == 1:
+            return None
+        (chain, operands, results), (streamed, fixed) = grouping.chain(group), traffic(group)
+        block = block_shape(chain, streamed, max(SMALLEST_BLOCKED // 2, _BLOCK_OVER_FIXED * fixed * 5 // 4))
+        return Node(_blocked(chain, block), operands, results, graph.nodes[max(group.loops)].source)
+
+    return grouping.finish(fuse)
+
+
+_blocked = lru_cache(maxsize=1024)(Blocked)

@@ -1,0 +1,129 @@
+"""Rewrites of products and solves. They change the order of sums, and nothing else."""
+
+import numpy as np
+
+from distexec.graph import Graph, Node, Operand
+from distexec.kernels import kernel
+from distexec.kernels.c_expressions import C_TYPES
+from distexec.ops import blas
+from distexec.ops.elementwise import Elementwise, Pointwise
+from distexec.ops.linalg import Factor, Solve, Substitute
+from distexec.ops.product import Gemm, Gram, MatMul
+from distexec.ops.reduction import ArgReduce, Reduce
+from distexec.rewrite.builder import Builder, apply_rule
+
+_LONGEST_CHAIN = 16
+_SHORTEST_FOR_BLAS = 5
+_SMALLEST_FACTORED = 16
+
+
+def _is_matrix_product(node: Node | None) -> bool:
+    return node is not None and isinstance(node.op, MatMul) and len(node.inputs[0].view.shape) == 2
+
+
+def _transposed(operand: Operand) -> Operand:
+    return Operand(operand.value, operand.view.transposed((1, 0)))
+
+
+def chain_order(g: Builder, node: Node) -> Operand | None:
+    """The cheapest parentheses for a chain of products, by the classic dynamic programme."""
+    if not _is_matrix_product(node) or g.types[node.outputs[0]].dtype.kind not in "fc":
+        return None
+    factors: list[Operand] = []
+    queue, present = list(node.inputs[::-1]), node.inputs[0].view.size * node.inputs[1].view.shape[1]
+    while queue:
+        operand = queue.pop()
+        inner = g.sole_producer(operand, MatMul)
+        if inner is not None and len(factors) + len(queue) < _LONGEST_CHAIN:
+            queue += inner.inputs[::-1]
+            present += inner.inputs[0].view.size * inner.inputs[1].view.shape[1]
+        else:
+            factors.append(operand)
+    sides = [factor.view.shape[0] for factor in factors] + [factors[-1].view.shape[1]]
+    best = {(i, i + 1): (0, i) for i in range(len(factors))}
+    for length in range(2, len(factors) + 1):
+        for i, j in zip(range(len(factors)), range(length, len(factors) + 1)):
+            best[i, j] = min(
+                (best[i, k][0] + best[k, j][0] + sides[i] * sides[k] * sides[j], k) for k in range(i + 1, j)
+            )
+    if best[0, len(factors)][0] > 0.8 * present:
+        return None
+
+    def product(i: int, j: int) -> Operand:
+        return factors[i] if j == i + 1 else g.emit(MatMul(), product(i, best[i, j][1]), product(best[i, j][1], j))
+
+    return product(0, len(factors))
+
+
+def share_factors(graph: Graph) -> Graph:
+    """One factorisation for all solves with a matrix. Their right-hand sides can then be split over the ranks."""
+    factored: dict[Operand, list[Operand]] = {}
+
+    def rule(g: Builder, node: Node) -> Operand | None:
+        shape = node.inputs[0].view.shape if isinstance(node.op, Solve) else ()
+        if len(shape) != 2 or shape[0] < _SMALLEST_FACTORED:
+            return None
+        matrix, sides = node.inputs
+        if matrix not in factored:
+            factored[matrix] = g.emit_all(Factor(), matrix)
+        return g.emit(Substitute(), *factored[matrix], sides)
+
+    return apply_rule(graph, rule)
+
+
+def symmetric_products(g: Builder, node: Node) -> Operand | None:
+    if not _is_matrix_product(node) or node.inputs[0] != _transposed(node.inputs[1]):
+        return None
+    (rows, columns), dtype = g.type_of(node.inputs[1])
+    # It can be cut only along the sum, so each tile makes a whole result: too dear for a wide matrix.
+    fits = dtype in blas.PREFIXES and _SHORTEST_FOR_BLAS <= columns <= rows
+    return g.emit(Gram(), node.inputs[1]) if fits else None
+
+
+def thin_products(g: Builder, node: Node) -> Operand | None:
+    """Where BLAS has no edge, a product is a multiplication and a sum, which fuse with their neighbours."""
+    if not isinstance(node.op, MatMul):
+        return None
+    (a, b), dtype = node.inputs, g.types[node.outputs[0]].dtype
+    *batch, m, k = a.view.shape
+    n = b.view.shape[-1]
+    is_thin = min(m, n) == 1 or k < _SHORTEST_FOR_BLAS or dtype not in blas.PREFIXES
+    if not is_thin or dtype not in C_TYPES or a.view.size * n < kernel.SMALLEST_COMPILED:
+        return None
+    shape, (*outer, i, j, inner) = (*batch, m, n, k), range(len(batch) + 3)
+    left = Operand(a.value, a.view.rearranged(shape, (*outer, i, inner)))
+    right = Operand(b.value, b.view.rearranged(shape, (*outer, inner, j)))
+    return g.emit(Reduce(np.add, (inner,)), g.ufunc(np.multiply, left, right))
+
+
+def fold_into_blas(g: Builder, node: Node) -> Operand | None:
+    """`alpha * (a @ b) + c` as one call, unless the arithmetic is about to be fused with other arithmetic anyway."""
+    if not isinstance(node.op, Elementwise) or node.op.dtypes[0] not in blas.PREFIXES:
+        return None
+    if any(isinstance(user.op, (Pointwise, Reduce, ArgReduce)) for user in g.consumers.get(node.outputs[0], ())):
+        return None
+    if node.op.ufunc is np.multiply:
+        product = _scaled_product(g, list(node.inputs))
+        return None if product is None else g.emit(Gemm(scaled=True, summed=False), *product)
+    signs = {np.add: (1, 1), np.subtract: (0, -1)}.get(node.op.ufunc, ())  # type: ignore[call-overload]
+    for sign, term, other in zip(signs, node.inputs, node.inputs[::-1]):
+        scaled = g.made_by(term, np.multiply) if g.uses[term.value] == 1 else None
+        product = _scaled_product(g, scaled) if scaled else _product(g, term)
+        if sign and product:
+            return g.emit(Gemm(scaled=bool(scaled), summed=True, sign=sign), *product, other)
+    return None
+
+
+def _product(g: Builder, operand: Operand) -> list[Operand] | None:
+    node = g.sole_producer(operand, MatMul)
+    if node is None or not _is_matrix_product(node):
+        return None
+    # `Gemm` cannot be cut along its sum, so that must not be the only long axis.
+    return list(node.inputs) if 4 * max(operand.view.shape) >= node.inputs[0].view.shape[1] else None
+
+
+def _scaled_product(g: Builder, factors: list[Operand]) -> list[Operand] | None:
+    for matrix, scale in (factors, factors[::-1]):
+        if scale.view.distinct_size == 1 and (product := _product(g, matrix)):
+            return [*product, Operand(scale.value, scale.view._replace(shape=()))]
+    return None

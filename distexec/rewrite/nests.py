@@ -1,0 +1,111 @@
+"""Fusion, first step: elementwise operations move into the loop nests that use them."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from distexec.graph import Graph, Node, Operand, Region, View
+from distexec.kernels import kernel
+from distexec.kernels.c_expressions import is_expressible
+from distexec.kernels.nest import Nest, Term
+from distexec.ops.elementwise import Pointwise
+from distexec.ops.reduction import ArgReduce, Reduce
+from distexec.ops.update import Piece, Update
+from distexec.rewrite.builder import Builder, overwritten_at
+
+_MOST_TERMS = 96
+_MOST_REPEATS = 8
+_MOST_CELLS = 32
+
+
+def form_nests(graph: Graph) -> Graph:
+    """Walking backwards, each operation either joins the nests that read it, or starts one and is stored."""
+    readers: dict[int, dict[tuple[int, View], None]] = defaultdict(dict)
+    """For each value: the nests that read it, by their last node's position, and through which views."""
+    stored = {operand.value for operand in graph.outputs}
+    contents: dict[int, list[tuple[Node, View]]] = {}
+    overwritten = overwritten_at(graph)
+
+    def can_join(position: int, node: Node, places: dict[tuple[int, View], None]) -> bool:
+        if not isinstance(node.op, Pointwise) or node.outputs[0] in stored or not 0 < len(places) <= _MOST_REPEATS:
+            return False
+        if any(len(contents[nest]) + n > _MOST_TERMS for nest, n in Counter(nest for nest, _ in places).items()):
+            return False
+        last = max(nest for nest, _ in places)
+        if any(position < overwritten.get(value, -1) < last for value, _ in node.inputs):
+            return False
+        if len(places) == 1 and all(view.distinct_size == view.size for _, view in places):
+            return True
+        # Computing it again beats storing it, if it is cheap and made from much less.
+        size = node.inputs[0].view.size
+        return node.op.effort == "arithmetic" and 4 * sum(view.distinct_size for _, view in node.inputs) <= size
+
+    nodes: list[tuple[int, Node]] = []
+    for position, node in reversed(list(enumerate(graph.nodes))):
+        dtypes = [graph.types[value].dtype for value, _ in node.inputs]
+        if len(node.outputs) != 1 or not is_expressible(node.op, dtypes, graph.types[node.outputs[0]].dtype):
+            stored.update(value for value, _ in node.inputs)
+            nodes.append((position, node))
+            continue
+        places = readers.pop(node.outputs[0], {})
+        if not can_join(position, node, places):
+            places, contents[position] = {(position, View.whole(node.inputs[0].view.shape)): None}, []
+            nodes.append((position, node))
+        for nest, view in places:
+            contents[nest].append((node, view))
+            for operand in node.inputs:
+                readers[operand.value][nest, operand.view.then(view)] = None
+    fused = (_nest(graph, node, contents[position]) if position in contents else node for position, node in nodes[::-1])
+    return replace(graph, nodes=tuple(fused))
+
+
+def _nest(graph: Graph, last: Node, contents: list[tuple[Node, View]]) -> Node:
+    made = [Operand(node.outputs[0], view) for node, view in contents[::-1]]
+    reads = [[operand.then(view) for operand in node.inputs] for node, view in contents[::-1]]
+    operands = list(dict.fromkeys(x for arguments in reads for x in arguments if x not in made))
+    number = {operand: n for n, operand in enumerate(operands + made)}
+    terms = tuple(
+        Term(node.op, tuple(number[x] for x in arguments), graph.types[node.outputs[0]].dtype)
+        for (node, _), arguments in zip(contents[::-1], reads)
+        if isinstance(node.op, Pointwise)
+    )
+    reduction = last.op if isinstance(last.op, (Reduce, ArgReduce)) else None
+    return last._replace(op=Nest(terms, reduction), inputs=tuple(operands))
+
+
+def read_through_concatenations(g: Builder, node: Node) -> Operand | None:
+    """Cut a nest where a rolled, padded or joined operand has its seams. Each cell then reads the parts directly."""
+    type = g.types[node.outputs[0]]
+    if not isinstance(node.op, Nest) or node.op.reduction or type.size < kernel.SMALLEST_COMPILED:
+        return None
+    queue, cells = [(Region.whole(type.shape), node.inputs)], []
+    while queue and len(queue) + len(cells) <= _MOST_CELLS:
+        region, operands = queue.pop()
+        parts = next(filter(None, (_parts(g, operands, n) for n in range(len(operands)))), None)
+        if parts is None:
+            cells.append((region, operands))
+        queue += [(View.box(region).part(part).footprint(), inner) for part, inner in parts or ()]
+    if queue or cells[0][1] == node.inputs:
+        return None
+    cells.sort()
+    update = Update(type, tuple(Piece(View.box(region)) for region, _ in cells), has_base=False)
+    return g.emit(update, *(g.emit(node.op, *operands) for _, operands in cells))
+
+
+def _parts(g: Builder, operands: tuple[Operand, ...], n: int) -> list[tuple[Region, tuple[Operand, ...]]] | None:
+    """If operand `n` is a concatenation, the region that each of its pieces fills, and the operands there."""
+    joined, view = g.producer.get(operands[n].value), operands[n].view
+    if joined is None or not isinstance(joined.op, Update) or joined.op.has_base:
+        return None
+    if any(isinstance(getattr(g.producer.get(value), "op", None), Nest) for value, _ in joined.inputs[1:]) and all(
+        g.uses[value] <= 1 for value, _ in joined.inputs
+    ):
+        return None  # its pieces will be computed straight into place
+    parts = []
+    for piece, source in zip(joined.op.pieces, joined.inputs):
+        if (part := view.preimage(piece.view.footprint())) is not None:
+            inner = view.part(part).inside(piece.view)
+            if inner is None:
+                return None
+            narrowed = [Operand(value, other.part(part)) for value, other in operands]
+            parts.append((part, (*narrowed[:n], source.then(inner), *narrowed[n + 1 :])))
+    return parts

@@ -1,0 +1,103 @@
+"""The passes in their order, and the modes that select among them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from distexec.errors import UsageError
+from distexec.graph import Graph
+from distexec.rewrite import algebra, groups, linear_algebra, nests, simplify, updates
+from distexec.rewrite.builder import Rule, apply_rule
+
+MODES = {
+    "none": frozenset[str](),
+    "fast_compile": frozenset({"fast_compile"}),
+    "fast_run": frozenset({"fast_compile", "fast_run"}),
+    "stabilize": frozenset({"fast_compile", "fast_run", "stabilize"}),
+}
+"""The tags that each selects."""
+
+STAGES = {"merge": 1, "useless": 2, "fold": 2, "canonicalise": 4, "stabilise": 2, "specialise": 1, "fuse": 1}
+"""In order, with the most rounds that each may take to reach a fixpoint."""
+
+
+class Pass(NamedTuple):
+    name: str
+    stage: str
+    tag: str
+    run: Callable[[Graph], Graph]
+    """Returns its argument if it changes nothing."""
+
+
+def sweep(rule: Rule) -> Callable[[Graph], Graph]:
+    return partial(apply_rule, rule=rule)
+
+
+PASSES = [
+    Pass("merge", "merge", "fast_compile", simplify.merge),
+    Pass("drop_copies", "useless", "fast_compile", sweep(simplify.drop_copies)),
+    Pass("identities", "useless", "fast_run", sweep(simplify.identities)),
+    Pass("bypass_updates", "useless", "fast_run", sweep(simplify.bypass_updates)),
+    Pass("fold_constants", "fold", "fast_run", sweep(simplify.fold_constants)),
+    Pass("hoist_broadcasts", "canonicalise", "fast_run", sweep(simplify.hoist_broadcasts)),
+    Pass("exact_division", "canonicalise", "fast_run", sweep(algebra.exact_division)),
+    Pass("chain_order", "canonicalise", "fast_run", sweep(linear_algebra.chain_order)),
+    Pass("log1p", "stabilise", "stabilize", sweep(algebra.log1p)),
+    Pass("expm1", "stabilise", "stabilize", sweep(algebra.expm1)),
+    Pass("softplus", "stabilise", "stabilize", sweep(algebra.softplus)),
+    Pass("log_sum_exp", "stabilise", "stabilize", sweep(algebra.log_sum_exp)),
+    Pass("constant_powers", "specialise", "fast_run", sweep(algebra.constant_powers)),
+    Pass("share_factors", "specialise", "fast_run", linear_algebra.share_factors),
+    Pass("symmetric_products", "specialise", "fast_run", sweep(linear_algebra.symmetric_products)),
+    Pass("thin_products", "specialise", "fast_run", sweep(linear_algebra.thin_products)),
+    Pass("fold_into_blas", "specialise", "fast_run", sweep(linear_algebra.fold_into_blas)),
+    Pass("form_nests", "fuse", "fast_run", nests.form_nests),
+    Pass("read_through_concatenations", "fuse", "fast_run", sweep(nests.read_through_concatenations)),
+    Pass("form_kernels", "fuse", "fast_run", groups.form_kernels),
+    Pass("write_into_place", "fuse", "fast_run", updates.write_into_place),
+    Pass("block_for_cache", "fuse", "fast_run", groups.block_for_cache),
+]
+
+
+def select(mode: str) -> tuple[Pass, ...]:
+    """The passes of a mode, which may be followed by passes or stages to add or drop: `fast_run,+log1p,-fuse`."""
+    base, *changes = (word.strip() for word in mode.split(","))
+    if base not in MODES:
+        raise UsageError(f"there is no mode {base!r}; choose from {', '.join(MODES)}")
+    chosen = {p.name for p in PASSES if p.tag in MODES[base]}
+    for change in changes:
+        named = {p.name for p in PASSES if change[1:] in (p.name, p.stage)}
+        if change[:1] not in ("+", "-") or not named:
+            raise UsageError(f"{change!r} is not + or - before a stage or a pass: {', '.join(names())}")
+        chosen = chosen | named if change[0] == "+" else chosen - named
+    return tuple(p for p in PASSES if p.name in chosen)
+
+
+def names() -> list[str]:
+    return list(dict.fromkeys([*STAGES, *(p.name for p in PASSES)]))
+
+
+def rewrites(graph: Graph, passes: Sequence[Pass]) -> Iterator[tuple[Pass, Graph]]:
+    """Each pass that changes the graph, with its result."""
+    for stage, rounds in STAGES.items():
+        for _ in range(rounds):
+            before = graph
+            for p in passes:
+                if p.stage == stage and (new := p.run(graph)) is not graph:
+                    graph = new
+                    yield p, graph
+            if graph is before:
+                break
+
+
+def optimise(graph: Graph, passes: Sequence[Pass]) -> Graph:
+    return [graph, *(result for _, result in rewrites(graph, passes))][-1]
+
+
+def up_to(passes: Sequence[Pass], last: str) -> list[Pass]:
+    """Those that run no later than this pass or stage."""
+    if last not in ("trace", *names()):
+        raise UsageError(f"there is no pass or stage {last!r}; choose from trace, {', '.join(names())}")
+    ordered = sorted(PASSES, key=lambda p: list(STAGES).index(p.stage))
+    end = max((n + 1 for n, p in enumerate(ordered) if last in (p.name, p.stage)), default=0)
+    return [p for p in ordered[:end] if p in passes]

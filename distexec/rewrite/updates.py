@@ -1,0 +1,90 @@
+"""Fusion, last step: kernels write straight into the arrays that they update, and chains of updates become one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from distexec.graph import Graph, Node, Operand, View
+from distexec.kernels.kernel import Kernel
+from distexec.ops.update import Piece, Update
+from distexec.rewrite.builder import Builder, apply_rule
+from distexec.rewrite.groups import strides_of
+
+_MOST_PIECES = 64
+
+Pieces = list[tuple[Piece, Sequence[Operand]]]
+
+
+def write_into_place(graph: Graph) -> Graph:
+    position = {value: n for n, node in enumerate(graph.nodes) for value in node.outputs}
+
+    def rule(g: Builder, node: Node) -> Operand | None:
+        if not isinstance(node.op, Update):
+            return None
+        op, base = node.op, node.inputs[0] if node.op.has_base else None
+        here = position[node.outputs[0]]
+
+        def may_wait(maker: Node) -> bool:
+            """Whether it can run as late as this update without reading what another has overwritten by then."""
+            made = position.get(maker.outputs[0], 0)
+            return not any(made < g.overwritten.get(value, -1) < here for value, _ in maker.inputs)
+
+        given: Pieces = list(op.with_operands(node.inputs))
+        pieces = [new for piece, operands in given for new in _absorbed(g, op, piece, operands, may_wait)]
+        if not _can_overwrite(base, pieces) and 2 * sum(piece.view.size for piece, _ in pieces) < op.type.size:
+            pieces = given  # a small temporary is cheaper than a copy of the base
+        earlier = None if base is None else g.sole_producer(base, Update)
+        if earlier is not None and isinstance(earlier.op, Update) and may_wait(earlier):
+            first = earlier.inputs[0] if earlier.op.has_base else None
+            joined = [*earlier.op.with_operands(earlier.inputs), *pieces]
+            if len(joined) <= _MOST_PIECES and (not earlier.op.in_place or _can_overwrite(first, joined)):
+                base, pieces = first, joined
+        new = Update(op.type, tuple(piece for piece, _ in pieces))
+        base = base if new.gaps else None
+        new = replace(new, has_base=base is not None, in_place=_can_overwrite(base, pieces))
+        if new == op:
+            return None
+        result = g.emit(new, *([base] if base else []), *(x for _, operands in pieces for x in operands))
+        position[result.value] = here
+        return result
+
+    return apply_rule(graph, rule)
+
+
+def _absorbed(
+    g: Builder, update: Update, piece: Piece, operands: Sequence[Operand], may_wait: Callable[[Node], bool]
+) -> Pieces:
+    """The piece, with the operation that makes its operand moved inside."""
+    value, view = operands[0]
+    maker = g.producer.get(value)
+    if piece.op or maker is None or len(maker.outputs) > 1 or g.uses[value] > 1 or not may_wait(maker):
+        return [(piece, operands)]
+    undo = View.whole(g.types[value].shape).inside(view) if view.size == g.types[value].size else None
+    inner: Pieces = []
+    if isinstance(maker.op, Kernel):
+        inner = [(Piece(View.whole(g.types[value].shape), maker.op, len(maker.inputs)), maker.inputs)]
+    elif isinstance(maker.op, Update) and not maker.op.has_base:
+        inner = list(maker.op.with_operands(maker.inputs))
+    if undo is None or not inner:
+        return [(piece, operands)]
+    return [(_aimed(part, piece.view.then(undo).then(part.view), update), xs) for part, xs in inner]
+
+
+def _aimed(piece: Piece, view: View, update: Update) -> Piece:
+    op = piece.op
+    if isinstance(op, Kernel):
+        op = Kernel.of(op.chain, (*op.strides[:-1], strides_of(update.type.shape, view)))
+    return Piece(view, op, piece.arity)
+
+
+def _can_overwrite(base: Operand | None, pieces: Pieces) -> bool:
+    """Whether no piece reads an element of the base after it has been written."""
+    for n, (piece, operands) in enumerate(pieces):
+        for value, view in operands:
+            if base is None or value != base.value:
+                continue
+            in_step = piece.op is None or (
+                isinstance(piece.op, Kernel) and piece.op.is_pointwise and view == piece.view
+            )
+            if any(view.may_overlap(written.view) for written, _ in pieces[: n if in_step else n + 1]):
+                return False
+    return True
