@@ -1,1 +1,10 @@
-"""Run unchanged NumPy across MPI ranks."""
+"""Run unchanged NumPy across MPI ranks. The names in `__all__` are the whole public API."""
+
+from distexec.api.jit import jit
+from distexec.api.rewrites import register_rewrite
+from distexec.api.session import connect, init, put
+from distexec.errors import UsageError
+from distexec.functions.task import task
+from distexec.version import __version__
+
+__all__ = ["UsageError", "__version__", "connect", "init", "jit", "put", "register_rewrite", "task"]

@@ -1,0 +1,5 @@
+import sys
+
+from distexec.cli.main import main
+
+sys.exit(main())

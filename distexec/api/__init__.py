@@ -1,0 +1,1 @@
+"""Wiring the stages together, behind the public functions."""

@@ -1,0 +1,27 @@
+"""Users' own rewrites."""
+
+from collections.abc import Callable
+from typing import Any
+
+from distexec.errors import UsageError
+from distexec.rewrite.passes import PASSES, STAGES, Pass, names, sweep
+from distexec.rewrite.patterns import pattern_rule
+
+_REGISTERED: set[str] = set()
+
+
+def register_rewrite(
+    name: str, pattern: Callable[..., Any], replacement: Callable[..., Any], *, mode: str | None = "fast_run"
+) -> None:
+    """Replace one elementwise expression by another, as in `lambda x: np.exp(x) * np.exp(x), lambda x: np.exp(2 * x)`.
+
+    It applies in `mode` and the modes above it; with `None`, only where a mode names it, as in `"fast_run,+name"`.
+    Registering a name again replaces the rewrite.
+    """
+    if not name.isidentifier() or (name in names() and name not in _REGISTERED):
+        raise UsageError(f"a rewrite needs an identifier that is not a built-in pass or one of {', '.join(STAGES)}")
+    if mode not in ("fast_compile", "fast_run", "stabilize", None):
+        raise UsageError(f"a rewrite's mode is fast_compile, fast_run, stabilize or None, not {mode!r}")
+    new = Pass(name, "canonicalise", mode or "", sweep(pattern_rule((pattern, replacement))))
+    PASSES[:] = [p for p in PASSES if p.name != name] + [new]
+    _REGISTERED.add(name)

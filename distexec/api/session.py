@@ -1,0 +1,145 @@
+"""Which ranks `jit` runs on."""
+
+import atexit
+import operator
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import distexec.functions  # noqa: F401  (registers the spellings)
+from distexec.api.engine import Engine
+from distexec.cost.profile import Profile
+from distexec.errors import UsageError
+from distexec.report.notices import say_once
+from distexec.runtime.cluster import Cluster
+from distexec.runtime.mpi import MpiTransport, was_launched
+from distexec.runtime.sweep import cached_profile
+from distexec.runtime.transport import NoNetwork, Transport
+from distexec.runtime.worker import serve
+from distexec.trace.lazy import LazyArray, is_traceable
+from distexec.trace.segment import Segment
+from distexec.trace.tracer import Tracer
+from distexec.trace.values import Value
+
+
+class Session:
+    """Some ranks, as rank 0 sees them. Only `size` is public."""
+
+    def __init__(self, transport: Transport, profile: Callable[[Cluster], Profile] = cached_profile) -> None:
+        self.size = transport.size
+        self.cluster = cluster = Cluster(transport)
+        self.engine = Engine(cluster, lambda: profile(cluster))
+        self.tracer = Tracer(self.engine)
+        self.in_call = threading.Lock()
+
+
+_sessions: list[Session] = []
+"""The last is the current one."""
+_initialised = False
+
+
+def current() -> Session:
+    if not _sessions:
+        _sessions.append(Session(cast(Transport, NoNetwork())))
+    return _sessions[-1]
+
+
+@contextmanager
+def using(session: Session) -> Iterator[Session]:
+    _sessions.append(session)
+    try:
+        yield session
+    finally:
+        _sessions.remove(session)
+        session.cluster.close()
+
+
+def init(ranks: int | None = None, profile: str | os.PathLike[str] | None = None) -> None:
+    """Make `jit` use all ranks. Under `mpirun` the others serve here, and exit when rank 0 does.
+
+    Without `mpirun`, `ranks=4` starts three more. `profile` names a saved calibration to use in place of the sweep.
+    """
+    global _initialised
+    if ranks is not None and operator.index(ranks) < 1:
+        raise UsageError(f"ranks must be at least 1, not {ranks}")
+    if _initialised:
+        if ranks not in (None, current().size):
+            raise UsageError(f"init has already set up {current().size} ranks; restart Python to have {ranks}")
+        return
+    transport = cast(Transport, NoNetwork())
+    if was_launched():
+        transport = MpiTransport.of_world()
+        if transport.rank:
+            serve_and_exit(transport)
+    elif ranks is not None and ranks > 1:
+        transport = MpiTransport.spawn(ranks - 1, "distexec.api.spawned")
+    session = Session(transport, cached_profile if profile is None else lambda cluster: _read_profile(profile, cluster))
+    atexit.register(session.cluster.close)
+    if ranks not in (None, session.size):
+        raise UsageError(f"init was asked for {ranks} ranks, but the launcher started {session.size}")
+    if profile is not None:
+        session.engine.profile  # noqa: B018  (a bad file is refused now)
+    _sessions.append(session)
+    _initialised = session.size > 1 or was_launched()
+
+
+def serve_and_exit(transport: Transport, on_interrupt: signal.Handlers = signal.SIG_DFL) -> None:
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, on_interrupt)  # not a traceback from every rank
+    serve(transport)
+    sys.exit(0)
+
+
+def _read_profile(path: str | os.PathLike[str], cluster: Cluster) -> Profile:
+    try:
+        profile = Profile.from_json(Path(path).read_bytes())
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UsageError(f"{path} is not a usable profile ({type(error).__name__}: {error})") from None
+    if len(profile.ranks) == cluster.size:
+        return profile
+    say_once(f"{path} describes {len(profile.ranks)} ranks, not these {cluster.size}, so they are measured afresh")
+    return cached_profile(cluster)
+
+
+@contextmanager
+def connect(comm: Any) -> Iterator[Session | None]:
+    """Inside an MPI program: within the block, `jit` on rank 0 of `comm` uses all its ranks.
+
+    Every rank enters. The others serve until rank 0 leaves the block, and then run it with `None`.
+    """
+    transport = MpiTransport(comm)
+    try:
+        if transport.rank:
+            serve(transport)
+            yield None
+        else:
+            with using(Session(transport)) as session:
+                yield session
+    finally:
+        transport.close()
+
+
+def put(array: ArrayLike) -> Any:
+    """A copy of the array that stays on the ranks between calls. `np.asarray` fetches it."""
+    if type(array) is LazyArray:
+        return np.copy(array)
+    copy = np.array(array, order="C")
+    if copy.dtype.kind not in "biufc":
+        raise UsageError(f"put takes an array of numbers, not of {copy.dtype}")
+    copy = copy.astype(copy.dtype.newbyteorder("="), copy=False)
+    if not is_traceable(copy):
+        return copy
+    session, value = current(), Value.of(copy)
+    with session.tracer.lock:
+        resident = session.tracer.fresh(value)
+        if session.size > 1 and copy.ndim:
+            session.engine.run(Segment([], [value], set(), set()))
+    return resident

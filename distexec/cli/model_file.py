@@ -1,0 +1,120 @@
+"""A model file: its function, and the arguments that `inputs`, `--inputs` and `--set` give it."""
+
+import argparse
+import ast
+import importlib.machinery
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from distexec.errors import UsageError
+from distexec.files.inputs import read_inputs
+from distexec.report.notices import say_once
+
+Arguments = dict[str, Any]
+
+
+class Model(NamedTuple):
+    stem: str
+    function: Callable[..., Any]
+    arguments: Arguments
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="NAME=VALUE", help="a keyword of inputs or of model"
+    )
+    parser.add_argument(
+        "--inputs",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="arguments from .npz, .safetensors or a folder of .npy; NAME=FILE gives one, from .npy, .csv or .txt",
+    )
+    parser.add_argument(
+        "--mode", default="fast_run", help="fast_run, fast_compile, stabilize or none; then ,+PASS or ,-PASS"
+    )
+    parser.add_argument("--scheduler", default="auto", help="auto, heft, cpop, peft, blevel, cluster or exact")
+    parser.add_argument("--spread", action="store_true", help="tile and use every rank even where one would be faster")
+
+
+def load_models(specs: Sequence[str], settings: Sequence[str], input_specs: Sequence[str]) -> list[Model]:
+    keywords = dict(map(_parse_setting, settings))
+    loaded = [_load(spec) for spec in specs]
+    arrays = read_inputs(input_specs, say_once)
+    if len({stem for stem, _, _ in loaded}) < len(loaded):
+        raise UsageError("two models have the same file name, so their results could not be told apart")
+    for flag, names, functions in (
+        ("--set", keywords, [f for _, model, inputs in loaded for f in (inputs, model) if f]),
+        ("--inputs", arrays, [model for _, model, _ in loaded]),
+    ):
+        if unknown := [name for name in names if not any(_takes(function, name) for function in functions)]:
+            known = dict.fromkeys(name for function in functions for name in inspect.signature(function).parameters)
+            raise UsageError(f"{flag} names {', '.join(unknown)}, but the arguments are {', '.join(known) or 'none'}")
+    return [Model(stem, model, _arguments(model, inputs, keywords, arrays)) for stem, model, inputs in loaded]
+
+
+def _parse_setting(setting: str) -> tuple[str, Any]:
+    name, equals, text = setting.partition("=")
+    if not equals or not name.strip().isidentifier():
+        raise UsageError(f"--set takes NAME=VALUE, not {setting!r}")
+    for parse in (ast.literal_eval, float):
+        try:
+            return name.strip(), parse(text.strip())
+        except (ValueError, SyntaxError, TypeError):
+            continue
+    return name.strip(), text
+
+
+def _load(spec: str) -> tuple[str, Callable[..., Any], Callable[..., Any] | None]:
+    file, colon, name = spec.rpartition(":")
+    path, name = (Path(file), name) if colon and name.isidentifier() else (Path(spec), "model")
+    if not path.is_file():
+        raise UsageError(f"there is no model file {path}")
+    sys.path.insert(0, str(path.resolve().parent))
+    # Under its own name if that is free, so that its classes can be pickled and its helpers can import it.
+    module_name = path.stem if path.stem not in sys.modules else f"_model_{len(sys.modules)}"
+    loader = importlib.machinery.SourceFileLoader(module_name, str(path.resolve()))
+    found = importlib.util.spec_from_file_location(module_name, loader.path, loader=loader)
+    assert found is not None
+    module = sys.modules[module_name] = importlib.util.module_from_spec(found)
+    exec(loader.source_to_code(path.read_bytes(), loader.path), vars(module))  # as a script: no cached bytecode
+    function, inputs = getattr(module, name, None), getattr(module, "inputs", None)
+    if not callable(function):
+        raise UsageError(f"{path} has no function {name}; name the one to run as {path}:NAME")
+    return path.stem, function, inputs if callable(inputs) else None
+
+
+def _takes(function: Callable[..., Any], name: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def _missing(function: Callable[..., Any], given: Mapping[str, Any]) -> list[str]:
+    required = (p for p in inspect.signature(function).parameters.values() if p.default is p.empty)
+    return [p.name for p in required if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in given]
+
+
+def _arguments(
+    model: Callable[..., Any], inputs: Callable[..., Any] | None, keywords: Arguments, arrays: Arguments
+) -> Arguments:
+    for_inputs = {name: value for name, value in keywords.items() if inputs and _takes(inputs, name)}
+    declared = inspect.signature(model).parameters
+    for_model = {n: v for n, v in keywords.items() if n in declared or (n not in for_inputs and _takes(model, n))}
+    given = {name: array for name, array in arrays.items() if _takes(model, name)}
+    made: Arguments = {}
+    if inputs is not None and (for_inputs or not given or _missing(model, given | for_model)):
+        if missing := _missing(inputs, for_inputs):
+            raise UsageError(f"inputs needs {', '.join(missing)}: give that with --set")
+        made = inputs(**for_inputs)
+        if not isinstance(made, Mapping):
+            raise UsageError(f"inputs must return a dict of the model's arguments, not {type(made).__name__}")
+        if unknown := [name for name in made if not _takes(model, name)]:
+            raise UsageError(f"inputs returns {', '.join(map(str, unknown))}, which the model does not take")
+    arguments = {**made, **given, **{n: v for n, v in for_model.items() if n not in for_inputs or n not in made}}
+    if missing := _missing(model, arguments):
+        raise UsageError(f"the model needs {', '.join(missing)}: give that with --inputs, --set or a function inputs()")
+    return arguments

@@ -1,0 +1,113 @@
+"""Memory on one rank. This is where mutation comes back: a result takes over an operand's storage when that is safe.
+
+A buffer spans all that its rank reads or writes around some region of a value. So a halo arrives beside the tile
+that needs it, and a gathered result is computed in the array that the user gets.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from distexec.graph import Alias, ArrayType, Operand, Region, View, dense_strides
+from distexec.graph.region import disjoint_hulls
+from distexec.lower.program import Window
+from distexec.tile.tasks import Task
+
+
+@dataclass(eq=False)
+class Storage:
+    number: int
+    nbytes: int
+    buffers: list[Buffer] = field(default_factory=list)
+    allocation: int | None = None
+    """The instruction that allocates it, unless it comes from an earlier segment or from the user."""
+    is_spare: bool = True
+
+
+@dataclass(eq=False)
+class Buffer:
+    type: ArrayType
+    """Of the whole value."""
+    box: Region
+    valid: list[Region] = field(default_factory=list)
+    last_use: int = -1
+    is_kept: bool = False
+    is_lent: bool = False
+    """A send reads it directly, for as long as the receiver takes."""
+    storage: Storage | None = None
+    offset: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.box.size * self.type.dtype.itemsize
+
+    def use(self, turn: int) -> None:
+        self.last_use = max(self.last_use, turn)
+
+    def write(self, region: Region, turn: int) -> None:
+        self.valid.append(region)
+        self.use(turn)
+
+    def move_into(self, storage: Storage, offset: int = 0) -> None:
+        self.storage, self.offset = storage, offset
+        storage.buffers.append(self)
+
+    def window(self, view: View) -> Window:
+        assert self.storage is not None
+        itemsize, strides = self.type.dtype.itemsize, dense_strides(self.box.shape)
+        first = sum((start - origin) * stride for start, (origin, _), stride in zip(view.starts, self.box, strides))
+        steps = tuple([stride * itemsize for stride in view.strides(strides)])
+        return Window(self.storage.number, view.shape, self.type.dtype, self.offset + first * itemsize, steps)
+
+
+class Buffers:
+    def __init__(self, types: list[ArrayType], touched: Iterable[tuple[int, Region]]) -> None:
+        regions = defaultdict(list)
+        for value, region in touched:
+            regions[value].append(region)
+        self.of = {
+            value: [Buffer(types[value], box) for box in disjoint_hulls(found)] for value, found in regions.items()
+        }
+        self.storages: list[Storage] = []
+
+    def around(self, value: int, region: Region) -> Buffer:
+        return next(buffer for buffer in self.of[value] if buffer.box.covers(region))
+
+    def under(self, operand: Operand) -> Buffer:
+        return self.around(operand.value, operand.view.footprint())
+
+    def new_storage(self, buffer: Buffer) -> Storage:
+        self.storages.append(Storage(len(self.storages) + 1, buffer.nbytes))
+        buffer.move_into(self.storages[-1])
+        return self.storages[-1]
+
+    def try_to_alias(self, task: Task, turn: int) -> bool:
+        """Give the task's first result the memory of its first operand, if the operation and everyone else allow it."""
+        if task.op.alias is Alias.NONE or task.inputs[0].value not in self.of:
+            return False
+        (_, read), (_, written) = task.inputs[0], task.outputs[0]
+        old, new = self.under(task.inputs[0]), self.under(task.outputs[0])
+        storage, region = old.storage, read.footprint()
+        if storage is None or new.storage is not None or read != View.box(region):
+            return False
+        ends_here = all(other.last_use <= turn and not other.is_kept and not other.is_lent for other in storage.buffers)
+        is_ours = ends_here and storage.is_spare and old.nbytes == storage.nbytes
+        if task.op.alias is Alias.SAME_BYTES:
+            fits = region.is_dense_in(old.box) and new.box == written.footprint()
+            # What outlives the segment must have its memory to itself.
+            if not fits or (new.is_kept and not (is_ours and new.nbytes == storage.nbytes)):
+                return False
+            new.move_into(storage, old.window(read).offset)
+            return True
+        others = (self.under(operand) for operand in task.inputs[1:] if operand.value in self.of)
+        if not is_ours or read != written or old.type != new.type or not old.box.covers(new.box):
+            return False
+        if any(other.storage is storage and other is not old for other in others) or (
+            new.is_kept and new.box != old.box
+        ):
+            return False
+        new.box = old.box
+        new.move_into(storage, old.offset)
+        return True

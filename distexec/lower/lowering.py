@@ -1,0 +1,217 @@
+"""Writing each rank's program.
+
+All ranks follow one global order of the tasks. A send follows the task that makes its data, and never blocks;
+a wait precedes the first task that needs it. So every wait is for something earlier in that order.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from distexec.graph import Alias, Operand, Region, Source, View
+from distexec.lower.buffers import Buffer, Buffers, Storage
+from distexec.lower.messages import BEFORE_ALL, Message, find_messages
+from distexec.lower.program import (
+    SCALARS,
+    SLOT_BYTES,
+    Allocate,
+    Free,
+    Instruction,
+    Program,
+    Receive,
+    Run,
+    Send,
+    Wait,
+    Window,
+)
+from distexec.ops.elementwise import Cast
+from distexec.tile.placement import Placement
+from distexec.tile.tasks import Boundary, Piece, Task
+
+_PACKED_SHARE = 1 / 16
+"""A message this small beside its buffer is copied, so that the buffer is free at once. Halos are."""
+_MOST_POSTED = 64
+"""Matching slows down with the number of receives that are posted."""
+
+
+class Lowered(NamedTuple):
+    programs: list[Program]
+    scalars: list[int]
+    """The values in the slots of the scalars' storage."""
+    results: dict[int, list[Piece]]
+    """Where each output and each kept input lies afterwards. `Program.kept` numbers them in this order."""
+
+
+def lower(placement: Placement, boundary: Boundary, ranks: int) -> Lowered:
+    graph, tasks = placement.tiled.graph, placement.tiled.tasks
+    known = {*graph.inputs, *graph.constants} - set(boundary.inputs)
+    scalars = sorted(known & {value for task in tasks for value, _ in task.needs})
+    kept = [operand.value for operand in graph.outputs] + [v for v, held in boundary.inputs.items() if held.is_kept]
+    lowered = Lowered([], scalars, {value: [] for value in kept})
+    turns: list[dict[int, Task]] = [{} for _ in range(ranks)]
+    for turn, number in enumerate(placement.order):
+        turns[placement.rank[number]][turn] = tasks[number]
+    messages: list[list[Message]] = [[] for _ in range(ranks)]
+    for message in find_messages(placement, boundary):
+        messages[message.sender].append(message)
+        messages[message.receiver].append(message)
+    for rank in range(ranks):
+        lowered.programs.append(_Rank(rank, turns[rank], messages[rank], placement, boundary, lowered).program())
+    return lowered
+
+
+class _Rank:
+    def __init__(
+        self,
+        rank: int,
+        tasks: dict[int, Task],
+        messages: list[Message],
+        placement: Placement,
+        boundary: Boundary,
+        lowered: Lowered,
+    ) -> None:
+        self.rank, self.tasks, self.boundary, self.results = rank, tasks, boundary, lowered.results
+        self.types, self.end = placement.tiled.types, len(placement.order)
+        self.slots = {value: slot for slot, value in enumerate(lowered.scalars)}
+        self.incoming = [message for message in messages if message.receiver == rank]
+        self.outgoing = [message for message in messages if message.sender == rank]
+        self.pieces = [
+            (v, n, p) for v, held in boundary.inputs.items() for n, p in enumerate(held.pieces) if p.rank == rank
+        ]
+        self.buffers = Buffers(self.types, self._touched())
+        self.instructions: list[Instruction] = []
+        self.bound: list[tuple[int, int, int]] = []
+        self.live: dict[Storage, None] = {}
+        self.peak_bytes = 0
+        self._note_lifetimes()
+
+    def _touched(self) -> Iterator[tuple[int, Region]]:
+        yield from ((value, piece.box) for value, _, piece in self.pieces)
+        yield from ((value, region) for value, rank, region in self.boundary.deliveries if rank == self.rank)
+        for task in self.tasks.values():
+            yield from ((value, region) for value, region in task.needs if value not in self.slots)
+            yield from ((value, view.footprint()) for value, view in task.outputs)
+
+    def _note_lifetimes(self) -> None:
+        for turn, task in self.tasks.items():
+            for value, region in task.needs:
+                if value not in self.slots:
+                    self.buffers.around(value, region).use(turn)
+            for operand in task.outputs:
+                self.buffers.under(operand).write(operand.view.footprint(), turn)
+        for message in self.incoming:
+            self.buffers.around(message.value, message.region).write(message.region, message.before)
+        for message in self.outgoing:
+            buffer = self.buffers.around(message.value, message.region)
+            buffer.use(message.after)
+            buffer.is_lent |= not _is_packed(message, buffer)
+        for value in self.results:
+            for buffer in self.buffers.of.get(value, ()):
+                buffer.is_kept = True
+
+    def program(self) -> Program:
+        sends, arrivals = defaultdict(list), defaultdict(list)
+        for message in self.outgoing:
+            sends[message.after].append(message)
+        for number, message in enumerate(self.incoming):
+            arrivals[message.before].append(number)
+        self._bind_inputs()
+        self._send(sends[BEFORE_ALL])
+        self._free(BEFORE_ALL, list(self.live))
+        posted: set[int] = set()
+        for turn, following in zip([*self.tasks, self.end], [*self.tasks, self.end, None][1:]):
+            for start in range(0, len(arrivals[turn]), _MOST_POSTED):
+                batch = arrivals[turn][start : start + _MOST_POSTED]
+                self._post([number for number in batch if number not in posted])
+                self.instructions += map(Wait, batch)
+            if following is None:
+                break
+            task = self.tasks[turn]
+            shares = self.buffers.try_to_alias(task, turn)
+            # The next task's data may arrive during this one, unless it is to land where this one still reads.
+            early = [n for n in arrivals[following][:_MOST_POSTED] if not shares or not self._lands_in(n, task)]
+            self._post(early)
+            posted.update(early)
+            self._run(task, shares)
+            self._send(sends[turn])
+            touched = (self.buffers.under(x).storage for x in task.inputs + task.outputs if x.value not in self.slots)
+            self._free(turn, [storage for storage in touched if storage])
+        kept = tuple(self._kept())
+        return Program(tuple(self.instructions), tuple(self.bound), kept, self.peak_bytes)
+
+    def _lands_in(self, number: int, task: Task) -> bool:
+        return self.incoming[number].value == task.outputs[0].value
+
+    def _bind_inputs(self) -> None:
+        for value, number, piece in self.pieces:
+            buffer = self.buffers.around(value, piece.box)
+            buffer.valid += piece.valid
+            if buffer.storage is not None and buffer.storage.allocation is None:
+                continue  # a second copy of what is there
+            held = buffer if buffer.box == piece.box and buffer.storage is None else Buffer(buffer.type, piece.box)
+            storage = self.buffers.new_storage(held)
+            storage.is_spare = self.boundary.inputs[value].is_spare
+            self.bound.append((storage.number, value, number))
+            self.live[storage] = None
+            for region in piece.valid if held is not buffer else ():  # it lacks room for a halo, say
+                view = View.box(region)
+                copy = Run(
+                    Cast(buffer.type.dtype), (held.window(view),), (self._allocated(buffer).window(view),), Source()
+                )
+                self.instructions.append(copy)
+        self.peak_bytes = sum(storage.nbytes for storage in self.live)
+
+    def _allocated(self, buffer: Buffer) -> Buffer:
+        if buffer.storage is None:
+            storage = self.buffers.new_storage(buffer)
+            storage.allocation = len(self.instructions)
+            self.instructions.append(Allocate(storage.number, storage.nbytes))
+            self.live[storage] = None
+            self.peak_bytes = max(self.peak_bytes, sum(storage.nbytes for storage in self.live))
+        return buffer
+
+    def _window(self, operand: Operand) -> Window:
+        if operand.value in self.slots:
+            shape, offset = operand.view.shape, self.slots[operand.value] * SLOT_BYTES
+            return Window(SCALARS, shape, self.types[operand.value].dtype, offset, (0,) * len(shape))
+        return self._allocated(self.buffers.under(operand)).window(operand.view)
+
+    def _run(self, task: Task, shares: bool) -> None:
+        if not (shares and task.op.alias is Alias.SAME_BYTES):
+            inputs, outputs = (tuple(map(self._window, operands)) for operands in (task.inputs, task.outputs))
+            learns = next((work for work in task.work if work.kind.startswith("task ")), None)
+            self.instructions.append(Run(task.op, inputs, outputs, task.source, shares, learns))
+
+    def _send(self, messages: Sequence[Message]) -> None:
+        for message in messages:
+            buffer = self.buffers.around(message.value, message.region)
+            window = buffer.window(View.box(message.region))
+            self.instructions.append(Send(window, message.receiver, message.tag, _is_packed(message, buffer)))
+
+    def _post(self, numbers: Sequence[int]) -> None:
+        for number in numbers:
+            message = self.incoming[number]
+            buffer = self._allocated(self.buffers.around(message.value, message.region))
+            window, packed = buffer.window(View.box(message.region)), not message.region.is_dense_in(buffer.box)
+            self.instructions.append(Receive(number, window, message.sender, message.tag, packed))
+
+    def _free(self, turn: int, storages: Sequence[Storage]) -> None:
+        for storage in storages:
+            if storage in self.live and all(x.last_use <= turn and not x.is_kept for x in storage.buffers):
+                del self.live[storage]
+                self.instructions.append(Free(storage.number))
+
+    def _kept(self) -> Iterator[tuple[int, int, Window]]:
+        for number, (value, pieces) in enumerate(self.results.items()):
+            for buffer in self.buffers.of.get(value, ()):
+                piece = Piece(self.rank, buffer.box, tuple(buffer.box.minus(buffer.box.minus(buffer.valid))))
+                assert buffer.storage is not None
+                if piece == Piece.on_host(buffer.type.shape) and (index := buffer.storage.allocation) is not None:
+                    self.instructions[index] = Allocate(buffer.storage.number, buffer.nbytes, buffer.type)
+                yield number, len(pieces), buffer.window(View.box(buffer.box))
+                pieces.append(piece)
+
+
+def _is_packed(message: Message, buffer: Buffer) -> bool:
+    small = message.region.size <= _PACKED_SHARE * buffer.box.size and message.after != BEFORE_ALL
+    return small or not message.region.is_dense_in(buffer.box)

@@ -1,0 +1,127 @@
+"""Proof, before shipping, that programs cannot hang or touch memory that is not theirs. It trusts nothing of lowering."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
+from distexec.errors import InternalError
+from distexec.lower.program import SCALARS, Allocate, Free, Program, Receive, Run, Send, Wait, Window
+
+Channel = tuple[int, int, int]
+"""Sender, receiver and tag. MPI matches the messages of a channel in order."""
+
+
+def verify(programs: Sequence[Program]) -> None:
+    for rank, program in enumerate(programs):
+        _check_memory(rank, program)
+    _check_progress(programs, _match(programs))
+
+
+def _match(programs: Sequence[Program]) -> dict[tuple[int, int], tuple[int, int]]:
+    """For each rank's message, the rank and position of its send."""
+    sends: dict[Channel, deque[tuple[int, Send]]] = defaultdict(deque)
+    for rank, program in enumerate(programs):
+        for position, send in enumerate(program.instructions):
+            if type(send) is Send:
+                sends[rank, send.peer, send.tag].append((position, send))
+    matches = {}
+    for rank, program in enumerate(programs):
+        for receive in program.instructions:
+            if type(receive) is Receive:
+                channel = sends[receive.peer, rank, receive.tag]
+                if not channel:
+                    raise InternalError(f"rank {rank} receives from rank {receive.peer} what is never sent")
+                position, send = channel.popleft()
+                if send.window.nbytes != receive.window.nbytes:
+                    raise InternalError(f"rank {rank} and rank {receive.peer} disagree on a message's size")
+                matches[rank, receive.message] = receive.peer, position
+    for (sender, receiver, _), unmatched in sends.items():
+        if unmatched:
+            raise InternalError(f"rank {sender} sends to rank {receiver} what is never received")
+    return matches
+
+
+def _check_progress(programs: Sequence[Program], matches: dict[tuple[int, int], tuple[int, int]]) -> None:
+    """Play the programs through. Only `Wait` blocks, and the end, which waits for sends whose receives all exist."""
+    reached = [0] * len(programs)
+    waiting: dict[int, list[int]] = defaultdict(list)
+    runnable = list(range(len(programs)))
+    while runnable:
+        rank = runnable.pop()
+        instructions, before = programs[rank].instructions, reached[rank]
+        while reached[rank] < len(instructions):
+            if type(wait := instructions[reached[rank]]) is Wait:
+                sender, position = matches[rank, wait.message]
+                if reached[sender] <= position:
+                    waiting[sender].append(rank)
+                    break
+            reached[rank] += 1
+        if reached[rank] > before:
+            runnable += waiting.pop(rank, ())
+    if stuck := [rank for rank, program in enumerate(programs) if reached[rank] < len(program.instructions)]:
+        raise InternalError(f"deadlock: ranks {stuck} wait for each other")
+
+
+def _check_memory(rank: int, program: Program) -> None:
+    sizes: dict[int, int | None] = dict.fromkeys([SCALARS, *(storage for storage, _, _ in program.bound)])
+    arriving: dict[int, Window] = {}
+    lent: set[int] = set()
+
+    def require(condition: bool, fault: str) -> None:
+        if not condition:
+            raise InternalError(f"rank {rank} {fault}")
+
+    def touch(window: Window) -> None:
+        require(window.storage in sizes, "uses memory that it does not hold")
+        low, high = _reach(window)
+        require(low >= 0 and high <= (sizes[window.storage] or high), "reaches outside a buffer")
+        require(not any(_same_elements(window, other) for other in arriving.values()), "uses data before it arrives")
+
+    for instruction in program.instructions:
+        match instruction:
+            case Allocate(storage, nbytes):
+                require(storage not in sizes, "allocates twice")
+                sizes[storage] = nbytes
+            case Free(storage):
+                require(storage in sizes, "frees memory that it does not hold")
+                require(all(window.storage != storage for window in arriving.values()), "frees a receive's buffer")
+                del sizes[storage]
+            case Run(_, inputs, outputs, _, in_place):
+                for window in inputs + outputs:
+                    touch(window)
+                require(not in_place or outputs[0].storage not in lent, "overwrites what it is still sending")
+            case Send(window, _, _, packed):
+                touch(window)
+                lent.update(() if packed else [window.storage])
+            case Receive(message, window):
+                touch(window)
+                arriving[message] = window
+            case Wait(message):
+                require(arriving.pop(message, None) is not None, "waits for a receive that it has not posted")
+    require(not arriving, "ends with a receive pending")
+    for _, _, window in program.kept:
+        touch(window)
+
+
+def _reach(window: Window) -> tuple[int, int]:
+    spans = [(extent - 1) * stride for extent, stride in zip(window.shape, window.strides)]
+    low, high = sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
+    return window.offset + low, window.offset + high + window.dtype.itemsize
+
+
+def _same_elements(a: Window, b: Window) -> bool:
+    """True only if they certainly overlap: both are one run of memory, and the runs meet."""
+    if a.storage != b.storage:
+        return False
+    (a_low, a_high), (b_low, b_high) = _reach(a), _reach(b)
+    return a_low < b_high and b_low < a_high and _is_one_run(a) and _is_one_run(b)
+
+
+def _is_one_run(window: Window) -> bool:
+    run = window.dtype.itemsize
+    for stride, extent in sorted(
+        (abs(stride), extent) for stride, extent in zip(window.strides, window.shape) if stride
+    ):
+        if stride != run:
+            return False
+        run *= extent
+    return True

@@ -1,0 +1,30 @@
+"""What one call did."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass
+class RankStatistics:
+    host: str
+    device: str = "cpu"
+    tasks: int = 0
+    busy_seconds: float = 0.0
+    sent_bytes: int = 0
+    peak_bytes: int = 0
+
+
+@dataclass
+class CallStatistics:
+    ranks: list[RankStatistics]
+    predicted_seconds: float = 0.0
+    segments: int = 0
+    planned: int = 0
+    numpy_seconds: float = 0.0
+    """What plain NumPy is expected to take for the recorded operations."""
+    is_plain: bool = False
+    """The function was left to NumPy, wholly or from some point on."""
+    forced: Counter[tuple[str, int, str]] = field(default_factory=Counter)
+    """The files and lines that ended a segment, with the reasons."""
+    untiled: dict[tuple[str, int], str] = field(default_factory=dict)
+    """The files and lines of costly operations that cannot be split, with their names."""

@@ -1,0 +1,58 @@
+"""The lines that `run` ends with."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from rich.console import Console
+from rich.table import Table
+
+from distexec.report.statistics import CallStatistics
+
+_MOST_LINES = 5
+
+
+def console() -> Console:
+    """Users' names and paths are text, never markup."""
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds:.3g} s" if 1 <= seconds < 1000 else f"{seconds:.0f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
+    )
+
+
+def size(nbytes: float) -> str:
+    unit, scale = next(
+        (u, s) for u, s in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)) if nbytes >= 0.9995 * s or s == 1
+    )
+    return f"{nbytes / scale:.3g} {unit}"
+
+
+def print_results(results: Mapping[str, ArrayLike]) -> None:
+    for name, result in results.items():
+        array = np.asarray(result)
+        values = ", ".join(f"{x:.6g}" if array.dtype.kind in "fc" else str(x) for x in array.flat[:4])
+        console().print(f"{name}: {array.dtype} {array.shape}  {values}{', ...' if array.size > 4 else ''}")
+
+
+def print_summary(seconds: Sequence[float], latest: CallStatistics) -> None:
+    out = console()
+    first = f", first call {duration(seconds[0])}" if len(seconds) > 1 else ", with planning and compiling"
+    if latest.is_plain:
+        out.print(f"time {duration(seconds[-1])}{first}; run as plain NumPy on one rank")
+        return
+    segments = f"; {latest.segments} segments" if latest.segments != 1 else ""
+    out.print(f"time {duration(seconds[-1])}{first}; predicted {duration(latest.predicted_seconds)}{segments}")
+    table = Table("rank", "host", "tasks", "busy", "share", "sent", "peak memory", box=None, pad_edge=False)
+    total = sum(rank.busy_seconds for rank in latest.ranks) or 1
+    for n, rank in enumerate(latest.ranks):
+        busy = duration(rank.busy_seconds), f"{rank.busy_seconds / total:.0%}"
+        table.add_row(str(n), rank.host, str(rank.tasks), *busy, size(rank.sent_bytes), size(rank.peak_bytes))
+    out.print(table)
+    for (file, line, reason), count in latest.forced.most_common(_MOST_LINES):
+        out.print(f"{Path(file).name}:{line} forced a value{f' {count} times' * (count > 1)}: {reason}")
+    for (file, line), name in list(latest.untiled.items())[:_MOST_LINES]:
+        out.print(f"{Path(file).name}:{line} could not be tiled: {name}")

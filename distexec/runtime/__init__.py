@@ -1,0 +1,1 @@
+"""Running programs on ranks, and timing those ranks."""

@@ -1,0 +1,87 @@
+"""Rank 0's handle on all the ranks."""
+
+import itertools
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from distexec.errors import UsageError
+from distexec.lower.program import Program
+from distexec.runtime.threads import shares_of_cores
+from distexec.runtime.transport import Transport
+from distexec.runtime.worker import Worker, next_message
+
+T = TypeVar("T")
+
+
+class Cluster:
+    def __init__(self, transport: Transport) -> None:
+        self.transport, self.size = transport, transport.size
+        self.local = Worker(transport)
+        self.is_open = True
+        self._names = itertools.count()
+        self._forgotten: list[list[int]] = [[] for _ in range(self.size)]
+        self.hosts, self.cores, versions = zip(*self.everywhere(Worker.introduce))
+        if len(set(versions)) > 1:
+            self.close()
+            odd = next(rank for rank, version in enumerate(versions) if version != versions[0])
+            raise UsageError(
+                f"rank 0 has {versions[0]}, but rank {odd} has {versions[odd]}: install the same on each host"
+            )
+        if self.size > 1:
+            self.everywhere(Worker.set_threads, shares_of_cores(list(zip(self.hosts, self.cores))))
+
+    def new_name(self) -> int:
+        return next(self._names)
+
+    def forget(self, name: int, ranks: Iterable[int]) -> None:
+        """Other ranks hear of it with their next command."""
+        self.local.forget([name])
+        for rank in ranks:
+            if rank:
+                self._forgotten[rank].append(name)
+
+    def catch_up(self) -> None:
+        """Let ranks drop now what they are to forget."""
+        for rank, names in enumerate(self._forgotten):
+            if names and self.is_open:
+                self._command(rank, Worker.forget, ((),), replies=False)
+
+    def _command(
+        self, rank: int, function: Any, arguments: tuple[Any, ...], replies: bool, dumps: Any = pickle.dumps
+    ) -> None:
+        forgotten, self._forgotten[rank] = self._forgotten[rank], []
+        self.transport.post(dumps((forgotten, function, arguments, replies)), rank)
+
+    def on(self, ranks: Sequence[int], function: Callable[..., T], *arguments: Any) -> list[T]:
+        """Call `function(worker, *arguments)` on these ranks at once. Rank 0 is the first of them."""
+        if len(ranks) == 1:
+            return [function(self.local, *arguments)]
+        if not self.is_open:
+            raise UsageError("the other ranks have stopped, and the arrays that lay on them are gone")
+        try:
+            for rank in ranks[1:]:
+                self._command(rank, function, arguments, replies=True)
+            return [function(self.local, *arguments), *(next_message(self.transport, rank) for rank in ranks[1:])]
+        except BaseException as error:  # the others are in the middle of it, and would wait for ever
+            traceback.print_exc(file=sys.stderr)
+            self.transport.abort(130 if isinstance(error, KeyboardInterrupt) else 1)
+            raise
+
+    def everywhere(self, function: Callable[..., T], *arguments: Any) -> list[T]:
+        return self.on(range(self.size), function, *arguments)
+
+    def ship(self, name: int, programs: dict[int, Program]) -> None:
+        for rank, program in programs.items():
+            if rank and self.is_open:
+                self._command(rank, Worker.load, (name, program), replies=False, dumps=cloudpickle.dumps)
+        self.local.load(name, programs[0])
+
+    def close(self) -> None:
+        for rank in range(1, self.size if self.is_open else 0):
+            self._command(rank, None, (), replies=False)
+        self.is_open = False

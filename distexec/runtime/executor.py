@@ -1,0 +1,102 @@
+"""Running one rank's program.
+
+A rank on which a task fails goes through the rest of its program without computing, and sends empty messages.
+Whoever receives one does the same. So every message is matched, every rank ends, and the next program can run.
+"""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from distexec.graph import Array, Source
+from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.runtime.pool import Pool
+from distexec.runtime.transport import Request, Transport, wait_until
+
+
+@dataclass
+class Outcome:
+    busy_seconds: float = 0.0
+    timed: list[tuple[str, float, float]] = field(default_factory=list)
+    """For each task whose rate is being learnt: the kind of work, its amount, and the seconds."""
+    error: Exception | None = None
+    source: Source | None = None
+    """Of the task that raised the error."""
+    is_complete: bool = True
+
+
+def view(storages: dict[int, Any], window: Window) -> Array:
+    storage, shape, dtype, offset, strides = window
+    return np.ndarray(shape, dtype, storages[storage], offset, strides)
+
+
+def execute(program: Program, storages: dict[int, Any], transport: Transport, pool: Pool) -> Outcome:
+    """`storages` starts with what the program binds, and ends with what it keeps."""
+    outcome = Outcome()
+    sending: list[Request] = []
+    receiving: dict[int, tuple[Request, Array | None, Window]] = {}
+    clock, ndarray = time.perf_counter, np.ndarray
+
+    def staging(window: Window) -> Array:
+        return ndarray(window.shape, window.dtype, pool.take(window.nbytes))
+
+    with np.errstate(all="ignore"):
+        for instruction in program.instructions:
+            if type(instruction) is Run:
+                if not outcome.is_complete:
+                    continue
+                op, reads, writes, source, in_place, learns = instruction
+                inputs = [ndarray(shape, dtype, storages[n], at, strides) for n, shape, dtype, at, strides in reads]
+                outputs = [ndarray(shape, dtype, storages[n], at, strides) for n, shape, dtype, at, strides in writes]
+                if in_place:
+                    outputs[0] = inputs[0]
+                start = clock()
+                try:
+                    op.run(inputs, outputs)
+                except Exception as error:
+                    outcome.error, outcome.source, outcome.is_complete = error, source, False
+                seconds = clock() - start
+                outcome.busy_seconds += seconds
+                if learns:
+                    outcome.timed.append((*learns, seconds))
+                del inputs, outputs
+            elif type(instruction) is Allocate:
+                storage, nbytes, result = instruction
+                if result is not None or not outcome.is_complete:  # pages that nothing touches cost nothing
+                    storages[storage] = np.empty(*result or (nbytes, np.uint8))
+                    continue
+                if sending:
+                    sending = [request for request in sending if not request.is_done()]
+                storages[storage] = pool.take(nbytes)
+            elif type(instruction) is Free:
+                del storages[instruction.storage]
+            elif type(instruction) is Send:
+                window, peer, tag, packed = instruction
+                if not outcome.is_complete:
+                    sending.append(transport.send_nothing(window.nbytes, peer, tag))
+                elif packed:
+                    copy = staging(window)
+                    copy[...] = view(storages, window)
+                    sending.append(transport.send(copy, peer, tag))
+                    del copy
+                else:
+                    sending.append(transport.send(view(storages, window), peer, tag))
+            elif type(instruction) is Receive:
+                message, window, peer, tag, packed = instruction
+                landing = staging(window) if packed else view(storages, window)
+                receiving[message] = transport.receive(landing, peer, tag), landing if packed else None, window
+                del landing
+            elif type(instruction) is Wait:
+                outcome.is_complete &= _finish(storages, *receiving.pop(instruction.message))
+    for request in sending:
+        wait_until(request.is_done)
+    return outcome
+
+
+def _finish(storages: dict[int, Any], request: Request, packed: Array | None, window: Window) -> bool:
+    wait_until(request.is_done)
+    if packed is not None and not request.is_empty:
+        view(storages, window)[...] = packed
+    return not request.is_empty

@@ -1,0 +1,121 @@
+"""The transport over MPI."""
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from distexec.errors import UsageError
+from distexec.graph import Array
+from distexec.runtime.transport import wait_until
+
+LARGEST_MESSAGE = 1 << 30
+"""Bytes. Open MPI refuses a count of 2**31, so larger arrays travel in parts."""
+_COMMANDS = 0
+_LAUNCHERS_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+
+
+def was_launched() -> bool:
+    return any(name in os.environ for name in (*_LAUNCHERS_SIZES, "PMIX_RANK", "PMI_RANK"))
+
+
+def _library() -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError, OSError):
+        raise UsageError(
+            "found no MPI library: load your cluster's MPI module, or install distexec's extra mpich or openmpi"
+        ) from None
+    return MPI
+
+
+class _Request:
+    __slots__ = ("_array", "_parts", "_status")
+
+    def __init__(self, parts: list[Any], array: Array, status: Any) -> None:
+        self._parts, self._array, self._status = parts, array, status
+
+    def is_done(self) -> bool:
+        while self._parts and self._parts[-1].Test(self._status):
+            self._parts.pop()
+        return not self._parts
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._status.Get_count()
+
+
+class MpiTransport:
+    """On a duplicate of the communicator, so that its messages never meet the user's."""
+
+    def __init__(self, communicator: Any) -> None:
+        self._mpi = _library()
+        self._communicator = communicator.Dup()
+        self.rank: int = communicator.Get_rank()
+        self.size: int = communicator.Get_size()
+
+    @staticmethod
+    def of_world() -> "MpiTransport":
+        world = _library().COMM_WORLD
+        for name in _LAUNCHERS_SIZES:
+            if world.Get_size() == 1 and os.environ.get(name, "1") != "1":
+                raise UsageError(
+                    f"the launcher started {os.environ[name]} ranks, but MPI sees 1: "
+                    "use the mpirun that belongs to the MPI library that mpi4py loads"
+                )
+        return MpiTransport(world)
+
+    @staticmethod
+    def spawn(workers: int, module: str) -> "MpiTransport":
+        """Start further ranks, which run `python -m module`."""
+        # The launcher's helpers must be on the path, or MPICH hangs.
+        os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+        os.environ.setdefault("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
+        os.environ.setdefault("PRTE_MCA_hwloc_default_binding_policy", "none")
+        if os.geteuid() == 0:
+            os.environ.update(PRTE_ALLOW_RUN_AS_ROOT="1", PRTE_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+        link = _library().COMM_SELF.Spawn(sys.executable, ["-m", module], workers)
+        return MpiTransport(link.Merge(high=False))
+
+    @staticmethod
+    def of_parent() -> "MpiTransport":
+        return MpiTransport(_library().Comm.Get_parent().Merge(high=True))
+
+    def _start(self, operation: Any, array: Array, peer: int, tag: int, status: Any = None) -> _Request:
+        data = array.reshape(-1).view(np.uint8)
+        if len(data) <= LARGEST_MESSAGE:
+            return _Request([operation([data, self._mpi.BYTE], peer, tag)], data, status)
+        parts = (data[start : start + LARGEST_MESSAGE] for start in range(0, len(data), LARGEST_MESSAGE))
+        return _Request([operation([part, self._mpi.BYTE], peer, tag) for part in parts], data, status)
+
+    def send(self, array: Array, peer: int, tag: int) -> _Request:
+        return self._start(self._communicator.Isend, array, peer, tag)
+
+    def send_nothing(self, nbytes: int, peer: int, tag: int) -> _Request:
+        nothing = np.empty(0, np.uint8)
+        parts = [self._communicator.Isend(nothing, peer, tag) for _ in range(0, nbytes, LARGEST_MESSAGE)]
+        return _Request(parts, nothing, None)
+
+    def receive(self, array: Array, peer: int, tag: int) -> _Request:
+        return self._start(self._communicator.Irecv, array, peer, tag, self._mpi.Status())
+
+    def post(self, message: bytes, peer: int) -> None:
+        request = self._communicator.Isend([message, self._mpi.BYTE], peer, _COMMANDS)
+        wait_until(request.Test)
+
+    def collect(self, peer: int) -> bytes | None:
+        status = self._mpi.Status()
+        found = self._communicator.Improbe(peer, _COMMANDS, status)
+        if found is None:
+            return None
+        message = bytearray(status.Get_count())
+        wait_until(found.Irecv([message, self._mpi.BYTE]).Test)
+        return bytes(message)
+
+    def close(self) -> None:
+        self._communicator.Free()
+
+    def abort(self, status: int) -> None:
+        sys.stderr.flush()
+        self._communicator.Abort(status)

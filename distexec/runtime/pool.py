@@ -1,0 +1,57 @@
+"""Memory that is used again, within a call and between calls: fresh pages cost about as much as a pass over them."""
+
+import time
+import weakref
+
+import numpy as np
+
+from distexec.graph import Array
+
+SMALLEST_POOLED = 128 << 10
+"""Bytes. `malloc` reuses anything smaller by itself."""
+_ALIGNMENT = 64
+_SLACK = 1.25
+_IDLE_SECONDS = 10
+
+
+class Pool:
+    """A block comes back by itself when the last view of it is gone, be that a result's or a pending send's."""
+
+    def __init__(self) -> None:
+        self._free: list[tuple[Array, float]] = []
+        self._leases: dict[int, weakref.ref[Array]] = {}
+        self._leased = self._most_leased = 0
+
+    def take(self, nbytes: int) -> Array:
+        if nbytes < SMALLEST_POOLED:
+            return np.empty(nbytes, np.uint8)
+        block = self._reuse(nbytes)
+        if block is None:
+            limit = _SLACK * max(self._most_leased, self._leased + nbytes)
+            while self._free and self._leased + nbytes + sum(len(free) for free, _ in self._free) > limit:
+                self._free.pop(0)
+            padded = np.empty(nbytes + nbytes // 64 + _ALIGNMENT, np.uint8)  # with room for a halo next time
+            block = padded[-padded.ctypes.data % _ALIGNMENT :]
+        self._leased += len(block)
+        self._most_leased = max(self._most_leased, self._leased)
+        # Through a memoryview, so that NumPy takes the lease, not the block, as the base of further views.
+        lease = np.frombuffer(block.data, np.uint8, nbytes)
+        self._leases[id(block)] = weakref.ref(lease, lambda _: self._give_back(block))
+        return lease
+
+    def _reuse(self, nbytes: int) -> Array | None:
+        for n in reversed(range(len(self._free))):  # the latest is the likeliest to be in cache
+            if nbytes <= len(self._free[n][0]) <= _SLACK * nbytes:
+                return self._free.pop(n)[0]
+        return None
+
+    def _give_back(self, block: Array) -> None:
+        del self._leases[id(block)]
+        self._leased -= len(block)
+        self._free.append((block, time.monotonic()))
+
+    def trim(self) -> None:
+        """Let go of what has not been needed for a while."""
+        while self._free and time.monotonic() - self._free[0][1] > _IDLE_SECONDS:
+            self._free.pop(0)
+            self._most_leased = self._leased + sum(len(free) for free, _ in self._free)

@@ -1,0 +1,134 @@
+"""What each rank holds, and the loop in which all but rank 0 serve."""
+
+import pickle
+import socket
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from distexec.graph import Array
+from distexec.kernels.compiler import compiler
+from distexec.kernels.kernel import kernels_in
+from distexec.lower.program import SCALARS, Program, Run
+from distexec.runtime.executor import Outcome, execute, view
+from distexec.runtime.pool import Pool
+from distexec.runtime.threads import blas_libraries, blas_threads, usable_cores
+from distexec.runtime.transport import Transport, wait_until
+from distexec.version import __version__
+
+
+class Worker:
+    def __init__(self, transport: Transport) -> None:
+        self.transport, self.pool = transport, Pool()
+        self.programs: dict[int, Program] = {}
+        self.store: dict[int, dict[int, Array]] = {}
+        """The pieces of resident values that lie here, by the value's name and the piece's number."""
+        self.threads: int | None = None
+
+    def introduce(self) -> tuple[str, frozenset[int], str]:
+        return (
+            socket.gethostname(),
+            usable_cores(),
+            "Python {}.{}, distexec {}".format(*sys.version_info[:2], __version__),
+        )
+
+    def set_threads(self, shares: Sequence[int]) -> None:
+        blas_libraries()
+        self.threads = shares[self.transport.rank]
+
+    def sharing_cores(self) -> Any:
+        return nullcontext() if self.threads is None else blas_threads(self.threads)
+
+    def forget(self, names: Iterable[int]) -> None:
+        for name in names:
+            self.store.pop(name, None)
+            self.programs.pop(name, None)
+
+    def load(self, name: int, program: Program) -> None:
+        compile_kernels([program])
+        self.programs[name] = program
+
+    def run(
+        self, name: int, scalars: bytes, inputs: Sequence[int], results: Sequence[int], alone: bool = False
+    ) -> Outcome:
+        """`inputs` and `results` are names in the store."""
+        program = self.programs[name]
+        storages: dict[int, Any] = {
+            storage: self.store[inputs[value]][piece] for storage, value, piece in program.bound
+        }
+        storages[SCALARS] = np.frombuffer(scalars, np.uint8).copy()
+        with nullcontext() if alone else self.sharing_cores():
+            outcome = execute(program, storages, self.transport, self.pool)
+        for result, piece, window in program.kept if outcome.is_complete else ():
+            whole = storages[window.storage]
+            fits = (whole.shape, whole.dtype) == (window.shape, window.dtype)
+            self.store.setdefault(results[result], {})[piece] = whole if fits else view(storages, window)
+        if outcome.error is not None and self.transport.rank:
+            outcome.error = _portable(outcome.error)
+        self.pool.trim()
+        return outcome
+
+
+def compile_kernels(programs: Iterable[Program]) -> bool:
+    """Returns whether there are any."""
+    ops = (run.op for program in programs for run in program.instructions if type(run) is Run)
+    sources = [kernel.source for kernel in kernels_in(ops)]
+    if sources:
+        compiler().prepare(sources)
+    return bool(sources)
+
+
+def _portable(error: Exception) -> Exception:
+    """A traceback cannot be pickled, so the frames of the user's task become a note."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if "distexec" not in frame.filename.split("/")[-3:-1]
+    ]
+    notes = ["".join(traceback.format_list(frames)).rstrip()] if frames else []
+    try:
+        error = pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    for note in notes:
+        error.add_note(note)
+    return error
+
+
+Command = tuple[list[int], Callable[..., Any] | None, tuple[Any, ...], bool]
+"""Names to forget; a function of the worker, or `None` to stop; its arguments; whether to reply."""
+
+
+def next_message(transport: Transport, peer: int) -> Any:
+    found: list[bytes] = []
+
+    def has_come() -> bool:
+        if (message := transport.collect(peer)) is not None:
+            found.append(message)
+        return bool(found)
+
+    wait_until(has_come)
+    return pickle.loads(found[0])
+
+
+def serve(transport: Transport) -> None:
+    """Until rank 0 says to stop. A fault here would leave the others waiting, so it ends the job."""
+    worker = Worker(transport)
+    try:
+        while True:
+            forgotten, function, arguments, replies = next_message(transport, 0)
+            worker.forget(forgotten)
+            if function is None:
+                return
+            reply = function(worker, *arguments)
+            if replies:
+                transport.post(cloudpickle.dumps(reply), 0)
+    except BaseException:
+        print(f"distexec: rank {transport.rank} failed\n{traceback.format_exc()}", file=sys.stderr)
+        transport.abort(1)
+        raise

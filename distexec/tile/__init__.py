@@ -1,0 +1,1 @@
+"""Cutting operations into tasks, and deciding how to cut them and where they run."""
