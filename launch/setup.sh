@@ -1,0 +1,30 @@
+#!/bin/sh
+# Makes .venv, with distexec, MPICH and the extras named as arguments. Does nothing if that is up to date.
+# PYTHON names the interpreter to make it from.
+set -eu
+cd -P -- "$(dirname -- "$0")/.."
+extras=$(IFS=,; set -- mpich "$@"; echo "$*")
+stamp=".venv/installed-$extras"
+wanted=$(pwd; cksum <pyproject.toml)
+
+find_python() {
+    for python in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11 python; do
+        if "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            return
+        fi
+    done
+    echo "distexec needs Python 3.11 or later, with venv (on Debian, python3-venv); PYTHON names one" >&2
+    exit 2
+}
+
+if [ -x .venv/bin/python ] && [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ]; then
+    exit 0
+fi
+# pip is the last thing that venv makes, and its script stops working if the folder is moved.
+if ! .venv/bin/pip --version >/dev/null 2>&1; then
+    find_python
+    "$python" -m venv --clear .venv
+fi
+echo "Installing distexec[$extras] in $PWD/.venv" >&2
+.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$extras]" </dev/null >&2
+echo "$wanted" >"$stamp" # last, so that an interrupted installation is taken up again
