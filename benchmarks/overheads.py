@@ -1,0 +1,79 @@
+"""The process that times distexec's own work: the executor's for a task, and the tracer's for an operation."""
+
+import pickle
+import statistics
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from job import load, make_inputs
+
+from distexec.api.session import current
+from distexec.graph import Source
+from distexec.lower.program import Allocate, Free, Instruction, Program, Run, Window
+from distexec.ops.elementwise import Cast
+from distexec.runtime.executor import execute
+from distexec.trace.invocation import Invocation
+from distexec.trace.segment import Segment
+from distexec.trace.structure import Structure
+from distexec.trace.tracer import Tracer
+from distexec.trace.values import Value
+
+TASKS = 2000
+REPEATS = 9
+SMALL = 1 / 16
+
+
+def seconds_a_task() -> float:
+    """A chain of tasks, each with a buffer to take and one to free, less the time within the tasks."""
+    f8, worker = np.dtype("f8"), current().cluster.local
+    windows = [(Window(n, (2,), f8, 0, (8,)),) for n in range(TASKS + 1)]
+    steps: list[Instruction] = []
+    for n in range(TASKS):
+        steps += [Allocate(n + 1, 16), Run(Cast(f8), windows[n], windows[n + 1], Source()), Free(n)]
+    program, seconds = Program(tuple(steps), (), (), 0), []
+    for _ in range(REPEATS):
+        start = time.perf_counter()
+        outcome = execute(program, {0: np.ones(2)}, worker.transport, worker.pool)
+        seconds.append(time.perf_counter() - start - outcome.busy_seconds)
+        assert outcome.is_complete, outcome.error
+    return statistics.median(seconds[1:]) / TASKS
+
+
+class Stopwatch:
+    """A runner that builds each segment's key on the clock, and notes how long the running takes."""
+
+    spread = False
+    running = 0.0
+
+    def run(self, segment: Segment) -> Iterable[tuple[Value, Value]]:
+        hash(Structure(segment).key)
+        start = time.perf_counter()
+        lodgers = current().engine.run(segment)
+        self.running += time.perf_counter() - start
+        return lodgers
+
+    def is_trivial(self, operations: int) -> bool:
+        return False
+
+
+def tracing(model: Path) -> tuple[float, int]:
+    """The seconds that tracing one call takes, and its operations."""
+    module = load(model)
+    inputs, seconds = make_inputs(module, SMALL), []
+    for _ in range(REPEATS):
+        runner = Stopwatch()
+        invocation = Invocation(Tracer(runner), module.model, (), inputs)
+        start = time.perf_counter()
+        invocation.run()
+        invocation.tidy()
+        seconds.append(time.perf_counter() - start - runner.running)
+    return statistics.median(seconds[1:]), invocation.operations
+
+
+if __name__ == "__main__":
+    letter = Path(sys.argv[1])
+    seconds, operations = map(sum, zip(*map(tracing, pickle.loads(letter.read_bytes()))))
+    letter.write_bytes(pickle.dumps((seconds_a_task(), seconds / operations)))
