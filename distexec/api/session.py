@@ -43,7 +43,7 @@ class Session:
 
 _sessions: list[Session] = []
 """The last is the current one."""
-_initialised = False
+_started = False
 
 
 def current() -> Session:
@@ -67,28 +67,26 @@ def init(ranks: int | None = None, profile: str | os.PathLike[str] | None = None
 
     Without `mpirun`, `ranks=4` starts three more. `profile` names a saved calibration to use in place of the sweep.
     """
-    global _initialised
     if ranks is not None and operator.index(ranks) < 1:
         raise UsageError(f"ranks must be at least 1, not {ranks}")
-    if _initialised:
-        if ranks not in (None, current().size):
-            raise UsageError(f"init has already set up {current().size} ranks; restart Python to have {ranks}")
-        return
-    transport = cast(Transport, NoNetwork())
-    if was_launched():
-        transport = MpiTransport.of_world()
-        if transport.rank:
-            serve_and_exit(transport)
-    elif ranks is not None and ranks > 1:
-        transport = MpiTransport.spawn(ranks - 1, "distexec.api.spawned")
-    session = Session(transport, cached_profile if profile is None else lambda cluster: _read_profile(profile, cluster))
-    atexit.register(session.cluster.close)
+    if not _started and (was_launched() or (ranks or 1) > 1):
+        _start(ranks or 1)
+    # The ranks are kept whatever is refused below: MPI cannot start them twice, and init may be called again.
+    session = current()
     if ranks not in (None, session.size):
-        raise UsageError(f"init was asked for {ranks} ranks, but the launcher started {session.size}")
+        raise UsageError(f"init was asked for {ranks} ranks, but {session.size} are running; restart to change that")
     if profile is not None:
-        session.engine.profile  # noqa: B018  (a bad file is refused now)
-    _sessions.append(session)
-    _initialised = session.size > 1 or was_launched()
+        session.engine.profile = _read_profile(profile, session.cluster)
+
+
+def _start(ranks: int) -> None:
+    global _started
+    transport = MpiTransport.of_world() if was_launched() else MpiTransport.spawn(ranks - 1, "distexec.api.spawned")
+    if transport.rank:
+        serve_and_exit(transport)
+    _sessions.append(Session(transport))
+    atexit.register(current().cluster.close)
+    _started = True
 
 
 def serve_and_exit(transport: Transport, on_interrupt: signal.Handlers = signal.SIG_DFL) -> None:

@@ -25,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    session.init()
     from distexec.report.summary import duration
 
     passes = list(Settings(select(options.mode)).usable_passes())
@@ -53,7 +52,6 @@ def run(options: argparse.Namespace) -> int:
     for number in placement.order:
         task = placement.tiled.tasks[number]
         writes = ", ".join(f"v{value}{view.footprint()}" for value, view in task.outputs)
-        print(
-            f"rank {placement.rank[number]}: {writes} = {task.op.name}  # {Path(task.source.file).name}:{task.source.line}"
-        )
+        line = f"{Path(task.source.file).name}:{task.source.line}"
+        print(f"rank {placement.rank[number]}: {writes} = {task.op.name}  # {line}")
     return 0

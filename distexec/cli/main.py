@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from typing import NoReturn
 
 import distexec
 from distexec.cli import explain, run, schedule
@@ -23,8 +23,13 @@ _EXAMPLES = """examples:
   python -m distexec explain model.py"""
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help")
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "distexec",
         description="Run unchanged NumPy across MPI ranks.",
         epilog=_EXAMPLES,
@@ -40,14 +45,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    with ExitStack() as stack:
-        # Every rank parses the call, but help and complaints are wanted once.
-        if any(os.environ.get(name, "0") != "0" for name in ("PMI_RANK", "PMIX_RANK")):
-            silence = stack.enter_context(open(os.devnull, "w"))
-            stack.enter_context(redirect_stdout(silence))
-            stack.enter_context(redirect_stderr(silence))
-        options = _parser().parse_args(arguments)
     try:
+        distexec.init()  # the other ranks serve here, so that only rank 0 reads the call, prints and writes files
+        options = _parser().parse_args(arguments)
         return int(options.run(options))
     except UsageError as error:
         print(f"distexec: {error}", file=sys.stderr)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from distexec.errors import UsageError
 from distexec.files.inputs import read_inputs
 from distexec.report.notices import say_once
+from distexec.schedule import SCHEDULERS
 
 Arguments = dict[str, Any]
 
@@ -37,7 +38,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mode", default="fast_run", help="fast_run, fast_compile, stabilize or none; then ,+PASS or ,-PASS"
     )
-    parser.add_argument("--scheduler", default="auto", help="auto, heft, cpop, peft, blevel, cluster or exact")
+    parser.add_argument("--scheduler", choices=SCHEDULERS, default="auto", help="default: auto")
     parser.add_argument("--spread", action="store_true", help="tile and use every rank even where one would be faster")
 
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from distexec.api.jit import jit
-from distexec.api.session import init
 from distexec.cli.model_file import Arguments, Model, add_model_arguments, load_models
 from distexec.errors import UsageError
 from distexec.files.atomic import atomic_write, check_writable
@@ -36,7 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    init()
     from distexec.report import summary  # rich is slow to import, and only rank 0 gets here
 
     if options.repeat < 1 or (options.tolerance is not None and not options.tolerance >= 0):
@@ -93,12 +91,12 @@ class _Together:
         return [jit(function)(**own) for function, own in zip(self.functions, arguments)]
 
     def call(self, function: Any, arguments: Sequence[Arguments]) -> list[Any]:
-        return [function(**arguments[0])] if len(self.functions) == 1 else function(arguments)  # type: ignore[no-any-return]
+        return [function(**arguments[0])] if len(self.functions) == 1 else function(arguments)
 
 
 def _named(models: Sequence[Model], returned: Sequence[Any], arguments: Sequence[Arguments]) -> dict[str, Any]:
     """The results, and the arguments that were changed in place."""
-    results = {}
+    results: dict[str, Any] = {}
     for model, result, used in zip(models, returned, arguments):
         if not isinstance(result, Mapping):
             parts = result if isinstance(result, (tuple, list)) else [] if result is None else [result]

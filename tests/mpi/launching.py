@@ -1,0 +1,50 @@
+"""Starting Python as a user would, under `mpirun` or not, with a time limit."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+SECONDS = 120
+
+_ENVIRONMENT = {
+    "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
+    "MPIEXEC_TIMEOUT": str(SECONDS),
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
+_OPEN_MPI_BANNER = re.compile(r"^-{70,}\n.*?^-{70,}\n", re.DOTALL | re.MULTILINE)
+
+
+class Finished(NamedTuple):
+    out: str
+    err: str
+
+
+def launch(*command: object, status: int = 0, cwd: Path | None = None, **variables: str) -> Finished:
+    """Fails the test unless the command ends in time, with this status."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    environment = os.environ | _ENVIRONMENT | variables
+    with subprocess.Popen(list(map(str, command)), cwd=cwd, env=environment, text=True, **pipes) as process:
+        try:
+            out, err = process.communicate(timeout=SECONDS)
+        except subprocess.TimeoutExpired:
+            process.terminate()  # unlike a kill, this lets mpirun end its ranks
+            pytest.fail(f"{command} did not end within {SECONDS} s")
+    assert process.returncode == status, f"status {process.returncode}\n{out}\n{err}"
+    return Finished(out, _OPEN_MPI_BANNER.sub("", err))
+
+
+def python(*arguments: object, ranks: int | None = None, **options) -> Finished:
+    return launch(*(["mpirun", "-n", ranks] if ranks else []), sys.executable, *arguments, **options)
+
+
+def distexec(*arguments: object, **options) -> Finished:
+    return python("-m", "distexec", *arguments, **options)

@@ -1,0 +1,38 @@
+"""The ways in which ranks come to be: `init` with and without `mpirun`, and pytest-mpi."""
+
+import re
+from pathlib import Path
+
+from launching import ROOT, python
+
+PROGRAM = """
+import os, numpy as np, distexec
+{start}
+where = distexec.task("()->()")(lambda _: os.getpid())
+print(len(set(distexec.jit(where, spread=True)(np.arange(30)))), "processes")
+"""
+REFUSED = """
+try:
+    distexec.init({})
+except distexec.UsageError as error:
+    print(error)
+"""
+
+
+def test_init_starts_ranks_without_mpirun():
+    start = "distexec.init(ranks=3); distexec.init(ranks=3)" + REFUSED.format("ranks=2")
+    refusal, result = python("-c", PROGRAM.format(start=start)).out.splitlines()
+    assert "asked for 2 ranks, but 3 are running" in refusal and result == "3 processes"
+
+
+def test_init_can_be_called_again_after_a_refusal():
+    start = REFUSED.format("ranks=4") + REFUSED.format("profile='absent.json'") + "distexec.init()"
+    size, profile, result = python("-c", PROGRAM.format(start=start), ranks=2).out.splitlines()
+    assert "asked for 4 ranks" in size and "absent.json is not a usable profile" in profile
+    assert result == "2 processes"
+
+
+def test_the_tests_marked_mpi_pass_on_three_ranks():
+    flags = "--only-mpi", "-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"
+    out, _ = python("-m", "mpi4py", "-m", "pytest", *flags, Path(__file__).parent, ranks=3, cwd=ROOT)
+    assert len(re.findall(r"\d+ passed", out)) == 3, out
