@@ -82,8 +82,8 @@ class Engine:
         finally:
             cluster.local.forget(inputs[n] for n in hosted)
         residents = [
-            Resident(cluster, *result) if _is_remote(result[1]) else None
-            for result in zip(results, plan.lowered.results.values())
+            None if pieces == [Piece.on_host(plan.graph.types[value].shape)] else Resident(cluster, name, pieces)
+            for name, (value, pieces) in zip(results, plan.lowered.results.items())
         ]
         self._account(plan, family, outcomes)
         try:
@@ -178,7 +178,3 @@ class Engine:
                 host = self.cluster.local.store.pop(name)[0]
                 value.host = host if value.host is None else value.host
             value.remote = resident
-
-
-def _is_remote(pieces: Sequence[Piece]) -> bool:
-    return any(piece.rank for piece in pieces)

@@ -55,6 +55,8 @@ class Region(tuple[tuple[int, int], ...]):
         """What the holes leave, as disjoint regions that are as long as can be in the last dimensions."""
         left = [self]
         for hole in holes:
+            if self.overlap(hole) is None:
+                continue
             left = [part for region in left for part in region._around(hole)]
             if not left:
                 break
@@ -86,10 +88,24 @@ class Region(tuple[tuple[int, int], ...]):
 def disjoint_hulls(regions: Iterable[Region]) -> list[Region]:
     """Disjoint regions such that each given one lies within one of them."""
     hulls: list[Region] = []
-    for region in dict.fromkeys(regions):
-        while touched := [hull for hull in hulls if hull.overlap(region) is not None]:
+    frontier = 0
+    for region in sorted(set(regions)):
+        # In sorted order, one that starts beyond all others in the first dimension can overlap none.
+        while (not region or region[0][0] < frontier) and (touched := [h for h in hulls if h.overlap(region) is not None]):
             for hull in touched:
                 hulls.remove(hull)
                 region = region.hull(hull)
         hulls.append(region)
+        frontier = max(frontier, region[0][1] if region else 0)
     return hulls
+
+
+def coalesced(regions: Iterable[Region]) -> list[Region]:
+    """The same elements as these disjoint regions, with neighbours joined where that makes a region."""
+    joined: list[Region] = []
+    for region in sorted(regions):
+        if joined and (hull := joined[-1].hull(region)).size == joined[-1].size + region.size:
+            joined[-1] = hull
+        else:
+            joined.append(region)
+    return joined

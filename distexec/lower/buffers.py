@@ -71,9 +71,14 @@ class Buffers:
             value: [Buffer(types[value], box) for box in disjoint_hulls(found)] for value, found in regions.items()
         }
         self.storages: list[Storage] = []
+        self._latest: dict[int, int] = {}
 
     def around(self, value: int, region: Region) -> Buffer:
-        return next(buffer for buffer in self.of[value] if buffer.box.covers(region))
+        """The search starts where it last ended, since a loop over rows asks for them in order."""
+        buffers, start = self.of[value], self._latest.get(value, 0)
+        self._latest[value] = n = next(n for n in range(start - len(buffers), start) if buffers[n].box.covers(region))
+        self._latest[value] %= len(buffers)
+        return buffers[n]
 
     def under(self, operand: Operand) -> Buffer:
         return self.around(operand.value, operand.view.footprint())
@@ -104,6 +109,8 @@ class Buffers:
         others = (self.under(operand) for operand in task.inputs[1:] if operand.value in self.of)
         if not is_ours or read != written or old.type != new.type or not old.box.covers(new.box):
             return False
+        if new.box != old.box and len(self.of[task.outputs[0].value]) > 1:
+            return False  # grown, it would overlap its neighbours
         if any(other.storage is storage and other is not old for other in others) or (
             new.is_kept and new.box != old.box
         ):

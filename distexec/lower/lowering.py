@@ -204,7 +204,7 @@ class _Rank:
     def _kept(self) -> Iterator[tuple[int, int, Window]]:
         for number, (value, pieces) in enumerate(self.results.items()):
             for buffer in self.buffers.of.get(value, ()):
-                piece = Piece(self.rank, buffer.box, tuple(buffer.box.minus(buffer.box.minus(buffer.valid))))
+                piece = Piece(self.rank, buffer.box, tuple(buffer.box.minus(buffer.box.minus(sorted(buffer.valid)))))
                 assert buffer.storage is not None
                 if piece == Piece.on_host(buffer.type.shape) and (index := buffer.storage.allocation) is not None:
                     self.instructions[index] = Allocate(buffer.storage.number, buffer.nbytes, buffer.type)

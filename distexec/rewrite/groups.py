@@ -21,7 +21,8 @@ from distexec.kernels.nest import Nest
 from distexec.ops.update import Update
 from distexec.rewrite.builder import overwritten_at
 
-_MOST_MEMBERS = 12
+_MOST_MEMBERS, _MOST_TERMS = 12, 100
+"""In one chain. The C compiler takes more than its share of time over longer ones."""
 _SHORT_LOOP = 64
 _FEWEST_BLOCKS = 16
 SMALLEST_BLOCKED = 2 << 20
@@ -89,6 +90,8 @@ class _Grouping:
     def merged(self, first: _Group, second: _Group, common: int | None = None) -> _Group | None:
         """The two as one, on the loops that they share. They are tied by what `first` makes or by a `common` operand."""
         if first is second or not first.extents or len(first.loops) + len(second.loops) > _MOST_MEMBERS:
+            return None
+        if sum(len(getattr(self.nodes[n].op, "terms", ())) for n in (*first.loops, *second.loops)) > _MOST_TERMS:
             return None
         ties = [] if common is None else [(common, next(self._reads(first, common)))]
         for n, loops in first.loops.items():

@@ -12,7 +12,7 @@ from distexec.ops.reduction import ArgReduce, Reduce
 from distexec.ops.update import Piece, Update
 from distexec.rewrite.builder import Builder, overwritten_at
 
-_MOST_TERMS = 96
+_MOST_TERMS = 64
 _MOST_REPEATS = 8
 _MOST_CELLS = 32
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from distexec.cost.profile import Profile
 from distexec.graph import Alias, ArrayType, Graph, Node, Region
+from distexec.graph.region import coalesced
 from distexec.tile.tasks import Boundary, Split, Task, TaskGraph, loop_extents
 
 _SHORT_RUN_BYTES = 512
@@ -44,9 +45,8 @@ def tile(graph: Graph, boundary: Boundary, profile: Profile, style: Style) -> Ta
     tiler = _Tiler(graph, boundary, profile, style)
     last_use = _last_uses(graph)
     for node in graph.nodes:
-        queue = [node]
-        for item in queue:
-            queue += tiler.add(item, _is_in_place(item, last_use))
+        for join in tiler.add(node, _is_in_place(node, last_use)):
+            tiler.add(join, first_loop=1)  # its loop 0 runs over the partial results
     return tiler.tiled
 
 
@@ -65,7 +65,7 @@ class _Tiler:
             read for node in graph.nodes for read in {(x.value, x.view.footprint()) for x in node.inputs}
         )
 
-    def add(self, node: Node, in_place: bool) -> list[Node]:
+    def add(self, node: Node, in_place: bool = False, first_loop: int = 0) -> list[Node]:
         """Append the node's tasks. Returns the nodes that join their partial results."""
         types = tuple(ArrayType(view.shape, self.tiled.types[value].dtype) for value, view in node.inputs)
         reuse = {value: self.readers[value, view.footprint()] or 1 for value, view in node.inputs}
@@ -73,7 +73,7 @@ class _Tiler:
         alone, home = min((self._estimate(whole[0][0], rank, reuse), rank) for rank in self._holders(node))
         best, chosen = float("inf") if self.style.spread else alone, whole
         waves = max(1, min(self.style.waves, whole[0][0].traffic // (_WAVE_BYTES * len(self.ranks))))
-        for loop, extent in enumerate(loop_extents(node.op, types)):
+        for loop, extent in list(enumerate(loop_extents(node.op, types)))[first_loop:]:
             if extent > 1 and best > 2 * self.route.latency and (split := self._split(loop, extent, waves)):
                 cut = tasks, _, partials = self.tiled.cut(node, split, in_place)
                 seconds: Counter[int | None] = Counter()
@@ -90,7 +90,7 @@ class _Tiler:
         for task in tasks:
             for value, region in (*task.needs, *((value, view.footprint()) for value, view in task.outputs)):
                 held = self.held[value][home if task.rank is None else task.rank]
-                held += region.minus(held)
+                held[:] = coalesced(held + region.minus(held))
         return joins
 
     def _holders(self, node: Node) -> set[int]:

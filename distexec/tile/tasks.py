@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distexec.graph import Alias, Array, ArrayType, Graph, Node, Op, Operand, Region, Shape, Source, Types, View, Work
-from distexec.graph.region import disjoint_hulls
+from distexec.graph.region import coalesced, disjoint_hulls
 from distexec.ops.reduction import Reduce
 
 _NEARLY_ALL = 7 / 8
@@ -172,7 +172,7 @@ def _tile(
     needs, read_bytes = [], 0
     for (number, shape), dtype in {base: dtype for base, _, dtype in kept}.items():
         own = [view for base, view, _ in kept if base[0] == number]
-        regions = disjoint_hulls(_widened(view.footprint(), shape) for view in own)
+        regions = coalesced(disjoint_hulls(_widened(view.footprint(), shape) for view in own))
         needs += [(number, region) for region in regions]
         read_bytes += min(sum(r.size for r in regions), sum(view.distinct_size for view in own)) * dtype.itemsize
     traffic = op.traffic(types, in_place and op.alias is Alias.OVERWRITES)

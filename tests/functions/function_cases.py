@@ -125,7 +125,7 @@ np.real(z), np.imag(z.T), z.real + z[1].imag, m.real, m.imag, z.sum().imag, z.co
 m.clip(0, 1, out=m), np.copyto(m[1:], v), np.copyto(s, 1, where=b), f.fill(2), i[1].fill(k.max())
 np.polyval(p[0], m), np.polyval([1, 2], k), np.select([b, m > 0], [s, 2]), np.select([v > 0], [k], 0.5), f.imag
 # Creation
-np.zeros((2, 3), "i4"), np.ones(4), np.empty((2, 3), order="F") * 0, np.full((2, 11), v), np.full(3, 2.5, int)
+np.zeros((2, 3), "i4"), np.ones(4), np.empty((2, 3), order="F").strides, np.full((2, 11), v), np.full(3, 2.5, int)
 np.zeros_like(f), np.ones_like(i, float), np.empty_like(k) * 0, np.full_like(i, 2.5), np.zeros_like(m, shape=3)
 np.eye(4), np.eye(3, 5, -1, dtype=int), np.identity(3, "f4"), np.tri(3, 4, 1), np.indices((2, 3))
 np.arange(5000), np.arange(1, 900, 0.1), np.arange(9000, -3, -2, dtype="i4"), np.arange(5000.0, dtype="f4")

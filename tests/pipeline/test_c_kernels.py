@@ -1,0 +1,105 @@
+"""The generated C against NumPy, at the edges of each dtype."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.special
+from threaded import ranks
+
+from distexec import jit
+from distexec.kernels import c_expressions
+from distexec.kernels.blocked import Blocked
+from distexec.kernels.compiler import compiler
+
+pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("only_c")]
+
+UFUNCS = [getattr(np, name, None) or getattr(scipy.special, name) for name in c_expressions._TEMPLATES]
+
+
+@pytest.fixture
+def only_c(small_limits, monkeypatch):
+    def refuse(op, inputs, outputs):
+        assert type(op) is Blocked or not inputs[0].shape, f"{op.name} ran as NumPy: {compiler().problem}"
+        run(op, inputs, outputs)
+
+    run = Blocked.run
+    monkeypatch.setattr(Blocked, "run", refuse)
+    with ranks(1):
+        yield
+
+
+def edges(dtype):
+    dtype = np.dtype(dtype)
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        return np.array([0, -0.0, 1, -1, 0.5, -2.5, 3, 40, np.inf, -np.inf, np.nan, info.max, info.tiny / 4], dtype)
+    if dtype.kind == "b":
+        return np.array([False, True] * 5)
+    info = np.iinfo(dtype)
+    return np.array([0, 1, 2, 7, info.bits, info.max, info.max - 1, info.min, *([-1, -3, -8] * (info.min < 0))], dtype)
+
+
+def assert_identical(got, expected, label, rtol=0.0):
+    assert got.dtype == expected.dtype, label
+    if expected.dtype.kind != "f":
+        return np.testing.assert_array_equal(got, expected, label)
+    np.testing.assert_allclose(got, expected, rtol, np.finfo(got.dtype).tiny * bool(rtol), err_msg=label)
+    assert (np.signbit(got) == np.signbit(expected))[expected == 0].all(), label
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i1", "u2", "u8", "?"])
+def test_every_ufunc_on_every_pair_of_edge_values(dtype):
+    a, b = np.array(list(itertools.product(edges(dtype), repeat=2)), dtype).T.copy()
+    usable = [f for f in UFUNCS if c_expressions._template(f, a.dtype)]
+    results = jit(lambda a, b: [f(*(a, b)[: f.nin]) for f in usable], spread=True)(a, b)
+    for ufunc, got in zip(usable, results, strict=True):
+        expected, name = ufunc(*(a, b)[: ufunc.nin]), ufunc.__name__
+        if name in ("fmax", "fmin"):  # NumPy's own choice between 0.0 and -0.0 varies along the array
+            got, expected = got + 0, expected + 0
+        is_approximate = name in (*c_expressions.MATH_FUNCTIONS, "expit")
+        assert_identical(got, expected, name, 8 * np.finfo(dtype).eps if is_approximate else 0)
+
+
+def test_casts():
+    def cast(*arrays):
+        return [x.astype(dtype) for x in arrays for dtype in ("f8", "f4", "i8", "u1", "?")]
+
+    arrays = [np.resize(x, 99) for x in (edges("i8"), edges("u8"), edges("?"), np.array([0.0, 0.9, 200.5, 3]))]
+    for got, expected in zip(jit(cast, spread=True)(*arrays), cast(*arrays), strict=True):
+        assert_identical(got, expected, str(expected.dtype))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i1"])
+def test_constant_powers(dtype):
+    exponents = [3, 4, 5] + [1.5, 2.5, -0.5, -1.5, -2.0, -3.0] * (dtype != "i1")
+    x = np.resize(edges(dtype), 99)
+    for exponent, got in zip(exponents, jit(lambda x: [x**e for e in exponents], spread=True)(x), strict=True):
+        assert_identical(got, x**exponent, str(exponent), 1e-6 if dtype == "f4" else 1e-15)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((3, 70), "f8"), ((300, 3), "i2"), ((5, 9, 261), "f4"), ((70, 2100), "f8")]
+)
+def test_reductions_along_every_axis(shape, dtype):
+    x = np.random.default_rng(0).integers(-9, 9, shape).astype(dtype)
+    if dtype != "i2":
+        x.flat[[5, 100, 101]] = np.nan, -np.inf, np.nan
+
+    def reduce(x):
+        functions = (np.sum, np.max, np.argmin, lambda x, axis: (x > 7).any(axis))
+        return [f(x + 1, axis) for f in functions for axis in range(x.ndim)] + [x[1:].sum(), x[1:].min()]
+
+    for n, (got, expected) in enumerate(zip(jit(reduce, spread=True)(x), reduce(x), strict=True)):
+        np.testing.assert_array_equal(got, expected, str(n), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_long_sums_are_as_accurate_as_pairwise_ones(dtype):
+    def totals(x):
+        y = np.sqrt(x)
+        return y, y.sum(), (x * 3).sum()
+
+    x = np.full(5_000_000, 0.1, dtype)
+    y, *sums = jit(totals, spread=True)(x)
+    np.testing.assert_allclose(sums, [float(y[0]) * x.size, float(x[0] * 3) * x.size], rtol=32 * np.finfo(dtype).eps)

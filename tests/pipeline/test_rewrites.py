@@ -1,0 +1,160 @@
+"""Each rewrite fires where it should, and only there."""
+
+import numpy as np
+import pytest
+from threaded import ranks
+
+from distexec import UsageError, jit, register_rewrite
+from distexec.api.peek import peek
+from distexec.errors import InternalError
+from distexec.graph.reference import check
+from distexec.kernels.kernel import kernels_in
+from distexec.rewrite import passes
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture(autouse=True)
+def one_rank(monkeypatch):
+    before = list(passes.PASSES)
+    with ranks(1):
+        yield
+    passes.PASSES[:] = before
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).standard_normal(shape)
+
+
+def optimised(function, *args, mode="fast_run"):
+    graph = passes.optimise(peek(function, args, {}).graph, passes.select(mode))
+    check(graph)
+    return graph
+
+
+def names(function, *args, mode="fast_run,-fuse"):
+    return [node.op.name for node in optimised(function, *args, mode=mode).nodes]
+
+
+SQUARE, TALL = noise(40, 40), noise(400, 80)
+EXPECTED = {
+    "np.exp(x * 2) + np.exp(x * 2)": "multiply exp add",
+    "(np.sin(x), np.cos(x))[1]": "cos",
+    "(np.linalg.inv(x), np.cos(x))[1]": "inv cos",
+    "np.sin(-(-(x * 1 / 1 - 0)))": "sin",
+    "x * 0 + 0": "multiply add",
+    "x * np.sqrt(np.full((40, 40), 4.0))": "multiply",
+    "x / 8": "multiply",
+    "x / 3": "divide",
+    "x**3": "square multiply",
+    "np.log(1 + x * x)": "multiply add log",
+    "np.linalg.solve(x, x[0]) + np.linalg.solve(x, x.T)": "factor substitute substitute add",
+    "t.T @ t": "gram",
+    "x - 2.5 * (x.T @ (x + 1))": "add gemm",
+    "np.tanh(x @ x + 1)": "matmul add tanh",
+    "t @ t[0]": "multiply add.reduce",
+}
+
+
+@pytest.mark.parametrize("expression", EXPECTED)
+def test_fast_run(expression):
+    function = eval(f"lambda x, t: {expression}", {"np": np})
+    assert names(function, SQUARE, TALL) == EXPECTED[expression].split()
+    got = jit(function, spread=True, check_passes=True)(SQUARE, TALL)
+    np.testing.assert_allclose(got, function(SQUARE, TALL), rtol=1e-9, atol=1e-11)
+
+
+def test_a_chain_of_products_is_reordered():
+    graph = optimised(lambda a, b, v: a @ b @ v, SQUARE, SQUARE.T.copy(), noise(40, 6))
+    assert [graph.types[node.outputs[0]].shape for node in graph.nodes] == [(40, 6), (40, 6)]
+
+
+def test_a_zero_scale_still_spreads_nan():
+    x = SQUARE.copy()
+    x[0, 0] = np.nan
+    np.testing.assert_array_equal(jit(lambda x, s: s * (x @ x) + x, spread=True)(x, 0.0), 0.0 * (x @ x) + x)
+
+
+@pytest.mark.parametrize(
+    ("expression", "x", "exact"),
+    [
+        ("np.log(1 + x)", 1e-20, 1e-20),
+        ("np.exp(x) - 1", 1e-20, 1e-20),
+        ("np.log(np.exp(x) + 1)", 800.0, 800.0),
+        ("np.log(np.exp(x).sum(axis=1, keepdims=True))", 800.0, 800 + np.log(3)),
+    ],
+)
+def test_only_stabilize_improves_on_numpy(expression, x, exact):
+    function, x = eval(f"lambda x: {expression}", {"np": np}), np.full((2, 3), x)
+    np.testing.assert_array_equal(jit(function, spread=True)(x), function(x))
+    np.testing.assert_allclose(jit(function, spread=True, mode="stabilize")(x), exact, rtol=1e-15)
+    assert not np.allclose(function(x), exact, rtol=1e-3, atol=0)
+
+
+def test_modes_and_names_select_passes():
+    def function(x):
+        return np.log(1 + x) * np.log(1 + x) * 1
+
+    assert names(function, SQUARE, mode="none") == ["add", "log", "add", "log", "multiply", "multiply"]
+    assert names(function, SQUARE, mode="fast_compile") == ["add", "log", "multiply", "multiply"]
+    assert names(function, SQUARE, mode="fast_run,+log1p,-fuse") == ["log1p", "multiply"]
+    assert names(function, SQUARE, mode="fast_run") == ["kernel{add log multiply}"]
+    for mode in ("quick", "fast_run,-nothing", "fast_run,fuse"):
+        with pytest.raises(UsageError):
+            jit(function, mode=mode)
+
+
+def test_a_users_rewrite_applies_and_is_checked():
+    def function(x):
+        y = x + 1
+        y = np.exp(y) * np.exp(x)
+        return y - 3
+
+    register_rewrite("exponents", lambda a, b: np.exp(a) * np.exp(b), lambda a, b: np.exp(a + b))
+    assert names(function, SQUARE) == ["add", "add", "exp", "subtract"]
+    np.testing.assert_allclose(jit(function, spread=True, check_passes=True)(SQUARE), function(SQUARE))
+    register_rewrite("exponents", lambda a, b: np.exp(a) * np.exp(b), lambda a, b: np.exp(a * b))
+    line = function.__code__.co_firstlineno + 2
+    with pytest.raises(InternalError, match=f"pass exponents changed the result of .*test_rewrites.py:{line}"):
+        jit(function, spread=True, check_passes=True)(SQUARE)
+    with pytest.raises(UsageError):
+        register_rewrite("merge", np.exp, np.exp)
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def stencil(u):
+    for _ in range(40):
+        u[1:-1] += 0.1 * (u[2:] + u[:-2])
+
+
+def rows(u):
+    for n in range(8):
+        u[n * 50 : n * 50 + 50] *= n + 2
+
+
+@pytest.mark.parametrize(
+    ("function", "nodes", "kernels"),
+    [
+        (softmax, 1, 1),
+        (lambda x: (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True), 1, 1),
+        (lambda x: (np.exp(x) + 1, np.exp(x) * x), 1, 1),
+        (lambda x: x.T @ np.tanh(x @ x[0]), 1, 1),
+        (lambda x: np.roll(x, 1, 0) + np.roll(x, -1, 1) - x, 1, 1),
+        (stencil, 40, 1),
+        (rows, 1, 1),
+    ],
+)
+def test_fusion(function, nodes, kernels):
+    graph = optimised(function, noise(400, 400))
+    assert len(graph.nodes) == nodes
+    assert len({kernel.source for kernel in kernels_in(node.op for node in graph.nodes)}) == kernels
+
+
+def test_products_and_their_consumers_run_in_blocks():
+    (node,) = optimised(lambda q, k: softmax(q @ k.T) @ k, noise(1024, 16), noise(1000, 16)).nodes
+    assert [op.name.partition("{")[0] for op in node.op.parts] == ["matmul", "kernel", "matmul"]
+    assert node.op.block[0] <= 256

@@ -1,0 +1,46 @@
+"""The tracer's cases, every spelling and random programs again: rewritten, tiled and run on several ranks."""
+
+from functools import partial
+
+import behaviour_cases
+import function_cases
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from random_programs import programs
+from test_spellings import assert_same
+from threaded import ranks
+
+from distexec import jit
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+spread = partial(jit, spread=True)
+seeded = partial(settings, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+
+
+@pytest.mark.parametrize("name", behaviour_cases.CASES)
+def test_behaviour(name):
+    with ranks((2, 3, 5)[len(name) % 3]):
+        behaviour_cases.check(name, spread)
+
+
+@pytest.mark.parametrize("name", function_cases.CASES)
+def test_spelling(name):
+    function, make_arguments = function_cases.CASES[name]
+    ours, theirs = make_arguments(), make_arguments()
+    with ranks((2, 3, 5)[len(name) % 3]):
+        assert_same((spread(function)(*ours), ours), (function(*theirs), theirs))
+
+
+@seeded(max_examples=150)
+@given(programs(), st.integers(1, 5), st.sampled_from(["fast_run", "fast_run", "fast_compile", "none"]))
+def test_random_program(program, count, mode):
+    with ranks(count):
+        program.check(spread(mode=mode))
+
+
+@seeded(max_examples=20)
+@given(program=programs(), count=st.integers(1, 3))
+def test_random_program_in_c(small_limits, program, count):
+    with ranks(count):
+        program.check(spread)

@@ -1,0 +1,71 @@
+"""The verifier accepts what lowering makes, and rejects each way of breaking it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from threaded import ranks
+
+from distexec import jit
+from distexec.api import planning
+from distexec.errors import InternalError
+from distexec.lower.program import Allocate, Free, Program, Receive, Send, Wait, Window
+from distexec.lower.verify import verify
+
+
+@pytest.fixture(scope="module")
+def programs():
+    def smooth(u):
+        for _ in range(3):
+            u[1:-1] = (u[:-2] + u[2:]) / 2
+
+    found = []
+    with pytest.MonkeyPatch.context() as patch, ranks(3):
+        patch.setattr(planning, "verify", found.extend)
+        jit(smooth, spread=True)(np.ones((30, 4)))
+    verify(found)
+    return found
+
+
+def longer(window):
+    return window._replace(shape=(window.shape[0] + 100, *window.shape[1:]))
+
+
+FAULTS = {
+    "never sent": (Send, lambda send: []),
+    "never received": (Send, lambda send: [send, send._replace(tag=999)]),
+    "what is never sent": (Receive, lambda receive: [receive._replace(tag=999)]),
+    "disagree on a message's size": (Send, lambda send: [send._replace(window=send.window._replace(shape=(1, 1)))]),
+    "reaches outside": (Receive, lambda receive: [receive._replace(window=longer(receive.window))]),
+    "before it arrives": (Wait, lambda wait: []),
+    "has not posted": (Wait, lambda wait: [wait, wait]),
+    "does not hold": (Allocate, lambda allocate: [allocate, Free(allocate.storage)]),
+    "frees a receive's buffer": (Receive, lambda receive: [receive, Free(receive.window.storage)]),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_broken_program_is_rejected(programs, message):
+    kind, damage = FAULTS[message]
+    instructions = list(programs[1].instructions)
+    place = next(n for n, instruction in enumerate(instructions) if type(instruction) is kind)
+    instructions[place : place + 1] = damage(instructions[place])
+    with pytest.raises(InternalError, match=message):
+        verify([programs[0], replace(programs[1], instructions=tuple(instructions)), programs[2]])
+
+
+def ring(waits_first):
+    """Three ranks that each pass a number on."""
+    outgoing, incoming = (Window(1, (1,), np.dtype("f8"), offset, (8,)) for offset in (0, 8))
+    for rank in range(3):
+        send, receive = (
+            [Send(outgoing, (rank + 1) % 3, 1, False)],
+            [Receive(0, incoming, (rank - 1) % 3, 1, False), Wait(0)],
+        )
+        yield Program((Allocate(1, 16), *(receive + send if rank in waits_first else send + receive)), (), (), 16)
+
+
+def test_a_cycle_of_waits_is_a_deadlock_and_a_chain_is_not():
+    verify(list(ring({1, 2})))
+    with pytest.raises(InternalError, match=r"deadlock: ranks \[0, 1, 2\]"):
+        verify(list(ring({0, 1, 2})))
