@@ -1,10 +1,14 @@
 """Rank 0's handle on all the ranks."""
 
 import itertools
+import os
 import pickle
+import signal
 import sys
+import threading
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -16,6 +20,26 @@ from distexec.runtime.transport import Transport
 from distexec.runtime.worker import Worker, next_message
 
 T = TypeVar("T")
+
+
+@contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    """A first Ctrl-C waits for the end of the block, so that a notebook keeps its ranks. A second does not."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+
+    def defer(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        os.write(2, b"distexec: waiting for the ranks to finish this segment; interrupt again to end them\n")
+
+    signal.signal(signal.SIGINT, defer)
+    try:
+        yield
+    finally:
+        if signal.signal(signal.SIGINT, signal.default_int_handler) is not defer:
+            raise KeyboardInterrupt
 
 
 class Cluster:
@@ -63,14 +87,16 @@ class Cluster:
             return [function(self.local, *arguments)]
         if not self.is_open:
             raise UsageError("the other ranks have stopped, and the arrays that lay on them are gone")
-        try:
-            for rank in ranks[1:]:
-                self._command(rank, function, arguments, replies=True)
-            return [function(self.local, *arguments), *(next_message(self.transport, rank) for rank in ranks[1:])]
-        except BaseException as error:  # the others are in the middle of it, and would wait for ever
-            traceback.print_exc(file=sys.stderr)
-            self.transport.abort(130 if isinstance(error, KeyboardInterrupt) else 1)
-            raise
+        with _interrupt_deferred():
+            try:
+                for rank in ranks[1:]:
+                    self._command(rank, function, arguments, replies=True)
+                own = function(self.local, *arguments)
+                return [own, *(next_message(self.transport, rank) for rank in ranks[1:])]
+            except BaseException as error:  # the others are in the middle of it, and would wait for ever
+                traceback.print_exc(file=sys.stderr)
+                self.transport.abort(130 if isinstance(error, KeyboardInterrupt) else 1)
+                raise
 
     def everywhere(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         return self.on(range(self.size), function, *arguments)

@@ -1,6 +1,8 @@
 """The transport over MPI."""
 
 import os
+import shutil
+import signal
 import sys
 from typing import Any
 
@@ -75,7 +77,15 @@ class MpiTransport:
         os.environ.setdefault("PRTE_MCA_hwloc_default_binding_policy", "none")
         if os.geteuid() == 0:
             os.environ.update(PRTE_ALLOW_RUN_AS_ROOT="1", PRTE_ALLOW_RUN_AS_ROOT_CONFIRM="1")
-        link = _library().COMM_SELF.Spawn(sys.executable, ["-m", module], workers)
+        if not shutil.which("mpiexec"):
+            raise UsageError("found no mpiexec to start ranks with: install distexec's extra mpich or openmpi")
+        # Interrupting a notebook signals its whole process group. The launcher would end the job, the kernel included,
+        # so it inherits a mask that keeps the signal from it.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            link = _library().COMM_SELF.Spawn(sys.executable, ["-m", module], workers)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return MpiTransport(link.Merge(high=False))
 
     @staticmethod

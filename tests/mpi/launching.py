@@ -11,11 +11,11 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
-SECONDS = 120
+SECONDS = 60
 
 _ENVIRONMENT = {
     "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
-    "MPIEXEC_TIMEOUT": str(SECONDS),
+    "MPIEXEC_TIMEOUT": str(SECONDS + 5),  # in case pytest itself is killed
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
@@ -37,7 +37,7 @@ def launch(*command: object, status: int = 0, cwd: Path | None = None, **variabl
             out, err = process.communicate(timeout=SECONDS)
         except subprocess.TimeoutExpired:
             process.terminate()  # unlike a kill, this lets mpirun end its ranks
-            pytest.fail(f"{command} did not end within {SECONDS} s")
+            pytest.fail("\n".join([f"no end within {SECONDS} s", *process.communicate(timeout=10)]))
     assert process.returncode == status, f"status {process.returncode}\n{out}\n{err}"
     return Finished(out, _OPEN_MPI_BANNER.sub("", err))
 

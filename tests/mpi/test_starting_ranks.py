@@ -17,12 +17,36 @@ try:
 except distexec.UsageError as error:
     print(error)
 """
+# As a notebook does it: to the whole process group, here while the ranks are at work.
+INTERRUPTED = """
+import signal
+os.setsid()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+distexec.init(ranks=2)
+home = os.getpid()
+
+@distexec.task("()->()")
+def interrupt(x):
+    if x == 0:
+        os.killpg(home, signal.SIGINT)
+    return x
+
+try:
+    distexec.jit(interrupt, spread=True)(np.arange(2))
+except KeyboardInterrupt:
+    print("interrupted")
+"""
 
 
 def test_init_starts_ranks_without_mpirun():
     start = "distexec.init(ranks=3); distexec.init(ranks=3)" + REFUSED.format("ranks=2")
     refusal, result = python("-c", PROGRAM.format(start=start)).out.splitlines()
     assert "asked for 2 ranks, but 3 are running" in refusal and result == "3 processes"
+
+
+def test_started_ranks_outlive_an_interrupt():
+    out, err = python("-c", PROGRAM.format(start=INTERRUPTED))
+    assert out.splitlines() == ["interrupted", "2 processes"] and "interrupt again" in err
 
 
 def test_init_can_be_called_again_after_a_refusal():
