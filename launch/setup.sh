@@ -3,9 +3,14 @@
 # PYTHON names the interpreter to make it from.
 set -eu
 cd -P -- "$(dirname -- "$0")/.."
-extras=$(IFS=,; set -- mpich "$@"; echo "$*")
-stamp=".venv/installed-$extras"
+set -- mpich "$@"
 wanted=$(pwd; cksum <pyproject.toml)
+
+is_installed() {
+    for extra; do
+        [ "$(cat ".venv/installed-$extra" 2>/dev/null)" = "$wanted" ] || return 1
+    done
+}
 
 find_python() {
     for python in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11 python; do
@@ -17,7 +22,7 @@ find_python() {
     exit 2
 }
 
-if [ -x .venv/bin/python ] && [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ]; then
+if [ -x .venv/bin/python ] && is_installed "$@"; then
     exit 0
 fi
 # pip is the last thing that venv makes, and its script stops working if the folder is moved.
@@ -25,6 +30,9 @@ if ! .venv/bin/pip --version >/dev/null 2>&1; then
     find_python
     "$python" -m venv --clear .venv
 fi
+extras=$(IFS=,; echo "$*")
 echo "Installing distexec[$extras] in $PWD/.venv" >&2
 .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$extras]" </dev/null >&2
-echo "$wanted" >"$stamp" # last, so that an interrupted installation is taken up again
+for extra; do # last, so that an interrupted installation is taken up again
+    echo "$wanted" >".venv/installed-$extra"
+done

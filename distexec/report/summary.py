@@ -14,8 +14,8 @@ _MOST_LINES = 5
 
 
 def console() -> Console:
-    """Users' names and paths are text, never markup."""
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    """Users' names and paths are text, never markup. No styles, since Open MPI passes off a file as a terminal."""
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, color_system=None)
 
 
 def duration(seconds: float) -> str:

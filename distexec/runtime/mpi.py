@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from typing import Any
 
 import numpy as np
@@ -128,4 +129,5 @@ class MpiTransport:
 
     def abort(self, status: int) -> None:
         sys.stderr.flush()
+        time.sleep(0.2)  # the launcher drops what it has not yet passed on
         self._communicator.Abort(status)
