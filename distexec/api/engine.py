@@ -93,7 +93,7 @@ class Engine:
             cluster.local.forget(name for name, resident in zip(results, residents) if resident is None)
         spare = [value for n in hosted if holdings[n].is_spare and (value := structure.inputs[n]).landlord]
         arrived = [value for value in segment.outputs if value.host is not None] if spare else []
-        return [(new, old) for old in spare for new in arrived if np.may_share_memory(new.host, old.host)]  # type: ignore[arg-type]
+        return [(new, old) for old in spare for new in arrived if np.may_share_memory(new.host, old.host)]
 
     def _gather_inputs(self, structure: Structure) -> None:
         if away := [value for value in structure.inputs if value.host is None]:

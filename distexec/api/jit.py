@@ -108,7 +108,7 @@ class Jitted(Generic[P, R]):
         }
 
     def graph(self, *args: P.args, **keywords: P.kwargs) -> Any:
-        """The operations as a `networkx.DiGraph`, before fusion, up to the first line that needs a value. Nothing runs."""
+        """The unfused operations as a `networkx.DiGraph`, up to the first line that needs a value. Nothing runs."""
         seen = peek(self._function, args, keywords)
         graph = to_networkx(
             optimise(seen.graph, [p for p in self._settings.passes if p.stage not in ("specialise", "fuse")])

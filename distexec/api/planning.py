@@ -1,5 +1,6 @@
 """From a segment to verified programs, and finding those again when the segment recurs."""
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -26,9 +27,10 @@ class Settings:
     spread: bool = False
     check_passes: bool = False
 
-    def usable_passes(self) -> Sequence[Pass]:
-        """With no compiler, BLAS beats a product that is spelt out."""
-        return [p for p in self.passes if p.name != "thin_products" or not compiler().problem]
+    def usable_passes(self, ranks: int) -> Sequence[Pass]:
+        """With no compiler, BLAS beats a product that is spelt out. On one rank, LAPACK does its own blocking."""
+        useless = ["thin_products"] * bool(compiler().problem) + ["blocked_lu", "blocked_cholesky"] * (ranks == 1)
+        return [p for p in self.passes if p.name not in useless]
 
 
 @dataclass(eq=False)
@@ -51,7 +53,7 @@ class Plan:
 
 @dataclass(eq=False)
 class Family:
-    """The plans for segments of one structure. Offsets and scalars are built into them until they are seen to change."""
+    """The plans for segments of one structure. Offsets and scalars are built in until they are seen to change."""
 
     starts: Array
     numpy_seconds: float
@@ -113,7 +115,7 @@ def boundary_of(graph: Graph, structure: Structure, holdings: Mapping[int, Holdi
             deliveries.append((value, 0, whole))
         elif output.step is None:  # from `put`: by rows, as most operations will want it
             bounds = [round(whole[0][1] * rank / ranks) for rank in range(ranks + 1)]
-            spans = enumerate(zip(bounds, bounds[1:]))
+            spans = enumerate(itertools.pairwise(bounds))
             deliveries += [(value, rank, whole.along(0, start, stop)) for rank, (start, stop) in spans if start < stop]
     return Boundary(holdings, deliveries)
 
@@ -132,9 +134,9 @@ def make_plan(
     if settings.check_passes:
         offsets = [np.array(structure.starts[entry], np.intp) for entry in sorted(family.moving)]
         inputs = [value.host for value in structure.inputs if value.host is not None] + offsets
-        graph = optimise_checked(graph, settings.usable_passes(), inputs)
+        graph = optimise_checked(graph, settings.usable_passes(len(profile.ranks)), inputs)
     elif goal is not None:
-        graph = optimise(graph, settings.usable_passes())
+        graph = optimise(graph, settings.usable_passes(len(profile.ranks)))
     boundary = boundary_of(graph, structure, holdings, len(profile.ranks))
     placement = on_one_rank(graph, boundary, profile) if goal is None else place(graph, boundary, profile, goal)
     if inputs is not None:

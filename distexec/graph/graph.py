@@ -32,6 +32,9 @@ class Operand(NamedTuple):
     def then(self, view: View) -> Operand:
         return Operand(self.value, self.view.then(view))
 
+    def transposed(self) -> Operand:
+        return Operand(self.value, self.view.transposed(tuple(range(len(self.view.shape)))[::-1]))
+
 
 class Node(NamedTuple):
     op: Op

@@ -91,7 +91,9 @@ def disjoint_hulls(regions: Iterable[Region]) -> list[Region]:
     frontier = 0
     for region in sorted(set(regions)):
         # In sorted order, one that starts beyond all others in the first dimension can overlap none.
-        while (not region or region[0][0] < frontier) and (touched := [h for h in hulls if h.overlap(region) is not None]):
+        while (not region or region[0][0] < frontier) and (
+            touched := [h for h in hulls if h.overlap(region) is not None]
+        ):
             for hull in touched:
                 hulls.remove(hull)
                 region = region.hull(hull)

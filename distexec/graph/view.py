@@ -179,7 +179,7 @@ class View(NamedTuple):
             return base
         key, order = self._recipe()
         if order is None:
-            corner = base[(*(slice(start, None) for start in self.starts), ...)]
+            corner = base[Region((start, start + 1) for start in self.starts).key]
             return np.lib.stride_tricks.as_strided(corner, self.shape, self.strides(base.strides))
         array = base[key].transpose(order)
         return array if array.shape == self.shape else np.broadcast_to(array, self.shape)

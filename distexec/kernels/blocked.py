@@ -133,11 +133,11 @@ class Blocked(Op):
         for starts in itertools.product(*(range(0, extent, block) for extent, block in zip(extents, self.block))):
             sizes = tuple([min(block, extent - start) for start, block, extent in zip(starts, self.block, extents)])
             spans = [*(slice(start, start + size) for start, size in zip(starts, sizes)), slice(None)]  # WHOLE is -1
-            values = {value: array[(*map(spans.__getitem__, dims), ...)] for value, array, dims in streamed}
+            values = {value: _cut(array, dims, spans) for value, array, dims in streamed}
             self._run_block(sizes, values, scratch.setdefault(sizes, {}))
             for value, total in totals.items():
                 dims = chain.follows[value]
-                part = total[(*map(spans.__getitem__, dims), ...)]
+                part = _cut(total, dims, spans)
                 if any(start for loop, start in enumerate(starts) if loop not in dims):
                     chain.accumulated[value](part, values[value], out=part)
                 else:
@@ -176,6 +176,10 @@ def _steps(op: Blocked, sizes: Shape) -> list[tuple[Op, list[tuple[int, View | N
         )
         for member in chain.members_at(sizes)
     ]
+
+
+def _cut(array: Array, dims: tuple[int, ...], spans: list[slice]) -> Array:
+    return array[tuple(map(spans.__getitem__, dims))] if dims else array
 
 
 def _wide(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -19,18 +19,18 @@ _ROUNDS_IN_LANES = 128
 
 class Loop(NamedTuple):
     axis: int
-    count: int | str
-    """Its rounds, or the C variable that holds them."""
+    rounds: int | str
+    """A number, or the C variable that holds it."""
     typical: int
     reduced: bool
 
     @property
-    def index(self) -> str:
+    def variable(self) -> str:
         return f"i{self.axis}"
 
     @property
     def is_tiny(self) -> bool:
-        return isinstance(self.count, int) and self.count <= UNROLLED
+        return isinstance(self.rounds, int) and self.rounds <= UNROLLED
 
 
 class Stride(NamedTuple):
@@ -64,13 +64,13 @@ def block(head: str, body: Lines) -> Lines:
 
 def nested(loops: Sequence[Loop], body: Lines) -> Lines:
     for loop in reversed(loops):
-        body = block(f"for (long {loop.index} = 0; {loop.index} < {loop.count}; {loop.index}++)", body)
+        body = block(f"for (long {loop.variable} = 0; {loop.variable} < {loop.rounds}; {loop.variable}++)", body)
     return body
 
 
 def _unrolled(loops: Sequence[Loop], body: Lines) -> Lines:
     for loop in reversed(loops):
-        body = [line for n in range(loop.typical) for line in block("", [f"const long {loop.index} = {n};", *body])]
+        body = [line for n in range(loop.typical) for line in block("", [f"const long {loop.variable} = {n};", *body])]
     return body
 
 
@@ -157,7 +157,7 @@ class Stage:
         reduction, best = self.nest.reduction, f"sum{at}"
         if not isinstance(reduction, ArgReduce):
             return [self._join(best, self.value)]
-        place = next((loop.index for loop in self.loops if loop.reduced), "0")
+        place = next((loop.variable for loop in self.loops if loop.reduced), "0")
         return [
             f"const _Bool better = !({best} {'>=' if reduction.largest else '<='} {self.value}) & ({best} == {best});",
             f"place{at} = better ? {place} : place{at};",
@@ -172,17 +172,17 @@ class Stage:
     ) -> Lines:
         """The loop as chunks that start at `first`, then what is left over."""
         lines = ["long first = 0;"]
-        if not isinstance(loop.count, int) or loop.count >= width:
-            lines += block(f"for (; first + {width} <= {loop.count}; first += {width})", full(width))
-        if not isinstance(loop.count, int):
-            lines += block(f"if (first < {loop.count})", rest(f"{loop.count} - first"))
-        elif loop.count % width:
-            lines += block("", rest(loop.count % width))
+        if not isinstance(loop.rounds, int) or loop.rounds >= width:
+            lines += block(f"for (; first + {width} <= {loop.rounds}; first += {width})", full(width))
+        if not isinstance(loop.rounds, int):
+            lines += block(f"if (first < {loop.rounds})", rest(f"{loop.rounds} - first"))
+        elif loop.rounds % width:
+            lines += block("", rest(loop.rounds % width))
         return block("", lines)
 
     def _across_reduction(self, vector: Loop, is_first: str | None) -> Lines:
         """Each lane has its own element of the result."""
-        index = f"const long {vector.index} = first + l;"
+        index = f"const long {vector.variable} = first + l;"
         streams = any(
             x.stride(vector) and x.size(self.loops) * 4 > math.prod(n.typical for n in self.loops) for x in self.inputs
         )
@@ -211,7 +211,7 @@ class Stage:
             return block("", [*self._declare(""), *self._start(""), *search, self._finish("")])
         vectors = 4 if vector.typical >= 256 else 1
         width = min(vectors * _VECTOR_BYTES // max(self.dtype.itemsize, 4), 1 << (vector.typical.bit_length() - 1))
-        has_rest = not isinstance(vector.count, int) or vector.count % width != 0
+        has_rest = not isinstance(vector.rounds, int) or vector.rounds % width != 0
         is_long = (
             is_first is not None or math.prod(n.typical for n in self.loops if n.reduced) > width * _ROUNDS_IN_LANES
         )
@@ -230,7 +230,11 @@ class Stage:
         spill = block(f"if (++rounds == {_ROUNDS_IN_LANES})", ["rounds = 0;", *join, *clear]) if spills else []
 
         def chunk(into: str) -> Callable[[int | str], Lines]:
-            body = [f"const long {vector.index} = first + l;", *self._element(), self._join(f"{into}[l]", self.value)]
+            body = [
+                f"const long {vector.variable} = first + l;",
+                *self._element(),
+                self._join(f"{into}[l]", self.value),
+            ]
             return lambda count: _lanes(count, body) + spill
 
         start = f"{is_first} ? {self._identity} : {self.result}" if is_first else self._identity

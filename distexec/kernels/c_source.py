@@ -107,7 +107,7 @@ class _Writer:
         pointer, count, typical, strides = f"q{len(self.allocations)}", "1", 1, {}
         for loop in reversed(whole):
             strides[loop.axis] = Stride(count, typical)
-            count, typical = f"{loop.count}" if count == "1" else f"({count} * {loop.count})", typical * loop.typical
+            count, typical = f"{loop.rounds}" if count == "1" else f"({count} * {loop.rounds})", typical * loop.typical
         self._allocate(pointer, c_type, count)
         offset = " + ".join(f"b{shared[axis]} * {stride.text}" for axis, stride in strides.items() if axis in shared)
         return Access(pointer, x.dtype, "", strides), Access(pointer, x.dtype, offset, strides)
@@ -120,7 +120,7 @@ class _Writer:
         reduced = nest.reduction.axes if nest.reduction else ()
         whole = [Loop(a, f"n{shared[a]}" if a in shared else n, n, a in reduced) for a, n in enumerate(shape) if n > 1]
         loops = [
-            n._replace(count=f"m{shared[n.axis]}", typical=self.block[shared[n.axis]]) if n.axis in shared else n
+            n._replace(rounds=f"m{shared[n.axis]}", typical=self.block[shared[n.axis]]) if n.axis in shared else n
             for n in whole
         ]
         kept = [axis for axis in range(len(shape)) if axis not in reduced]

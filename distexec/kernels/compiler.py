@@ -55,7 +55,7 @@ def _preamble() -> str:
     lines = [
         "#include <stddef.h>\n#include <stdint.h>\nvoid *aligned_alloc(size_t, size_t); void free(void *);",
         # The fields of PyArrayObject, whose places every compiled extension of NumPy relies on.
-        f"typedef struct {{ char head[{object.__basicsize__}]; void *data; int ndim; intptr_t *shape, *strides; }} array;",
+        f"typedef struct {{ char head[{object.__basicsize__}]; void *data; int ndim; long *shape, *strides; }} array;",
     ]
     for name in MATH_FUNCTIONS.values():
         attributes = 'const, nothrow, simd("notinbranch")' if name in _vector_functions() else "const, nothrow"

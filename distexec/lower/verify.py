@@ -1,4 +1,4 @@
-"""Proof, before shipping, that programs cannot hang or touch memory that is not theirs. It trusts nothing of lowering."""
+"""Proof, before shipping, that programs cannot hang or touch memory that is not theirs."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence

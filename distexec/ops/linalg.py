@@ -1,12 +1,30 @@
 """Solving linear systems. NumPy does it in double precision whatever it is given, and so do these."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
-from distexec.graph import WHOLE, Arrays, ArrayType, Op, Signature, Types, Work
+from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Signature, Types, Work
 from distexec.ops import blas
+from distexec.ops.threads import blas_threads
+
+
+def _threads_for(work: Sequence[Work]) -> AbstractContextManager[None]:
+    return blas_threads(1) if work[0].amount < blas.SMALLEST_THREADED else nullcontext()
+
+
+def _types(arrays: Arrays) -> Types:
+    return tuple(ArrayType(array.shape, array.dtype) for array in arrays)
+
+
+def _take_rows(source: Array, rows: Array, into: Array) -> Array:
+    """Into `into` if BLAS can work on that, or else into a temporary."""
+    target = into if blas.row_stride(into) else np.empty(into.shape, into.dtype)
+    for start in range(0, len(rows), 64):  # a few at a time keeps NumPy's temporary in cache
+        target[start : start + 64] = source[rows[start : start + 64]]
+    return target
 
 
 def _bytes_of_products(matrix: ArrayType, products: float) -> float:
@@ -39,7 +57,7 @@ class Solve(Op):
 
 @dataclass(frozen=True)
 class Factor(Op):
-    """LU with partial pivoting, of a matrix at least as tall as wide: the factors, transposed, and the order of rows."""
+    """LU with partial pivoting, of a square or tall matrix: the factors, transposed, and the order of the rows."""
 
     def result_types(self, inputs: Types) -> Types:
         (a,) = inputs
@@ -50,7 +68,8 @@ class Factor(Op):
 
         factors, rows = outputs
         factors[...] = inputs[0].T  # LAPACK reads by columns
-        result, swaps, status = getattr(lapack, blas.PREFIXES[factors.dtype] + "getrf")(factors.T, overwrite_a=True)
+        with _threads_for(self.work(_types(inputs))):
+            result, swaps, status = getattr(lapack, blas.PREFIXES[factors.dtype] + "getrf")(factors.T, overwrite_a=True)
         if status > 0:
             raise np.linalg.LinAlgError("Singular matrix")
         if not np.may_share_memory(result, factors):
@@ -70,24 +89,62 @@ class Factor(Op):
 
 
 @dataclass(frozen=True)
-class Substitute(Op):
-    """The solutions for some right-hand sides, given the results of `Factor`."""
+class Eliminate(Op):
+    """Given the results of `Factor`, does to some further columns what that did to its own.
+
+    With `and_solve`, for a square matrix, it goes on to the solutions for those columns as right-hand sides.
+    """
+
+    and_solve: bool = False
 
     def result_types(self, inputs: Types) -> Types:
         return inputs[2:]
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        (factors, rows, sides), (result,) = inputs, outputs
-        solution = result if blas.row_stride(result) else np.empty(result.shape, result.dtype)
-        for start in range(0, len(rows), 64):  # a few rows at a time keeps the temporary in cache
-            solution[start : start + 64] = sides[rows[start : start + 64]]
-        blas.solve_triangular(factors.T, solution, lower=True, unit=True)
-        blas.solve_triangular(factors.T, solution, lower=False, unit=False)
-        if solution is not result:
-            result[...] = solution
+        (transposed, rows, columns), (result,) = inputs, outputs
+        factors, width, x = transposed.T, len(transposed), _take_rows(columns, rows, result)
+        with _threads_for(self.work(_types(inputs))):
+            blas.solve_triangular(factors[:width], x[:width], lower=True, unit=True)
+            if width < len(x):
+                blas.gemm(-1, factors[width:], x[:width], 1, x[width:])
+            if self.and_solve:
+                blas.solve_triangular(factors, x, lower=False, unit=False)
+        if x is not result:
+            result[...] = x
 
     def signature(self, inputs: Types) -> Signature:
         return Signature(inputs[2].shape[1:], ((WHOLE, WHOLE), (WHOLE,), (WHOLE, 0)), ((WHOLE, 0),))
 
     def work(self, inputs: Types) -> Sequence[Work]:
-        return (Work("product", _bytes_of_products(inputs[0], inputs[0].size * inputs[2].shape[1])),)
+        width, rows = inputs[0].shape
+        products = width * (rows - (0 if self.and_solve else width / 2)) * inputs[2].shape[1]
+        return (Work("product", _bytes_of_products(inputs[0], products)),)
+
+    @property
+    def name(self) -> str:
+        return "substitute" if self.and_solve else "eliminate"
+
+
+@dataclass(frozen=True)
+class SolveTriangular(Op):
+    """Reads only one triangle of its first operand."""
+
+    lower: bool
+
+    def result_types(self, inputs: Types) -> Types:
+        return inputs[1:]
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        (triangle, sides), (result,) = inputs, outputs
+        x = result if blas.row_stride(result) else np.empty(result.shape, result.dtype)
+        x[...] = sides
+        with _threads_for(self.work(_types(inputs))):
+            blas.solve_triangular(triangle, x, lower=self.lower, unit=False)
+        if x is not result:
+            result[...] = x
+
+    def signature(self, inputs: Types) -> Signature:
+        return Signature(inputs[1].shape[1:], ((WHOLE, WHOLE), (WHOLE, 0)), ((WHOLE, 0),))
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        return (Work("product", _bytes_of_products(inputs[0], inputs[0].size / 2 * inputs[1].shape[1])),)

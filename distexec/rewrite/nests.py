@@ -77,7 +77,8 @@ def read_through_concatenations(g: Builder, node: Node) -> Operand | None:
     type = g.types[node.outputs[0]]
     if not isinstance(node.op, Nest) or node.op.reduction or type.size < kernel.SMALLEST_COMPILED:
         return None
-    queue, cells = [(Region.whole(type.shape), node.inputs)], []
+    queue = [(Region.whole(type.shape), node.inputs)]
+    cells: list[tuple[Region, tuple[Operand, ...]]] = []
     while queue and len(queue) + len(cells) <= _MOST_CELLS:
         region, operands = queue.pop()
         parts = next(filter(None, (_parts(g, operands, n) for n in range(len(operands)))), None)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from distexec.errors import UsageError
 from distexec.graph import Graph
-from distexec.rewrite import algebra, groups, linear_algebra, nests, simplify, updates
+from distexec.rewrite import algebra, chains, factorisations, nests, products, simplify, updates
 from distexec.rewrite.builder import Rule, apply_rule
 
 MODES = {
@@ -41,21 +41,23 @@ PASSES = [
     Pass("fold_constants", "fold", "fast_run", sweep(simplify.fold_constants)),
     Pass("hoist_broadcasts", "canonicalise", "fast_run", sweep(simplify.hoist_broadcasts)),
     Pass("exact_division", "canonicalise", "fast_run", sweep(algebra.exact_division)),
-    Pass("chain_order", "canonicalise", "fast_run", sweep(linear_algebra.chain_order)),
+    Pass("chain_order", "canonicalise", "fast_run", sweep(products.chain_order)),
     Pass("log1p", "stabilise", "stabilize", sweep(algebra.log1p)),
     Pass("expm1", "stabilise", "stabilize", sweep(algebra.expm1)),
     Pass("softplus", "stabilise", "stabilize", sweep(algebra.softplus)),
     Pass("log_sum_exp", "stabilise", "stabilize", sweep(algebra.log_sum_exp)),
     Pass("constant_powers", "specialise", "fast_run", sweep(algebra.constant_powers)),
-    Pass("share_factors", "specialise", "fast_run", linear_algebra.share_factors),
-    Pass("symmetric_products", "specialise", "fast_run", sweep(linear_algebra.symmetric_products)),
-    Pass("thin_products", "specialise", "fast_run", sweep(linear_algebra.thin_products)),
-    Pass("fold_into_blas", "specialise", "fast_run", sweep(linear_algebra.fold_into_blas)),
+    Pass("blocked_lu", "specialise", "fast_run", factorisations.blocked_lu),
+    Pass("blocked_cholesky", "specialise", "fast_run", sweep(factorisations.blocked_cholesky)),
+    Pass("share_factors", "specialise", "fast_run", factorisations.share_factors),
+    Pass("symmetric_products", "specialise", "fast_run", sweep(products.symmetric_products)),
+    Pass("thin_products", "specialise", "fast_run", sweep(products.thin_products)),
+    Pass("fold_into_blas", "specialise", "fast_run", sweep(products.fold_into_blas)),
     Pass("form_nests", "fuse", "fast_run", nests.form_nests),
     Pass("read_through_concatenations", "fuse", "fast_run", sweep(nests.read_through_concatenations)),
-    Pass("form_kernels", "fuse", "fast_run", groups.form_kernels),
+    Pass("form_kernels", "fuse", "fast_run", chains.form_kernels),
     Pass("write_into_place", "fuse", "fast_run", updates.write_into_place),
-    Pass("block_for_cache", "fuse", "fast_run", groups.block_for_cache),
+    Pass("block_for_cache", "fuse", "fast_run", chains.block_for_cache),
 ]
 
 

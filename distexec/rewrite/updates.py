@@ -7,7 +7,7 @@ from distexec.graph import Graph, Node, Operand, View
 from distexec.kernels.kernel import Kernel
 from distexec.ops.update import Piece, Update
 from distexec.rewrite.builder import Builder, apply_rule
-from distexec.rewrite.groups import strides_of
+from distexec.rewrite.chains import strides_of
 
 _MOST_PIECES = 64
 

@@ -15,7 +15,7 @@ import cloudpickle
 
 from distexec.errors import UsageError
 from distexec.lower.program import Program
-from distexec.runtime.threads import shares_of_cores
+from distexec.ops.threads import shares_of_cores
 from distexec.runtime.transport import Transport
 from distexec.runtime.worker import Worker, next_message
 

@@ -1,12 +1,10 @@
 """The timing sweep: each kind of work on all ranks at once, and messages on each kind of link."""
 
 import hashlib
-import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -20,16 +18,17 @@ from distexec.kernels.kernel import Kernel
 from distexec.kernels.nest import Nest, Term
 from distexec.lower.program import Allocate, Free, Instruction, Program, Run, Window
 from distexec.ops.elementwise import Cast, Elementwise
+from distexec.ops.threads import blas_libraries
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import execute
-from distexec.runtime.threads import blas_libraries
 from distexec.runtime.transport import wait_until
 from distexec.runtime.worker import Worker
 from distexec.version import __version__
 
-_SECONDS_A_SAMPLE = 0.02
+_SECONDS_A_SAMPLE = 0.012
+_SECONDS_FOR_A_SECOND_ROUND = 1.2
 _MOST_ROUTES = 4
-_ALIKE = 1.3
+_ALIKE = 1.2
 """Ranks of one host whose rates differ by less than this factor are given the same: the rest is noise."""
 _LONG_MESSAGE = 16 << 20
 _F8 = np.dtype("f8")
@@ -49,9 +48,7 @@ def _kernel(ufuncs: Sequence[np.ufunc]) -> Kernel:
 _MIXES = {"arithmetic": (np.multiply, np.add) * 8, "division": (np.sqrt, np.divide) * 2, "function": (np.log, np.exp)}
 
 
-def _samples(worker: Worker) -> Iterator[Sample]:
-    from scipy.linalg import lapack
-
+def _samples(worker: Worker, with_blas: bool) -> Iterator[Sample]:
     x, out = np.linspace(1, 2, _ELEMENTS), np.empty(_ELEMENTS)
     for kind, ufuncs in _MIXES.items():
         kernel, amount = _kernel(ufuncs), x.nbytes * len(ufuncs)
@@ -61,9 +58,6 @@ def _samples(worker: Worker) -> Iterator[Sample]:
     noise = np.random.default_rng(0).random((512, 512))
     yield "sort", lambda: np.sort(noise[:64]), 64 * 512 * 9
     yield "fft", lambda: np.fft.fft(noise[:64]), 64 * 512 * 9
-    product = np.empty_like(noise)
-    yield "product", lambda: np.matmul(noise, noise.T.copy(), out=product), 512**3 * 8
-    yield "factor", lambda: lapack.dgetrf(noise.T), 512**3 / 3 * 8
     for kind, nbytes in (("cache", CACHED_BYTES), ("memory", STREAMED_BYTES)):
         source, target = np.ones((2, nbytes // 16))
         yield kind, lambda: np.negative(source, out=target), nbytes  # noqa: B023  (it is timed before the next round)
@@ -75,6 +69,10 @@ def _samples(worker: Worker) -> Iterator[Sample]:
         steps += [Allocate(n + 1, 16), Run(Cast(_F8), windows[n], windows[n + 1], Source()), Free(n)]
     program = Program(tuple(steps), (), (), 0)
     yield "task", lambda: execute(program, {0: x}, worker.transport, worker.pool), 100
+    if with_blas:  # last, because its threads spin for a while afterwards
+        other, product = noise.copy(), np.empty_like(noise)
+        yield "product", lambda: np.matmul(noise, other, out=product), 512**3 * 8
+        yield "factor", lambda: np.linalg.slogdet(noise), 512**3 / 3 * 8
 
 
 def _time(action: Callable[[], object]) -> float:
@@ -93,19 +91,19 @@ def _compile(worker: Worker) -> None:
     compiler().prepare(_kernel(ufuncs).source for ufuncs in _MIXES.values())
 
 
-def _rates(worker: Worker) -> Rates:
-    return {kind: _time(action) / amount for kind, action, amount in _samples(worker)}
+def _rates(worker: Worker, with_blas: bool) -> Rates:
+    return {kind: _time(action) / amount for kind, action, amount in _samples(worker, with_blas)}
 
 
 def _rates_together(worker: Worker) -> Rates:
     with worker.sharing_cores():
-        return _rates(worker)
+        return _rates(worker, with_blas=True)
 
 
 def _ping_pong(worker: Worker, peer: int) -> tuple[float, float]:
     """The seconds that a short and a long message take, one way, between rank 0 and the peer."""
     transport, seconds = worker.transport, []
-    for nbytes, rounds in ((8, 30), (_LONG_MESSAGE // 16, 2), (_LONG_MESSAGE, 2)):
+    for nbytes, rounds in ((8, 30), (_LONG_MESSAGE // 16, 2), (_LONG_MESSAGE, 3)):
         message, times = np.ones(nbytes, np.uint8), []
         for _ in range(rounds):
             start = time.perf_counter()
@@ -116,7 +114,7 @@ def _ping_pong(worker: Worker, peer: int) -> tuple[float, float]:
             times.append((time.perf_counter() - start) / 2)
         seconds.append(statistics.median_low(times))
         # Both ends must agree to stop, so rank 0 decides. A slow link has shown its rate already.
-        is_slow = np.array([nbytes > 8 and seconds[-1] > _SECONDS_A_SAMPLE / 5])
+        is_slow = np.array([nbytes > 8 and seconds[-1] > _SECONDS_A_SAMPLE / 3])
         wait_until((transport.receive(is_slow, 0, 1) if transport.rank else transport.send(is_slow, peer, 1)).is_done)
         if is_slow[0]:
             break
@@ -129,27 +127,36 @@ def _nothing(worker: Worker) -> None:
 
 
 def measure(cluster: Cluster) -> Profile:
-    blas_libraries()
+    deadline = time.perf_counter() + _SECONDS_FOR_A_SECOND_ROUND
     _compile(cluster.local)  # first here, so that the other ranks of this host find the kernels cached
     cluster.everywhere(_compile)
-    rates = cluster.everywhere(_rates_together)
-    ranks = [
-        Rank(host, _smoothed(own, [r for h, r in zip(cluster.hosts, rates) if h == host]))
-        for host, own in zip(cluster.hosts, rates)
-    ]
     peers = {host: rank for rank, host in reversed(list(enumerate(cluster.hosts))) if rank}
-    routes = [
+    routes = tuple(
         Route((cluster.hosts[0], host), *cluster.on([0, peer], _ping_pong, peer)[0])
         for host, peer in sorted(peers.items(), key=lambda item: item[1])[:_MOST_ROUTES]
-    ]
-    profile = Profile(tuple(ranks), ranks[0].rates, tuple(routes), _time(lambda: cluster.everywhere(_nothing)))
-    # Last, because BLAS threads spin for a while after their work.
-    return replace(profile, alone=_smoothed(_rates(cluster.local), [ranks[0].rates])) if cluster.size > 1 else profile
+    )
+    round_trip = _time(lambda: cluster.everywhere(_nothing))
+    # Whatever else the machine does can only slow a sample down, so the better of two rounds is the truer.
+    together, alone = [cluster.everywhere(_rates_together)], []
+    if time.perf_counter() < deadline:
+        alone += [_rates(cluster.local, with_blas=False)] if peers else []
+        together.append(cluster.everywhere(_rates_together))
+    alone += [_rates(cluster.local, with_blas=True)] if peers else []
+    rates = [_best(rounds) for rounds in zip(*together)]
+    by_host = {host: [own for other, own in zip(cluster.hosts, rates) if other == host] for host in set(cluster.hosts)}
+    ranks = tuple(Rank(host, _smoothed(own, by_host[host])) for host, own in zip(cluster.hosts, rates))
+    return Profile(ranks, _best([*alone, ranks[0].rates]), routes, round_trip)
+
+
+def _best(rounds: Sequence[Rates]) -> Rates:
+    return {kind: min(rates[kind] for rates in rounds if kind in rates) for kind in rounds[-1]}
 
 
 def _smoothed(own: Rates, neighbours: Sequence[Rates]) -> Rates:
+    """The host's typical rates, scaled only if this rank is off in most of them."""
     typical = {kind: statistics.geometric_mean(rates[kind] for rates in neighbours) for kind in own}
-    return {k: typical[k] if abs(math.log(own[k] / typical[k])) < math.log(_ALIKE) else own[k] for k in own}
+    factor = statistics.median(own[kind] / typical[kind] for kind in own)
+    return typical if 1 / _ALIKE < factor < _ALIKE else {kind: rate * factor for kind, rate in typical.items()}
 
 
 def cached_profile(cluster: Cluster) -> Profile:

@@ -15,9 +15,9 @@ from distexec.graph import Array
 from distexec.kernels.compiler import compiler
 from distexec.kernels.kernel import kernels_in
 from distexec.lower.program import SCALARS, Program, Run
+from distexec.ops.threads import blas_libraries, blas_threads, usable_cores
 from distexec.runtime.executor import Outcome, execute, view
 from distexec.runtime.pool import Pool
-from distexec.runtime.threads import blas_libraries, blas_threads, usable_cores
 from distexec.runtime.transport import Transport, wait_until
 from distexec.version import __version__
 

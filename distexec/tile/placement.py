@@ -142,7 +142,9 @@ class _Scheduling:
                 datum = self._new_datum(producer, part.size * self.tiled.types[value].dtype.itemsize * packing)
                 self._data[value, part] = datum
                 if holding := self.boundary.inputs.get(value):
-                    self.copies[datum] = frozenset(p.rank for p in holding.pieces if any(r.covers(part) for r in p.valid))
+                    self.copies[datum] = frozenset(
+                        p.rank for p in holding.pieces if any(r.covers(part) for r in p.valid)
+                    )
             yield self._data[value, part]
 
     def _links(self) -> list[list[Link]]:

@@ -17,7 +17,7 @@ _NEARLY_ALL = 7 / 8
 
 
 class Split(NamedTuple):
-    """Part `n` does the rounds of `loop` from `bounds[n]` to `bounds[n + 1]`, on `ranks[n]` or, if that is `None`, anywhere."""
+    """Part `n` does `loop` from `bounds[n]` to `bounds[n + 1]`, on `ranks[n]` or, if that is `None`, anywhere."""
 
     loop: int
     bounds: tuple[int, ...]
@@ -92,7 +92,8 @@ class TaskGraph:
         bases = tuple((values.index(value), self.types[value].shape) for value, _ in node.inputs)
         spans = [None] if split is None else [(split.loop, *span) for span in zip(split.bounds, split.bounds[1:])]
         partial: dict[int, int] = {}
-        joins, new_types = [], []
+        joins: list[Node] = []
+        new_types: list[ArrayType] = []
         if split is not None:
             signature = _signature(node.op, types)
             for n, (value, dims) in enumerate(zip(node.outputs, signature.outputs)):

@@ -9,13 +9,15 @@ from distexec.api.peek import peek
 from distexec.errors import InternalError
 from distexec.graph.reference import check
 from distexec.kernels.kernel import kernels_in
-from distexec.rewrite import passes
+from distexec.ops import blas
+from distexec.rewrite import factorisations, passes
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 @pytest.fixture(autouse=True)
 def one_rank(monkeypatch):
+    monkeypatch.setattr(blas, "SMALLEST_THREADED", 0)
     before = list(passes.PASSES)
     with ranks(1):
         yield
@@ -67,6 +69,30 @@ def test_fast_run(expression):
 def test_a_chain_of_products_is_reordered():
     graph = optimised(lambda a, b, v: a @ b @ v, SQUARE, SQUARE.T.copy(), noise(40, 6))
     assert [graph.types[node.outputs[0]].shape for node in graph.nodes] == [(40, 6), (40, 6)]
+
+
+@pytest.mark.parametrize(("order", "dtype"), [(40, "f8"), (201, "f8"), (50, "f4"), (33, "c16")])
+def test_blocked_factorisations(order, dtype, monkeypatch):
+    def solve_and_factor(a, b):
+        return (
+            np.linalg.solve(a, b),
+            np.linalg.solve(a, b[:, 0]),
+            np.linalg.cholesky(a @ a.conj().T + order * np.eye(order, dtype=dtype)),
+        )
+
+    monkeypatch.setattr(factorisations, "SMALLEST_BLOCKED", 32)
+    a, b = (noise(order, order) * (1 + 2j if dtype == "c16" else 1)).astype(dtype), noise(order, 7).astype(dtype)
+    used = names(solve_and_factor, a, b)
+    assert used.count("factor") == used.count("cholesky") > 2 or dtype == "c16"
+    with ranks(3):
+        step = jit(solve_and_factor, spread=True)
+        for got, expected in zip(step(a, b), solve_and_factor(a, b), strict=True):
+            np.testing.assert_allclose(got, expected, atol=1e-5 if dtype == "f4" else 1e-10, strict=True)
+        a[:, -1] = 0
+        with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+            step(a, b)
+        with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
+            jit(np.linalg.cholesky, spread=True)(np.diag([1.0] * 39 + [-1.0]))
 
 
 def test_a_zero_scale_still_spreads_nan():

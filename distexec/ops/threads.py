@@ -30,7 +30,7 @@ def blas_libraries() -> list[Any]:
 
 @contextmanager
 def blas_threads(most: int) -> Iterator[None]:
-    """Only while ranks work together: between segments, the user's own NumPy on rank 0 has all its threads."""
+    """Only for the block, so that the user's own NumPy has all its threads between segments."""
     lowered = [(library, count) for library in blas_libraries() if (count := library.num_threads) > most]
     for library, _ in lowered:
         library.set_num_threads(most)

@@ -1,8 +1,4 @@
-"""Fusion, second step: operations that share a loop become a chain, and pass their values on block by block.
-
-It runs twice. Nests are chained into C kernels, with blocks for the first-level cache. Then kernels are chained with
-products and other library calls, with blocks large enough for those.
-"""
+"""Merging nodes into groups that share some loops, without ever making a cycle."""
 
 from __future__ import annotations
 
@@ -11,36 +7,26 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 
-from distexec.graph import FIXED, WHOLE, Graph, Node, Op, Operand, Shape, Signature, View, dense_strides
-from distexec.kernels.blocked import Blocked, Chain, Member, block_shape
-from distexec.kernels.c_source import stride_classes
-from distexec.kernels.kernel import Kernel
-from distexec.kernels.nest import Nest
-from distexec.ops.update import Update
+from distexec.graph import FIXED, WHOLE, Graph, Node, Op, Operand, Shape, Signature, View
+from distexec.kernels.blocked import Chain, Member
 from distexec.rewrite.builder import overwritten_at
 
 _MOST_MEMBERS, _MOST_TERMS = 12, 100
-"""In one chain. The C compiler takes more than its share of time over longer ones."""
-_SHORT_LOOP = 64
+"""In one group. The C compiler takes more than its share of time over longer kernels."""
 _FEWEST_BLOCKS = 16
-SMALLEST_BLOCKED = 2 << 20
-"""Bytes. A smaller value stays in cache without help."""
-_BLOCK_OVER_FIXED = 4
-"""A library call reads its other operands anew for each block, so a block is to be this much larger than those."""
 
 
 @dataclass(eq=False)
-class _Group:
+class Group:
     loops: dict[int, tuple[int, ...]]
     """For each member, by its position in the graph: its own loop for each shared one, outermost first."""
     extents: Shape
-    successors: set[_Group] = field(default_factory=set)
-    predecessors: set[_Group] = field(default_factory=set)
+    successors: set[Group] = field(default_factory=set)
+    predecessors: set[Group] = field(default_factory=set)
 
 
-class _Grouping:
+class Grouping:
     def __init__(self, graph: Graph, is_eligible: Callable[[Op], bool]) -> None:
         self.graph, self.nodes = graph, graph.nodes
         self.position = {value: n for n, node in enumerate(graph.nodes) for value in node.outputs}
@@ -49,7 +35,7 @@ class _Grouping:
         }
         self.lead: dict[int, int] = {}
         """For each eligible node, the loop along which it moves through memory slowest. That one must stay shared."""
-        self.group: list[_Group] = []
+        self.group: list[Group] = []
         self.overwritten = overwritten_at(graph)
         self.readers: dict[int, list[int]] = defaultdict(list)
         for n, node in enumerate(self.nodes):
@@ -58,7 +44,7 @@ class _Grouping:
 
     def add(self, n: int) -> None:
         loops = self._in_memory_order(self.nodes[n], self.signatures[n]) if n in self.signatures else ()
-        group = _Group({n: loops}, tuple(self.signatures[n].extents[loop] for loop in loops))
+        group = Group({n: loops}, tuple(self.signatures[n].extents[loop] for loop in loops))
         self.lead[n] = loops[0] if loops else WHOLE
         self.group.append(group)
         for value, _ in self.nodes[n].inputs:
@@ -73,7 +59,7 @@ class _Grouping:
         loops = [dims[axis] for axis in view.axes if axis != FIXED] + list(range(len(signature.extents)))
         return tuple(loop for loop in dict.fromkeys(loops) if loop != WHOLE and signature.extents[loop] > 1)
 
-    def _reads(self, group: _Group, value: int) -> Iterator[dict[int, int]]:
+    def _reads(self, group: Group, value: int) -> Iterator[dict[int, int]]:
         """For each read of the value: the shared loops that walk straight through a dimension, by that dimension."""
         shape = self.graph.types[value].shape
         for n, loops in group.loops.items():
@@ -87,16 +73,16 @@ class _Grouping:
                         if dims[axis] in loops and dims.count(dims[axis]) == 1
                     }
 
-    def merged(self, first: _Group, second: _Group, common: int | None = None) -> _Group | None:
-        """The two as one, on the loops that they share. They are tied by what `first` makes or by a `common` operand."""
+    def merged(self, first: Group, second: Group, common: int | None = None) -> Group | None:
+        """The two as one, on the loops that they share through what `first` makes, or a `common` operand."""
         if first is second or not first.extents or len(first.loops) + len(second.loops) > _MOST_MEMBERS:
             return None
         if sum(len(getattr(self.nodes[n].op, "terms", ())) for n in (*first.loops, *second.loops)) > _MOST_TERMS:
             return None
         ties = [] if common is None else [(common, next(self._reads(first, common)))]
-        for n, loops in first.loops.items():
+        for n, own in first.loops.items():
             for value, dims in zip(self.nodes[n].outputs, self.signatures[n].outputs):
-                ties.append((value, {dim: loops.index(loop) for dim, loop in enumerate(dims) if loop in loops}))
+                ties.append((value, {dim: own.index(loop) for dim, loop in enumerate(dims) if loop in own}))
         matches = [
             {(ours[dim], theirs[dim]) for dim in ours if dim in theirs}
             for value, ours in ties
@@ -115,9 +101,9 @@ class _Grouping:
             return None
         if first in second.successors or _has_detour(first, second) or _has_detour(second, first):
             return None
-        return _Group(dict(sorted(loops.items())), extents)
+        return Group(dict(sorted(loops.items())), extents)
 
-    def commit(self, merged: _Group) -> None:
+    def commit(self, merged: Group) -> None:
         parts = {self.group[n] for n in merged.loops}
         merged.successors = {other for part in parts for other in part.successors} - parts
         merged.predecessors = {other for part in parts for other in part.predecessors} - parts
@@ -132,7 +118,7 @@ class _Grouping:
         values = {value for value, _ in self.nodes[n].inputs if self.position.get(value) in self.signatures}
         return sorted(values, key=lambda value: (self.position[value], value), reverse=True)
 
-    def chain(self, group: _Group) -> tuple[Chain, tuple[Operand, ...], tuple[int, ...]]:
+    def chain(self, group: Group) -> tuple[Chain, tuple[Operand, ...], tuple[int, ...]]:
         """The group as a chain, with the chain's operands and results in the graph."""
         made = [value for n in group.loops for value in self.nodes[n].outputs]
 
@@ -166,7 +152,7 @@ class _Grouping:
         chain = Chain(types, len(operands), members, tuple(inner[value] for value in results), group.extents)
         return chain, tuple(operand for operand, _ in operands), results
 
-    def finish(self, fuse: Callable[[_Group], Node | None]) -> Graph:
+    def finish(self, fuse: Callable[[Group], Node | None]) -> Graph:
         """The graph with a node for each group, in the old order as far as that is still topological."""
         waiting = {group: len(group.predecessors) for group in self.group}
         ready = sorted(max(group.loops) for group, count in waiting.items() if not count)
@@ -182,7 +168,7 @@ class _Grouping:
         return self.graph if tuple(nodes) == self.nodes else replace(self.graph, nodes=tuple(nodes))
 
 
-def _has_detour(start: _Group, end: _Group) -> bool:
+def _has_detour(start: Group, end: Group) -> bool:
     """Whether a path leads from one to the other through a third, which would make a cycle of their union."""
     seen = start.successors - {end}
     queue = list(seen)
@@ -192,78 +178,3 @@ def _has_detour(start: _Group, end: _Group) -> bool:
         queue += group.successors - seen
         seen |= group.successors
     return False
-
-
-def form_kernels(graph: Graph) -> Graph:
-    grouping = _Grouping(graph, lambda op: isinstance(op, Nest))
-    for n, node in enumerate(graph.nodes):
-        grouping.add(n)
-        if n not in grouping.signatures:
-            continue
-        for value in grouping.producers(n):
-            if merged := grouping.merged(grouping.group[grouping.position[value]], grouping.group[n]):
-                grouping.commit(merged)
-        # Two nests that walk through the same large array need only one pass, unless either is to write into place.
-        large = max(node.inputs, key=lambda operand: operand.view.distinct_size)
-        siblings = [m for m in grouping.readers[large.value] if m < n and m in grouping.signatures][-1:]
-        users = (user for m in (n, *siblings) for user in grouping.readers[graph.nodes[m].outputs[0]])
-        if siblings and graph.types[large.value].nbytes >= SMALLEST_BLOCKED // 8:
-            merged = grouping.merged(grouping.group[siblings[0]], grouping.group[n], large.value)
-            if merged and not any(isinstance(graph.nodes[user].op, Update) for user in users):
-                grouping.commit(merged)
-
-    def fuse(group: _Group) -> Node:
-        # A short loop inside a long one is better known to the C compiler than open to tiling.
-        kept = [
-            s for s, n in enumerate(group.extents) if n > _SHORT_LOOP or math.prod(group.extents[:s]) <= _SHORT_LOOP
-        ]
-        loops = {n: tuple(own[s] for s in kept) for n, own in group.loops.items()}
-        chain, operands, results = grouping.chain(_Group(loops, tuple(group.extents[s] for s in kept)))
-        strides = tuple(strides_of(graph.types[x.value].shape, x.view) for x in (*operands, *map(graph.whole, results)))
-        return Node(Kernel.of(chain, strides), operands, results, graph.nodes[max(group.loops)].source)
-
-    return grouping.finish(fuse)
-
-
-def strides_of(base: Shape, view: View) -> tuple[int, ...]:
-    return stride_classes(view.strides(dense_strides(base)), view.shape)
-
-
-def block_for_cache(graph: Graph) -> Graph:
-    grouping = _Grouping(graph, lambda op: op.follows_signature and not op.can_raise and not isinstance(op, Update))
-
-    def traffic(group: _Group) -> tuple[list[tuple[int, set[int]]], int]:
-        """The arrays that move with the outermost loop, and the bytes of those that every block reads or adds to."""
-        arrays: dict[int, tuple[int, set[int]]] = {}
-        for n, loops in group.loops.items():
-            node, signature = graph.nodes[n], grouping.signatures[n]
-            for (value, view), dims in zip(
-                [*node.inputs, *map(graph.whole, node.outputs)], signature.inputs + signature.outputs
-            ):
-                followed = {loops.index(dims[axis]) for axis in view.axes if axis != FIXED and dims[axis] in loops}
-                arrays[value if 0 in followed else ~value] = (
-                    view.distinct_size * graph.types[value].dtype.itemsize,
-                    followed,
-                )
-        return [x for key, x in arrays.items() if key >= 0], sum(x[0] for key, x in arrays.items() if key < 0)
-
-    for n in range(len(graph.nodes)):
-        grouping.add(n)
-        for value in grouping.producers(n) if n in grouping.signatures else ():
-            nbytes = graph.types[value].nbytes
-            first = grouping.group[grouping.position[value]]
-            merged = grouping.merged(first, grouping.group[n]) if nbytes >= SMALLEST_BLOCKED else None
-            if merged and 2 * _BLOCK_OVER_FIXED * traffic(merged)[1] <= nbytes:
-                grouping.commit(merged)
-
-    def fuse(group: _Group) -> Node | None:
-        if len(group.loops) == 1:
-            return None
-        (chain, operands, results), (streamed, fixed) = grouping.chain(group), traffic(group)
-        block = block_shape(chain, streamed, max(SMALLEST_BLOCKED // 2, _BLOCK_OVER_FIXED * fixed * 5 // 4))
-        return Node(_blocked(chain, block), operands, results, graph.nodes[max(group.loops)].source)
-
-    return grouping.finish(fuse)
-
-
-_blocked = lru_cache(maxsize=1024)(Blocked)

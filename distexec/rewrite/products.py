@@ -1,28 +1,22 @@
-"""Rewrites of products and solves. They change the order of sums, and nothing else."""
+"""Rewrites of products. They change the order of sums, and nothing else."""
 
 import numpy as np
 
-from distexec.graph import Graph, Node, Operand
+from distexec.graph import Node, Operand
 from distexec.kernels import kernel
 from distexec.kernels.c_expressions import C_TYPES
 from distexec.ops import blas
 from distexec.ops.elementwise import Elementwise, Pointwise
-from distexec.ops.linalg import Factor, Solve, Substitute
 from distexec.ops.product import Gemm, Gram, MatMul
 from distexec.ops.reduction import ArgReduce, Reduce
-from distexec.rewrite.builder import Builder, apply_rule
+from distexec.rewrite.builder import Builder
 
 _LONGEST_CHAIN = 16
 _SHORTEST_FOR_BLAS = 5
-_SMALLEST_FACTORED = 16
 
 
 def _is_matrix_product(node: Node | None) -> bool:
     return node is not None and isinstance(node.op, MatMul) and len(node.inputs[0].view.shape) == 2
-
-
-def _transposed(operand: Operand) -> Operand:
-    return Operand(operand.value, operand.view.transposed((1, 0)))
 
 
 def chain_order(g: Builder, node: Node) -> Operand | None:
@@ -55,24 +49,8 @@ def chain_order(g: Builder, node: Node) -> Operand | None:
     return product(0, len(factors))
 
 
-def share_factors(graph: Graph) -> Graph:
-    """One factorisation for all solves with a matrix. Their right-hand sides can then be split over the ranks."""
-    factored: dict[Operand, list[Operand]] = {}
-
-    def rule(g: Builder, node: Node) -> Operand | None:
-        shape = node.inputs[0].view.shape if isinstance(node.op, Solve) else ()
-        if len(shape) != 2 or shape[0] < _SMALLEST_FACTORED:
-            return None
-        matrix, sides = node.inputs
-        if matrix not in factored:
-            factored[matrix] = g.emit_all(Factor(), matrix)
-        return g.emit(Substitute(), *factored[matrix], sides)
-
-    return apply_rule(graph, rule)
-
-
 def symmetric_products(g: Builder, node: Node) -> Operand | None:
-    if not _is_matrix_product(node) or node.inputs[0] != _transposed(node.inputs[1]):
+    if not _is_matrix_product(node) or node.inputs[0] != node.inputs[1].transposed():
         return None
     (rows, columns), dtype = g.type_of(node.inputs[1])
     # It can be cut only along the sum, so each tile makes a whole result: too dear for a wide matrix.
@@ -117,6 +95,8 @@ def fold_into_blas(g: Builder, node: Node) -> Operand | None:
 def _product(g: Builder, operand: Operand) -> list[Operand] | None:
     node = g.sole_producer(operand, MatMul)
     if node is None or not _is_matrix_product(node):
+        return None
+    if node.op.work(tuple(map(g.type_of, node.inputs)))[0].amount < blas.SMALLEST_THREADED:
         return None
     # `Gemm` cannot be cut along its sum, so that must not be the only long axis.
     return list(node.inputs) if 4 * max(operand.view.shape) >= node.inputs[0].view.shape[1] else None

@@ -1,0 +1,97 @@
+"""Fusion, second step: operations that share a loop become a chain, and pass their values on block by block.
+
+It runs twice. Nests are chained into C kernels, with blocks for the first-level cache. Then kernels are chained with
+products and other library calls, with blocks large enough for those.
+"""
+
+import math
+from functools import lru_cache
+
+from distexec.graph import FIXED, Graph, Node, Shape, View, dense_strides
+from distexec.kernels.blocked import Blocked, block_shape
+from distexec.kernels.c_source import stride_classes
+from distexec.kernels.kernel import Kernel
+from distexec.kernels.nest import Nest
+from distexec.ops.update import Update
+from distexec.rewrite.grouping import Group, Grouping
+
+_SHORT_LOOP = 64
+SMALLEST_BLOCKED = 2 << 20
+"""Bytes. A smaller value stays in cache without help."""
+_BLOCK_OVER_FIXED = 4
+"""A library call reads its other operands anew for each block, so a block is to be this much larger than those."""
+
+
+def form_kernels(graph: Graph) -> Graph:
+    grouping = Grouping(graph, lambda op: isinstance(op, Nest))
+    for n, node in enumerate(graph.nodes):
+        grouping.add(n)
+        if n not in grouping.signatures:
+            continue
+        for value in grouping.producers(n):
+            if merged := grouping.merged(grouping.group[grouping.position[value]], grouping.group[n]):
+                grouping.commit(merged)
+        # Two nests that walk through the same large array need only one pass, unless either is to write into place.
+        large = max(node.inputs, key=lambda operand: operand.view.distinct_size)
+        siblings = [m for m in grouping.readers[large.value] if m < n and m in grouping.signatures][-1:]
+        users = (user for m in (n, *siblings) for user in grouping.readers[graph.nodes[m].outputs[0]])
+        if siblings and graph.types[large.value].nbytes >= SMALLEST_BLOCKED // 8:
+            merged = grouping.merged(grouping.group[siblings[0]], grouping.group[n], large.value)
+            if merged and not any(isinstance(graph.nodes[user].op, Update) for user in users):
+                grouping.commit(merged)
+
+    def fuse(group: Group) -> Node:
+        # A short loop inside a long one is better known to the C compiler than open to tiling.
+        kept = [
+            s for s, n in enumerate(group.extents) if n > _SHORT_LOOP or math.prod(group.extents[:s]) <= _SHORT_LOOP
+        ]
+        loops = {n: tuple(own[s] for s in kept) for n, own in group.loops.items()}
+        chain, operands, results = grouping.chain(Group(loops, tuple(group.extents[s] for s in kept)))
+        strides = tuple(strides_of(graph.types[x.value].shape, x.view) for x in (*operands, *map(graph.whole, results)))
+        return Node(Kernel.of(chain, strides), operands, results, graph.nodes[max(group.loops)].source)
+
+    return grouping.finish(fuse)
+
+
+def strides_of(base: Shape, view: View) -> tuple[int, ...]:
+    return stride_classes(view.strides(dense_strides(base)), view.shape)
+
+
+def block_for_cache(graph: Graph) -> Graph:
+    grouping = Grouping(graph, lambda op: op.follows_signature and not op.can_raise and not isinstance(op, Update))
+
+    def traffic(group: Group) -> tuple[list[tuple[int, set[int]]], int]:
+        """The arrays that move with the outermost loop, and the bytes of those that every block reads or adds to."""
+        arrays: dict[int, tuple[int, set[int]]] = {}
+        for n, loops in group.loops.items():
+            node, signature = graph.nodes[n], grouping.signatures[n]
+            for (value, view), dims in zip(
+                [*node.inputs, *map(graph.whole, node.outputs)], signature.inputs + signature.outputs
+            ):
+                followed = {loops.index(dims[axis]) for axis in view.axes if axis != FIXED and dims[axis] in loops}
+                arrays[value if 0 in followed else ~value] = (
+                    view.distinct_size * graph.types[value].dtype.itemsize,
+                    followed,
+                )
+        return [x for key, x in arrays.items() if key >= 0], sum(x[0] for key, x in arrays.items() if key < 0)
+
+    for n in range(len(graph.nodes)):
+        grouping.add(n)
+        for value in grouping.producers(n) if n in grouping.signatures else ():
+            nbytes = graph.types[value].nbytes
+            first = grouping.group[grouping.position[value]]
+            merged = grouping.merged(first, grouping.group[n]) if nbytes >= SMALLEST_BLOCKED else None
+            if merged and 2 * _BLOCK_OVER_FIXED * traffic(merged)[1] <= nbytes:
+                grouping.commit(merged)
+
+    def fuse(group: Group) -> Node | None:
+        if len(group.loops) == 1:
+            return None
+        (chain, operands, results), (streamed, fixed) = grouping.chain(group), traffic(group)
+        block = block_shape(chain, streamed, max(SMALLEST_BLOCKED // 2, _BLOCK_OVER_FIXED * fixed * 5 // 4))
+        return Node(_blocked(chain, block), operands, results, graph.nodes[max(group.loops)].source)
+
+    return grouping.finish(fuse)
+
+
+_blocked = lru_cache(maxsize=1024)(Blocked)
