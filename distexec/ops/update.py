@@ -95,7 +95,8 @@ class Update(Op):
         return [Work("call", len(self.pieces)), *(work for works in inner for work in works)]
 
     def traffic(self, inputs: Types, in_place: bool) -> int | None:
-        return 2 * sum(piece.view.size for piece in self.pieces) * self.type.dtype.itemsize if in_place else None
+        written = sum(piece.view.size for piece in self.pieces)
+        return 2 * written * self.type.dtype.itemsize if in_place and 2 * written < self.type.size else None
 
     @property
     def parts(self) -> Sequence[Op]:

@@ -58,6 +58,7 @@ PASSES = [
     Pass("form_kernels", "fuse", "fast_run", chains.form_kernels),
     Pass("write_into_place", "fuse", "fast_run", updates.write_into_place),
     Pass("block_for_cache", "fuse", "fast_run", chains.block_for_cache),
+    Pass("overwrite_operands", "fuse", "fast_run", updates.overwrite_operands),
 ]
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from distexec.graph import Graph, Node, Operand, View
 from distexec.kernels.kernel import Kernel
 from distexec.ops.update import Piece, Update
+from distexec.rewrite import chains
 from distexec.rewrite.builder import Builder, apply_rule
-from distexec.rewrite.chains import strides_of
 
 _MOST_PIECES = 64
 
@@ -72,7 +72,7 @@ def _absorbed(
 def _aimed(piece: Piece, view: View, update: Update) -> Piece:
     op = piece.op
     if isinstance(op, Kernel):
-        op = Kernel.of(op.chain, (*op.strides[:-1], strides_of(update.type.shape, view)))
+        op = Kernel.of(op.chain, (*op.strides[:-1], chains.strides_of(update.type.shape, view)))
     return Piece(view, op, piece.arity)
 
 
@@ -88,3 +88,30 @@ def _can_overwrite(base: Operand | None, pieces: Pieces) -> bool:
             if any(view.may_overlap(written.view) for written, _ in pieces[: n if in_step else n + 1]):
                 return False
     return True
+
+
+def overwrite_operands(graph: Graph) -> Graph:
+    """A pointwise kernel that is the last to read a large array offers to write its result there, as `x += y` does."""
+    last_reader = {value: node.outputs for node in graph.nodes for value, _ in node.inputs}
+    last_reader.update((value, ()) for value, _ in graph.outputs)
+    original: dict[int, int] = {}
+
+    def rule(g: Builder, node: Node) -> Operand | None:
+        type = g.types[node.outputs[0]]
+        if not isinstance(node.op, Kernel) or not node.op.is_pointwise or type.nbytes < chains.SMALLEST_BLOCKED // 8:
+            return None
+        pieces: Pieces = [(Piece(View.whole(type.shape), node.op, len(node.inputs)), node.inputs)]
+        for base in node.inputs:
+            dies_here = last_reader[original.get(base.value, base.value)] == node.outputs
+            if (
+                dies_here
+                and g.types[base.value] == type
+                and base == g.whole(base.value)
+                and _can_overwrite(base, pieces)
+            ):
+                result = g.emit(Update(type, (pieces[0][0],)), base, *node.inputs)
+                original[result.value] = node.outputs[0]
+                return result
+        return None
+
+    return apply_rule(graph, rule)
