@@ -3,20 +3,20 @@
 import numpy as np
 
 
-def model(A, b, tolerance=1e-10):
+def model(A, b, tolerance=1e-12):
     x, residual, direction = np.zeros_like(b), b.copy(), b.copy()
     squared = residual @ residual
     enough = tolerance**2 * squared
-    iterations = 0
-    while squared > enough and iterations < len(b):
+    for _ in range(10 * len(b)):
+        if squared <= enough:  # the order of sums can move this by a round, so the count is not a result
+            return {"x": x}
         image = A @ direction
         length = squared / (direction @ image)
         x += length * direction
         residual -= length * image
         previous, squared = squared, residual @ residual
         direction = residual + squared / previous * direction
-        iterations += 1
-    return {"x": x, "iterations": iterations}
+    raise np.linalg.LinAlgError("conjugate gradients did not converge")
 
 
 def inputs(n=5000, seed=0):

@@ -46,7 +46,8 @@ def test_conjugate_gradients_solve_the_system_and_stop_early():
     system = example["inputs"](n=200)
     result = example["model"](**system)
     np.testing.assert_allclose(system["A"] @ result["x"], system["b"], atol=1e-8)
-    assert result["iterations"] < 100
+    rough = example["model"](**system, tolerance=1e-2)
+    assert 1e-4 < np.linalg.norm(system["A"] @ rough["x"] - system["b"]) / np.linalg.norm(system["b"]) <= 1e-2
 
 
 def test_the_kalman_series_tracks_the_state_as_numpy_does():
