@@ -16,7 +16,7 @@ from pathlib import Path
 
 from distexec.files.atomic import atomic_write
 from distexec.files.cache import cache_folder, temporary_folder
-from distexec.kernels.c_expressions import MATH_FUNCTIONS
+from distexec.kernels.c_preamble import preamble, vector_functions
 
 Function = Callable[..., int]
 
@@ -39,32 +39,6 @@ def processor() -> str:
     return platform.machine() + platform.processor()
 
 
-@cache
-def _vector_functions() -> frozenset[str]:
-    """The functions of which the C library has vector versions."""
-    try:
-        library = ctypes.CDLL("libmvec.so.1")
-    except OSError:
-        return frozenset()
-    prefixes = [prefix + operands for prefix in ("_ZGVdN4", "_ZGVnN2") for operands in ("v_", "vv_")]
-    return frozenset(name for name in MATH_FUNCTIONS.values() if any(hasattr(library, p + name) for p in prefixes))
-
-
-@cache
-def _preamble() -> str:
-    lines = [
-        "#include <stddef.h>\n#include <stdint.h>\nvoid *aligned_alloc(size_t, size_t); void free(void *);",
-        # The fields of PyArrayObject, whose places every compiled extension of NumPy relies on.
-        f"typedef struct {{ char head[{object.__basicsize__}]; void *data; int ndim; long *shape, *strides; }} array;",
-    ]
-    for name in MATH_FUNCTIONS.values():
-        attributes = 'const, nothrow, simd("notinbranch")' if name in _vector_functions() else "const, nothrow"
-        for c_type, suffix in (("double", ""), ("float", "f")):
-            operands = ", ".join([c_type] * (2 if name in ("pow", "atan2", "hypot") else 1))
-            lines.append(f"__attribute__(({attributes})) {c_type} {name}{suffix}({operands});")
-    return "\n".join(lines) + "\n\n"
-
-
 class Compiler:
     def __init__(self, command: list[str]) -> None:
         self.command = command
@@ -74,7 +48,7 @@ class Compiler:
         path = shutil.which(command[0])
         if path is None:
             self.problem = f"found no C compiler ({command[0]})"
-        self.identity = repr((command, path and os.stat(path).st_mtime, _FLAGS, _TARGETS, processor(), _preamble()))
+        self.identity = repr((command, path and os.stat(path).st_mtime, _FLAGS, _TARGETS, processor(), preamble()))
 
     def function(self, source: str) -> Function | None:
         """`None` if it cannot be compiled."""
@@ -103,7 +77,7 @@ class Compiler:
             return None
 
     def _compile(self, source: str) -> bytes:
-        libraries = ["-lmvec", "-lm"] if _vector_functions() else ["-lm"]
+        libraries = ["-lmvec", "-lm"] if vector_functions() else ["-lm"]
         with tempfile.TemporaryDirectory(prefix="distexec-") as folder:
             output = Path(folder, "kernel.so")
             for target in _TARGETS:
@@ -118,7 +92,7 @@ class Compiler:
                     str(output),
                     *libraries,
                 ]
-                done = subprocess.run(command, input=_preamble() + source, text=True, capture_output=True, check=False)
+                done = subprocess.run(command, input=preamble() + source, text=True, capture_output=True, check=False)
                 if done.returncode == 0:
                     return output.read_bytes()
         errors = [line for line in done.stderr.splitlines() if "error" in line]

@@ -72,7 +72,7 @@ class ArgReduce(Op):
         return Signature(extents, (loops,), (tuple(range(len(extents))),))
 
     def work(self, inputs: Types) -> Sequence[Work]:
-        return (Work("sequential", inputs[0].size),)
+        return (Work("numpy arithmetic", 4 * inputs[0].nbytes),)  # a comparison and two selections, at least
 
     @property
     def name(self) -> str:

@@ -62,18 +62,19 @@ def block_for_cache(graph: Graph) -> Graph:
 
     def traffic(group: Group) -> tuple[list[tuple[int, set[int]]], int]:
         """The arrays that move with the outermost loop, and the bytes of those that every block reads or adds to."""
-        arrays: dict[int, tuple[int, set[int]]] = {}
+        streamed: dict[int, tuple[int, set[int]]] = {}
+        fixed: dict[Operand, int] = {}
         for n, loops in group.loops.items():
             node, signature = graph.nodes[n], grouping.signatures[n]
-            for (value, view), dims in zip(
-                [*node.inputs, *map(graph.whole, node.outputs)], signature.inputs + signature.outputs
-            ):
+            operands = [*node.inputs, *map(graph.whole, node.outputs)]
+            for (value, view), dims in zip(operands, signature.inputs + signature.outputs):
                 followed = {loops.index(dims[axis]) for axis in view.axes if axis != FIXED and dims[axis] in loops}
-                arrays[value if 0 in followed else ~value] = (
-                    view.distinct_size * graph.types[value].dtype.itemsize,
-                    followed,
-                )
-        return [x for key, x in arrays.items() if key >= 0], sum(x[0] for key, x in arrays.items() if key < 0)
+                nbytes = view.distinct_size * graph.types[value].dtype.itemsize
+                if 0 in followed:
+                    streamed[value] = nbytes, followed
+                else:
+                    fixed[Operand(value, view)] = nbytes
+        return list(streamed.values()), sum(fixed.values())
 
     for n in range(len(graph.nodes)):
         grouping.add(n)

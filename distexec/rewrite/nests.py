@@ -1,5 +1,6 @@
 """Fusion, first step: elementwise operations move into the loop nests that use them."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from distexec.rewrite.builder import Builder, overwritten_at
 _MOST_TERMS = 64
 _MOST_REPEATS = 8
 _MOST_CELLS = 32
+_LONGEST_SEARCH = 128
 
 
 def form_nests(graph: Graph) -> Graph:
@@ -41,8 +43,7 @@ def form_nests(graph: Graph) -> Graph:
 
     nodes: list[tuple[int, Node]] = []
     for position, node in reversed(list(enumerate(graph.nodes))):
-        dtypes = [graph.types[value].dtype for value, _ in node.inputs]
-        if len(node.outputs) != 1 or not is_expressible(node.op, dtypes, graph.types[node.outputs[0]].dtype):
+        if not _is_fusible(graph, node):
             stored.update(value for value, _ in node.inputs)
             nodes.append((position, node))
             continue
@@ -56,6 +57,15 @@ def form_nests(graph: Graph) -> Graph:
                 readers[operand.value][nest, operand.view.then(view)] = None
     fused = (_nest(graph, node, contents[position]) if position in contents else node for position, node in nodes[::-1])
     return replace(graph, nodes=tuple(fused))
+
+
+def _is_fusible(graph: Graph, node: Node) -> bool:
+    if isinstance(node.op, ArgReduce):
+        shape = node.inputs[0].view.shape
+        if shape[node.op.axis] > _LONGEST_SEARCH and math.prod(shape[node.op.axis + 1 :]) == 1:
+            return False  # along a long row, NumPy's search is vectorised, and a C compiler's is not
+    dtypes = [graph.types[value].dtype for value, _ in node.inputs]
+    return len(node.outputs) == 1 and is_expressible(node.op, dtypes, graph.types[node.outputs[0]].dtype)
 
 
 def _nest(graph: Graph, last: Node, contents: list[tuple[Node, View]]) -> Node:

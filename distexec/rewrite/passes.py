@@ -50,6 +50,7 @@ PASSES = [
     Pass("blocked_lu", "specialise", "fast_run", factorisations.blocked_lu),
     Pass("blocked_cholesky", "specialise", "fast_run", sweep(factorisations.blocked_cholesky)),
     Pass("share_factors", "specialise", "fast_run", factorisations.share_factors),
+    Pass("join_products", "specialise", "fast_run", products.join_products),
     Pass("symmetric_products", "specialise", "fast_run", sweep(products.symmetric_products)),
     Pass("thin_products", "specialise", "fast_run", sweep(products.thin_products)),
     Pass("fold_into_blas", "specialise", "fast_run", sweep(products.fold_into_blas)),

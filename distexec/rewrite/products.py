@@ -1,17 +1,22 @@
 """Rewrites of products. They change the order of sums, and nothing else."""
 
+import itertools
+from collections import defaultdict
+
 import numpy as np
 
-from distexec.graph import Node, Operand
+from distexec.graph import ArrayType, Graph, Node, Operand, Region, View
 from distexec.kernels import kernel
 from distexec.kernels.c_expressions import C_TYPES
 from distexec.ops import blas
 from distexec.ops.elementwise import Elementwise, Pointwise
 from distexec.ops.product import Gemm, Gram, MatMul
 from distexec.ops.reduction import ArgReduce, Reduce
-from distexec.rewrite.builder import Builder
+from distexec.ops.update import Piece, Update
+from distexec.rewrite.builder import Builder, apply_rule
 
 _LONGEST_CHAIN = 16
+_NARROW = 128
 _SHORTEST_FOR_BLAS = 5
 
 
@@ -47,6 +52,34 @@ def chain_order(g: Builder, node: Node) -> Operand | None:
         return factors[i] if j == i + 1 else g.emit(MatMul(), product(i, best[i, j][1]), product(best[i, j][1], j))
 
     return product(0, len(factors))
+
+
+def join_products(graph: Graph) -> Graph:
+    """Narrow products of one matrix, as with attention's heads, become one wide product, which packs it once."""
+    families: dict[Operand, list[Operand]] = defaultdict(list)
+    for node in graph.nodes:
+        if _is_matrix_product(node) and node.inputs[1].value in graph.inputs:
+            (rows, inner), columns = node.inputs[0].view.shape, node.inputs[1].view.shape[1]
+            if _SHORTEST_FOR_BLAS <= columns <= _NARROW and min(rows / 4, inner) > _NARROW:
+                families[node.inputs[0]].append(node.inputs[1])
+    lefts = {node.outputs[0]: node.inputs[0] for node in graph.nodes if _is_matrix_product(node)}
+    parts: dict[tuple[Operand, Operand], Operand] = {}
+
+    def rule(g: Builder, node: Node) -> Operand | None:
+        left = lefts.get(node.outputs[0])
+        if left is None or len(rights := families[left]) < 3 or node.inputs[1] not in rights:
+            return None
+        if (left, node.inputs[1]) not in parts:
+            (inner, _), dtype = g.type_of(rights[0])
+            spans = list(itertools.pairwise([0, *itertools.accumulate(x.view.shape[1] for x in rights)]))
+            pieces = tuple(Piece(View.box(Region(((0, inner), span)))) for span in spans)
+            wide = g.emit(Update(ArrayType((inner, spans[-1][1]), dtype), pieces, has_base=False), *rights)
+            product = g.emit(MatMul(), node.inputs[0], wide)
+            for right, span in zip(rights, spans):
+                parts[left, right] = product.then(View.box(Region(((0, left.view.shape[0]), span))))
+        return parts[left, node.inputs[1]]
+
+    return apply_rule(graph, rule)
 
 
 def symmetric_products(g: Builder, node: Node) -> Operand | None:

@@ -61,6 +61,13 @@ def test_every_ufunc_on_every_pair_of_edge_values(dtype):
         assert_identical(got, expected, name, 8 * np.finfo(dtype).eps if is_approximate else 0)
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_exp_over_its_whole_range(dtype):
+    x = np.linspace(-760, 760, 400_001, dtype=dtype)
+    exact = np.exp(x.astype(np.longdouble)).astype(dtype)
+    np.testing.assert_array_max_ulp(jit(np.exp, spread=True)(x), exact, 1)
+
+
 def test_casts():
     def cast(*arrays):
         return [x.astype(dtype) for x in arrays for dtype in ("f8", "f4", "i8", "u1", "?")]

@@ -95,6 +95,16 @@ def test_blocked_factorisations(order, dtype, monkeypatch):
             jit(np.linalg.cholesky, spread=True)(np.diag([1.0] * 39 + [-1.0]))
 
 
+def test_narrow_products_of_one_matrix_are_joined():
+    def heads(x, weights):
+        return [np.tanh(x @ w) for w in weights] + [x @ weights[0, :, :9]]
+
+    x, weights = noise(600, 130), noise(3, 130, 20)
+    assert names(heads, x, weights).count("matmul") == 1
+    for got, expected in zip(jit(heads)(x, weights), heads(x, weights), strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-12, strict=True)
+
+
 def test_a_zero_scale_still_spreads_nan():
     x = SQUARE.copy()
     x[0, 0] = np.nan
