@@ -7,7 +7,7 @@ products and other library calls, with blocks large enough for those.
 import math
 from functools import lru_cache
 
-from distexec.graph import FIXED, Graph, Node, Shape, View, dense_strides
+from distexec.graph import FIXED, Graph, Node, Operand, Shape, View, dense_strides
 from distexec.kernels.blocked import Blocked, block_shape
 from distexec.kernels.c_source import stride_classes
 from distexec.kernels.kernel import Kernel
