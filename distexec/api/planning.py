@@ -151,5 +151,5 @@ def _bottlenecks(placement: Placement, profile: Profile) -> list[tuple[Source, s
         (task.source, task.op.name)
         for task in placement.tiled.tasks
         if len(profile.ranks) > 1 and not task.is_cuttable
-        if profile.seconds(profile.alone, task.work, task.traffic) > placement.seconds / 20
+        if profile.seconds(profile.alone, task.work, task.traffic) > max(placement.seconds / 20, 1e-3)
     ]

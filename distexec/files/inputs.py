@@ -43,7 +43,7 @@ def _read_spec(spec: str, notify: Callable[[str], None]) -> list[tuple[str, np.n
         cause = error.strerror or error
         raise UsageError(f"cannot read {error.filename or path}: {cause}; check the path and the file") from None
     except MemoryError:
-        raise UsageError(f"{path} does not fit in the free memory; ask for more, or use distexec.load") from None
+        raise UsageError(f"{path} does not fit in the free memory; ask for more") from None
 
 
 def _read_one(path: Path, notify: Callable[[str], None]) -> np.ndarray:

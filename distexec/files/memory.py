@@ -12,10 +12,7 @@ def check_fits(source: Path, nbytes: int) -> None:
     """Raise UsageError if reading `source` takes more memory than this process can ever have."""
     limit = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()])
     if nbytes > limit:
-        raise UsageError(
-            f"{source} needs {nbytes / 1e9:,.1f} GB of memory and there are {limit / 1e9:,.1f} GB; "
-            "distexec.load reads .npy and .safetensors files a tile at a time"
-        )
+        raise UsageError(f"{source} needs {nbytes / 1e9:,.1f} GB of memory and there are {limit / 1e9:,.1f} GB")
 
 
 def _cgroup_limits() -> Iterator[int]:

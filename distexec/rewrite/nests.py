@@ -16,6 +16,8 @@ from distexec.rewrite.builder import Builder, overwritten_at
 _MOST_TERMS = 64
 _MOST_REPEATS = 8
 _MOST_CELLS = 32
+_CELLS_TO_PAY = 5
+"""Each cell is a call, so the array must be worth this many kernels."""
 _LONGEST_SEARCH = 128
 
 
@@ -85,7 +87,7 @@ def _nest(graph: Graph, last: Node, contents: list[tuple[Node, View]]) -> Node:
 def read_through_concatenations(g: Builder, node: Node) -> Operand | None:
     """Cut a nest where a rolled, padded or joined operand has its seams. Each cell then reads the parts directly."""
     type = g.types[node.outputs[0]]
-    if not isinstance(node.op, Nest) or node.op.reduction or type.size < kernel.SMALLEST_COMPILED:
+    if not isinstance(node.op, Nest) or node.op.reduction or type.size < _CELLS_TO_PAY * kernel.SMALLEST_COMPILED:
         return None
     queue = [(Region.whole(type.shape), node.inputs)]
     cells: list[tuple[Region, tuple[Operand, ...]]] = []

@@ -16,7 +16,7 @@ from distexec.ops.update import Piece, Update
 from distexec.rewrite.builder import Builder, apply_rule
 
 _LONGEST_CHAIN = 16
-_NARROW = 128
+_NARROW, _LONG_ROW = 128, 1024
 _SHORTEST_FOR_BLAS = 5
 
 
@@ -101,10 +101,23 @@ def thin_products(g: Builder, node: Node) -> Operand | None:
     is_thin = min(m, n) == 1 or k < _SHORTEST_FOR_BLAS or dtype not in blas.PREFIXES
     if not is_thin or dtype not in C_TYPES or a.view.size * n < kernel.SMALLEST_COMPILED:
         return None
+    if dtype in blas.PREFIXES and _is_lone_pass(g, a if n == 1 else b):
+        return None
     shape, (*outer, i, j, inner) = (*batch, m, n, k), range(len(batch) + 3)
     left = Operand(a.value, a.view.rearranged(shape, (*outer, i, inner)))
     right = Operand(b.value, b.view.rearranged(shape, (*outer, inner, j)))
     return g.emit(Reduce(np.add, (inner,)), g.ufunc(np.multiply, left, right))
+
+
+def _is_lone_pass(g: Builder, matrix: Operand) -> bool:
+    """Whether a matrix with long rows is read in only this way. `gemv` is then quicker: it streams several rows at once."""
+    shape, maker = g.types[matrix.value].shape, g.producer.get(matrix.value)
+    if len(shape) != 2 or min(shape) < _SHORTEST_FOR_BLAS or shape[1] < _LONG_ROW or not matrix.view.is_solid:
+        return False
+    products = (user for user in g.consumers.get(matrix.value, ()) if isinstance(user.op, MatMul))
+    ways = {(n, x.view) for user in products for n, x in enumerate(user.inputs) if x.value == matrix.value}
+    is_fused = maker is not None and isinstance(maker.op, Pointwise) and g.uses[matrix.value] <= 2
+    return len(ways) == 1 and not is_fused
 
 
 def fold_into_blas(g: Builder, node: Node) -> Operand | None:

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -145,6 +146,8 @@ def measure(cluster: Cluster) -> Profile:
     rates = [_best(rounds) for rounds in zip(*together)]
     by_host = {host: [own for other, own in zip(cluster.hosts, rates) if other == host] for host in set(cluster.hosts)}
     ranks = tuple(Rank(host, _smoothed(own, by_host[host])) for host, own in zip(cluster.hosts, rates))
+    # A message is also four instructions of the executor, each about as dear as a task.
+    routes = tuple(replace(route, latency=route.latency + 4 * ranks[0].rates["task"]) for route in routes)
     return Profile(ranks, _best([*alone, ranks[0].rates]), routes, round_trip)
 
 
