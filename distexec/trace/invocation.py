@@ -51,15 +51,25 @@ class Invocation:
             self.tracer.recording = False
             return self.function(*self._given[0], **self._given[1])
         self._left_real = [x for x in named if issubclass(type(x), np.ndarray)]
+        for x in named:
+            if type(x) is LazyArray:
+                self._note_if_exposed(x)
         self._given = Substitution(self._make_lazy)(self._given)
         self._find_rivals()
         args, keywords, _ = self._given
         with lazy_creation(self.tracer, self.function):
             return self.function(*args, **keywords)
 
+    def _note_if_exposed(self, resident: LazyArray) -> None:
+        """While the user holds a real view of it, it is as good as a real array."""
+        root = resident.cell.root
+        if root.read() is None:
+            self._left_real.append(root.settle())
+
     def _make_lazy(self, array: Any) -> Any:
         if type(array) is LazyArray:
             self.had_residents = True
+            self._note_if_exposed(array)
             return array
         if not is_traceable(array) or any(stride % array.itemsize for stride in array.strides):
             self._left_real.append(array)
