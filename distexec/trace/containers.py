@@ -1,13 +1,14 @@
 """Finding and replacing the arrays in users' lists, dicts and objects."""
 
+import copy
 import dataclasses
 import gc
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import lru_cache
-from types import CellType, FrameType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from functools import lru_cache, partial
+from types import CellType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,25 @@ class Substitution:
             _replace_members(x, lambda member: self(member, depth + 1))
         self._done[id(x)] = x, result
         return result
+
+
+def copied(x: Any) -> Any:
+    """A deep copy, which shares with the original whatever cannot be copied, such as an open file."""
+    memo: dict[int, Any] = {}
+    queue, seen = [x], set()
+    for member in queue:
+        kind: Any = type(member)
+        if kind in _ATOMS or id(member) in seen:
+            continue
+        seen.add(id(member))
+        if issubclass(kind, (tuple, *_MUTABLE, MethodType, partial)) or _is_users_class(kind):
+            queue += gc.get_referents(member)
+            continue
+        try:
+            copy.deepcopy(member, memo)
+        except Exception:
+            memo[id(member)] = member
+    return copy.deepcopy(x, memo)
 
 
 @lru_cache(maxsize=1024)
