@@ -1,6 +1,8 @@
 """The checking mode: every stage is run by the reference interpreter, and must agree with the stage before."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,10 +13,71 @@ from distexec.report.differences import difference
 from distexec.rewrite.passes import Pass, rewrites
 from distexec.tile.tasks import TaskGraph
 
+_SHAKEN_RUNS, _MARGIN = 4, 30
+_STEADY_DIGITS = 0.8
+"""The share of a number's digits that shaking leaves alone. A long sum in another order may spoil the rest."""
+
+
+class _Yardstick:
+    """A graph's values, and how far rounding alone can move each: a residual, say, is nothing but rounding.
+
+    That is found by running the graph again with its values shaken in their last places.
+    """
+
+    def __init__(self, graph: Graph, inputs: Sequence[Array]) -> None:
+        self.graph, self.inputs = graph, inputs
+        self.values = evaluate(graph, inputs)
+
+    def difference(self, got: Array, value: int) -> str | None:
+        expected = self.values[value]
+        found = difference(got, expected)
+        if found is None or (got.shape, got.dtype) != (expected.shape, expected.dtype):
+            return found
+        noise = np.max([_distance(run.get(value, expected), expected) for run in self._shaken_runs], axis=0)
+        return found if (_distance(got, expected) > _MARGIN * noise).any() else None
+
+    @cached_property
+    def _shaken_runs(self) -> list[dict[int, Array]]:
+        graph, runs = self.graph, []
+        shaken = partial(_shaken, eps=_coarsest_eps(graph) ** _STEADY_DIGITS, rng=np.random.default_rng(0))
+        for _ in range(_SHAKEN_RUNS):
+            values = {**graph.constants, **{n: shaken(x) for n, x in zip(graph.inputs, self.inputs)}}
+            with np.errstate(all="ignore"), suppress(Exception):  # a matrix may be only just definite
+                for node in graph.nodes:
+                    results = [np.empty(*graph.types[value]) for value in node.outputs]
+                    node.op.run([view.apply(values[value]) for value, view in node.inputs], results)
+                    values.update(zip(node.outputs, map(shaken, results)))
+            runs.append(values)
+        return runs
+
+
+def _coarsest_eps(graph: Graph) -> float:
+    """A result in double precision may have been through single. A graph keeps the types of what it has fused."""
+    return max((float(np.finfo(dtype).eps) for _, dtype in graph.types if dtype.kind in "fc"), default=0.0)
+
+
+def _shaken(x: Array, eps: float, rng: np.random.Generator) -> Array:
+    """Whole numbers are taken to be exact."""
+    if x.dtype.kind not in "fc":
+        return x
+    with np.errstate(all="ignore"):
+        is_exact = ~np.isfinite(x) | ((x == np.rint(x)) & (np.abs(x) * eps < 1))
+        return np.where(is_exact, x, x + x * eps * rng.uniform(-1, 1, x.shape)).astype(x.dtype)
+
+
+def _distance(got: Array, expected: Array) -> Array:
+    """How many elements differ other than by an amount, and the largest amount."""
+    unequal = (got != expected) & ((got == got) | (expected == expected))
+    if expected.dtype.kind not in "fc":
+        return np.array([np.count_nonzero(unequal), 0])
+    finite = np.isfinite(got) & np.isfinite(expected)
+    with np.errstate(all="ignore"):
+        return np.array([np.count_nonzero(unequal & ~finite), np.abs(got[finite] - expected[finite]).max(initial=0)])
+
 
 def optimise_checked(graph: Graph, passes: Sequence[Pass], inputs: Sequence[Array]) -> Graph:
     try:
-        before = evaluate(graph, inputs)
+        before = _Yardstick(graph, inputs)
     except Exception:
         return graph  # the program itself fails on these inputs, and the run will say so
     for applied, new in rewrites(graph, passes):
@@ -22,13 +85,13 @@ def optimise_checked(graph: Graph, passes: Sequence[Pass], inputs: Sequence[Arra
             check(new)
         except InternalError as error:
             raise InternalError(f"pass {applied.name}: {error}") from None
-        after = evaluate(new, inputs)
+        after = _Yardstick(new, inputs)
         # A value keeps its number for as long as it keeps its meaning, so the first to differ shows the line.
-        pairs = [(graph.producer[v].source, after[v], before[v]) for v in graph.producer if v in new.producer]
-        pairs += [(graph.producer[old.value].source, after[now.value], before[old.value])
-                  for old, now in zip(graph.outputs, new.outputs) if old.value in graph.producer]  # fmt: skip
-        for source, got, expected in pairs if applied.tag != "stabilize" else ():
-            if found := difference(got, expected):
+        pairs = [(value, value) for value in graph.producer if value in new.producer]
+        pairs += [(old.value, now.value) for old, now in zip(graph.outputs, new.outputs) if old.value in graph.producer]
+        for old, now in pairs if applied.tag != "stabilize" else ():
+            if found := before.difference(after.values[now], old):
+                source = graph.producer[old].source
                 rewritten = (node.source for node in graph.nodes if node.outputs[0] not in new.producer)
                 culprit = next((line for line in reversed(list(rewritten)) if line.step <= source.step), source)
                 raise InternalError(f"pass {applied.name} changed the result of {culprit}: {found}")
@@ -39,10 +102,10 @@ def optimise_checked(graph: Graph, passes: Sequence[Pass], inputs: Sequence[Arra
 def check_tiling(tiled: TaskGraph, inputs: Sequence[Array]) -> None:
     graph = tiled.graph
     try:
-        expected = evaluate(graph, inputs)
+        expected = _Yardstick(graph, inputs)
     except Exception:
         return
     got = tiled.evaluate(inputs)
     for value, node in graph.producer.items():
-        if found := difference(np.asarray(got[value]), expected[value]):
+        if found := expected.difference(np.asarray(got[value]), value):
             raise InternalError(f"tiling changed the result of {node.source}: {found}")

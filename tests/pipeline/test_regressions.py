@@ -1,0 +1,83 @@
+"""Programs that once gave wrong results, or errors that NumPy does not."""
+
+import sys
+import threading
+
+import numpy as np
+import pytest
+from threaded import ranks
+
+from distexec import jit, put
+
+
+def noise(*shape):
+    return np.random.default_rng(0).standard_normal(shape)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("shape", [(2, 600), (3, 7), (12, 12)])
+def test_a_value_made_in_an_arguments_memory_survives_writes_to_the_argument(count, shape, small_limits):
+    def function(a):
+        a -= np.sort(a, 0)
+        total = float(np.sort(a, 0).sum() + np.sort(a[0]).sum())  # rank 0 gets some columns, and a row
+        saved = np.empty_like(a)
+        saved[...] = a
+        a[...] = 7
+        np.asarray(a)[0] = 0
+        return saved + total
+
+    with ranks(count):
+        np.testing.assert_allclose(jit(function, spread=True)(noise(*shape)), function(noise(*shape)), atol=1e-9)
+
+
+@pytest.mark.parametrize("is_argument", [True, False])
+def test_a_view_of_a_resident_array_sees_writes_to_it(is_argument):
+    def function(a, view):
+        a[1:] += view[:-1]
+        return a * view
+
+    x = noise(9, 9)
+    with ranks(2):
+        resident = put(x)
+        if is_argument:
+            got = jit(function, spread=True)(resident, resident[::-1])
+        else:
+            got = jit(lambda view: function(resident, view), spread=True)(resident[::-1])
+        np.testing.assert_array_equal(got, function(x, x[::-1]))
+        np.testing.assert_array_equal(np.asarray(resident), x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x - x.mean(0)).sum(0),
+        lambda x: np.linalg.norm(x @ np.linalg.solve(x, x[0]) - x[0]),
+        lambda x: (x.astype("f4") ** 3).sum(0).astype("f8"),
+        lambda x: np.exp(x.astype("f4")) + x,
+        lambda x: np.sqrt((x * x).sum(1)[:, None] + (x * x).sum(1) - 2 * x @ x.T),
+    ],
+    ids=["centred", "residual", "widened", "mixed", "root of rounding"],
+)
+def test_checking_allows_for_rounding(function, small_limits):
+    with ranks(3):
+        jit(function, spread=True, check_passes=True)(noise(70, 70))
+
+
+def test_graph_leaves_a_methods_object_alone():
+    class Model:
+        def __init__(self):
+            self.weights, self.lock = np.ones(5), threading.Lock()
+
+        def step(self, x, log):
+            self.weights = self.weights + x
+
+    model = Model()
+    weights = model.weights
+    assert len(jit(model.step).graph(noise(5), sys.stdout)) == 3
+    assert model.weights is weights
+
+
+def test_an_array_that_graph_leaves_in_a_closure_can_be_used():
+    kept = []
+    jit(lambda x: kept.append(2 * x)).graph(noise(5))
+    np.testing.assert_array_equal(np.asarray(kept[0]), 2 * noise(5))
