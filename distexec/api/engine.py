@@ -175,7 +175,8 @@ class Engine:
             step, rank, source, error = min(failures, key=lambda failure: failure[:2])
             error.add_note(f"distexec: raised on rank {rank}, by the operation at {source}")
             failures.clear()
-            outcomes.clear()
+            for outcome in outcomes:  # a frame in the traceback has it, and that cycle would keep every array alive
+                outcome.error = None
             raise StepFailed(segment.steps[step], error)
 
     def _keep(self, structure: Structure, plan: Plan, names: list[int], residents: list[Resident | None]) -> None:

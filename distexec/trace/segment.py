@@ -40,7 +40,8 @@ class StepFailed(Exception):
 
     def unwrap(self) -> BaseException:
         """The error. This forgets it, since a cycle between the two would keep all the user's frames alive."""
-        error, self.__context__, self.__cause__, self.args = self.error, None, None, ()
+        error, self.args = self.error, ()
+        self.__context__ = self.__cause__ = self.__traceback__ = None
         del self.error
         return error
 

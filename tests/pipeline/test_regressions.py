@@ -1,7 +1,10 @@
 """Programs that once gave wrong results, or errors that NumPy does not."""
 
+import gc
 import sys
 import threading
+import weakref
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -81,3 +84,24 @@ def test_an_array_that_graph_leaves_in_a_closure_can_be_used():
     kept = []
     jit(lambda x: kept.append(2 * x)).graph(noise(5))
     np.testing.assert_array_equal(np.asarray(kept[0]), 2 * noise(5))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_failed_call_frees_its_arrays_without_the_collector(count):
+    def function(a, index):
+        a += 1
+        doubled = 2 * a
+        float(doubled.sum())
+        return doubled[index]
+
+    with ranks(count) as session:
+        x = noise(20, 4)
+        reference = weakref.ref(x)
+        gc.disable()
+        try:
+            with suppress(IndexError):
+                jit(function, spread=True)(x, np.array([99]))
+            del x
+            assert reference() is None and not session.cluster.local.store
+        finally:
+            gc.enable()
