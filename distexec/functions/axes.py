@@ -47,8 +47,9 @@ def reshaped(t: Tracer, a: LazyArray, shape: Shape) -> Any:
 
 def keeping(t: Tracer, result: LazyArray, a: LazyArray, axes: tuple[int, ...], keepdims: bool) -> Any:
     """The result of reducing `a`, with the reduced axes put back if they are to be kept."""
-    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(a.shape))
-    return reshaped(t, result, shape) if keepdims else result
+    if not keepdims:
+        return result
+    return reshaped(t, result, tuple([1 if axis in axes else extent for axis, extent in enumerate(a.shape)]))
 
 
 def iota(t: Tracer, length: int) -> Any:

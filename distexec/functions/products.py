@@ -1,6 +1,7 @@
 """Products of vectors, matrices and tensors."""
 
 import operator
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -9,27 +10,39 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from distexec.functions.arithmetic import outer
 from distexec.functions.axes import reshaped
-from distexec.functions.basics import FUSED, TILED, cast, copy, deliver, numeric
+from distexec.functions.basics import FUSED, TILED, DType, cast, copy, deliver, numeric
 from distexec.functions.einsum import Term, contract
+from distexec.graph import ArrayType, Shape, Types, View
 from distexec.ops.product import MatMul
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
 
+_MATMUL = MatMul()
+
 
 @spells(np.matmul, np.linalg.matmul, how=TILED)
 def matmul(t: Tracer, a: Any, b: Any, out: Any = None) -> Any:
-    a, b = (x if type(x) is np.ndarray else t.lift(x) for x in (a, b))
-    dtype = numeric(np.matmul.resolve_dtypes((a.dtype, b.dtype, None))[-1])
-    a, b = cast(t, a, dtype), cast(t, b, dtype)
-    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
-    if min(a.ndim, b.ndim) == 0 or left.shape[-1] != right.shape[-2]:
+    a, b = [x if type(x) is np.ndarray else t.lift(x) for x in (a, b)]
+    dtype, left, right, types, selection = _as_matrices(a.shape, a.dtype, b.shape, b.dtype)
+    (a, of_a), (b, of_b) = t.read(cast(t, a, dtype)), t.read(cast(t, b, dtype))
+    (product,) = t.record(_MATMUL, [(a, of_a.then(left)), (b, of_b.then(right))], types)
+    return deliver(t, t.fresh(product, selection), out[0] if type(out) is tuple else out)
+
+
+@lru_cache(maxsize=1024)
+def _as_matrices(a: Shape, of_a: DType, b: Shape, of_b: DType) -> tuple[DType, View, View, Types, View]:
+    """The common dtype, the views that make equal stacks of matrices, and the product's type and selection."""
+    dtype = numeric(np.matmul.resolve_dtypes((of_a, of_b, None))[-1])
+    if not a or not b or a[-1] != b[-min(len(b), 2)] or 0 in a + b:
         raise Untraceable
-    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    result = t.apply(MatMul(), left.stretched(batch + left.shape[-2:]), right.stretched(batch + right.shape[-2:]))
-    selection = result.selection.with_unit_axes(batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ()))
+    batch, rows, columns = np.broadcast_shapes(a[:-2], b[:-2]), a[-2:-1], b[-1:] if len(b) > 1 else ()
+    left = View.whole(a).broadcast((*batch, *(rows or (1,)), a[-1]))
+    right = View.whole(b) if columns else View.whole(b).rearranged((*b, 1), (0,))
+    shape = (*left.shape[:-1], right.shape[-1])
+    selection = View.whole(shape).with_unit_axes(batch + rows + columns)
     assert selection is not None
-    return deliver(t, LazyArray(result.cell, selection), out[0] if type(out) is tuple else out)
+    return dtype, left, right.broadcast(batch + right.shape[-2:]), (ArrayType(shape, dtype),), selection
 
 
 def _promoted(t: Tracer, *arrays: Any) -> list[Any]:

@@ -9,8 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from distexec.functions.axes import LONG, as_rows, axes_of, flat_or_along, iota, keeping, reshaped, sliced
 from distexec.functions.basics import FUSED, TILED, DType, cast, deliver, inverse, numeric, order_of
 from distexec.functions.selection import pick
+from distexec.graph import ArrayType, Shape, Types, View
 from distexec.ops.reduction import REORDERABLE, Accumulate, ArgReduce, Reduce
 from distexec.trace.lazy import LazyArray
+from distexec.trace.probe import memory_order
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
 
@@ -44,14 +46,13 @@ def reduce(
         raise Untraceable
     dtype = _accumulator(ufunc, a.dtype, dtype)
     terms: Any = cast(t, a, dtype)
-    nothing = np.empty(0, dtype)
     if initial is not _ABSENT:
-        initial = ufunc.reduce(nothing, dtype=dtype, initial=initial)  # converted as NumPy does it
+        initial = ufunc.reduce(np.empty(0, dtype), dtype=dtype, initial=initial)  # converted as NumPy does it
     if where is not True:
         if ufunc.identity is None and initial is _ABSENT:
             raise Untraceable
         # Those without an identity are the extrema, to which meeting `initial` again makes no difference.
-        neutral = initial if ufunc.identity is None else ufunc.reduce(nothing, dtype=dtype)
+        neutral = initial if ufunc.identity is None else ufunc.reduce(np.empty(0, dtype), dtype=dtype)
         terms = np.where(mask_for(t, a, where), terms, neutral)
     result = keeping(t, _reduce_in_memory_order(t, ufunc, terms, axes), a, axes, keepdims)
     return deliver(t, result if initial is _ABSENT else ufunc(initial, result), out[0] if type(out) is tuple else out)
@@ -67,10 +68,21 @@ def mask_for(t: Tracer, a: LazyArray, where: Any) -> Any:
 def _reduce_in_memory_order(t: Tracer, ufunc: np.ufunc, a: LazyArray, axes: tuple[int, ...]) -> LazyArray:
     if not axes:
         a, axes = a.stretched((1, *a.shape)), (0,)
-    order = order_of(a.shape, a) or tuple(range(a.ndim))
+    op, order, types, selection = _arranged(ufunc, a.shape, a.dtype, a.element_strides, axes)
+    value, view = t.read(a)
+    return t.fresh(t.record(op, [(value, view.transposed(order))], types)[0], selection)
+
+
+@lru_cache(maxsize=1024)
+def _arranged(
+    ufunc: np.ufunc, shape: Shape, dtype: DType, strides: tuple[int, ...], axes: tuple[int, ...]
+) -> tuple[Reduce, tuple[int, ...], Types, View]:
+    """The operation, the order in which it takes the operand's axes, and its result's type and selection."""
+    order = memory_order(shape, (strides,)) or tuple(range(len(shape)))
     kept = [axis for axis in order if axis not in axes]
-    result = t.apply(Reduce(ufunc, tuple(sorted(map(order.index, axes)))), a.permuted(order))
-    return result.permuted(tuple(map(kept.index, sorted(kept))))
+    result = ArrayType(tuple(shape[axis] for axis in kept), dtype)
+    selection = View.whole(result.shape).transposed(tuple(map(kept.index, sorted(kept))))
+    return Reduce(ufunc, tuple(sorted(map(order.index, axes)))), order, (result,), selection
 
 
 def _spell_reduction(ufunc: np.ufunc, takes_dtype: bool, *names: str) -> None:

@@ -47,10 +47,16 @@ for _function in (
     *(np.flip, np.fliplr, np.flipud, np.rot90, np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack),
 ):
     _spell_view(_function, _function)
-for _name in ("T", "mT", "transpose", "swapaxes", "squeeze", "diagonal"):
-    _spell_view("." + _name, Member(_name, is_method=_name not in ("T", "mT")), writable=_name != "diagonal")
+for _name in ("mT", "transpose", "swapaxes", "squeeze", "diagonal"):
+    _spell_view("." + _name, Member(_name, is_method=_name != "mT"), writable=_name != "diagonal")
 _spell_view(np.broadcast_to, np.broadcast_to, writable=False)
 _spell_view(np.diagonal, np.diagonal, writable=False)
+
+
+@spells(".T", how=VIEW)
+def _reversed_axes(t: Tracer, a: LazyArray) -> LazyArray:
+    """Too common to ask the probe."""
+    return a if a.is_scalar else a.permuted(tuple(range(a.ndim))[::-1])
 
 
 @spells(np.reshape, how=TILED)

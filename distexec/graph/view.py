@@ -105,6 +105,7 @@ class View(NamedTuple):
             raise ValueError(f"cannot broadcast {self.shape} to {shape}")
         return self.rearranged(shape, range(extra, len(shape)))
 
+    @_cached
     def with_unit_axes(self, shape: Shape) -> View | None:
         """Reshaped, if that only adds or drops axes of length one."""
         places = [axis for axis, extent in enumerate(shape) if extent != 1]

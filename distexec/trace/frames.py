@@ -26,6 +26,7 @@ def is_users_file(path: str) -> bool:
     return not path.startswith(_INSTALLED)
 
 
+@lru_cache(maxsize=1024)
 def is_our_file(path: str) -> bool:
     """Whether it belongs to distexec or NumPy."""
     return path.startswith(_OURS)
@@ -34,7 +35,7 @@ def is_our_file(path: str) -> bool:
 def calling_frame(outermost: FrameType | None) -> FrameType:
     """The innermost frame outside distexec and NumPy, if there is one below `outermost`."""
     frame = sys._getframe(2)
-    while frame.f_code.co_filename.startswith(_OURS) and frame is not outermost and frame.f_back is not None:
+    while is_our_file(frame.f_code.co_filename) and frame is not outermost and frame.f_back is not None:
         frame = frame.f_back
     return frame
 

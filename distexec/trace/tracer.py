@@ -32,7 +32,7 @@ LARGEST_SNAPSHOT = 1 << 20
 """Bytes. A real array up to this size is copied when it meets a lazy one. A larger one is used at once."""
 _BYTES_A_STEP = 1 << 18
 """Copies and adopted arrays count towards a segment's length, so that a long loop cannot pile them up."""
-OPERATIONS_TO_JUDGE = 4096
+OPERATIONS_TO_JUDGE = 2048
 _REJECTIONS = (Untraceable, TypeError, ValueError, IndexError, OverflowError)
 
 
