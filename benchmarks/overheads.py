@@ -22,7 +22,7 @@ from distexec.trace.tracer import Tracer
 from distexec.trace.values import Value
 
 TASKS = 2000
-REPEATS = 9
+REPEATS = 31
 SMALL = 1 / 16
 
 
@@ -42,18 +42,16 @@ def seconds_a_task() -> float:
     return statistics.median(seconds[1:]) / TASKS
 
 
-class Stopwatch:
-    """A runner that builds each segment's key on the clock, and notes how long the running takes."""
+class KeysOnly:
+    """A runner that builds each segment's key, as finding its plan would, and computes nothing."""
 
     spread = False
-    running = 0.0
 
     def run(self, segment: Segment) -> Iterable[tuple[Value, Value]]:
         hash(Structure(segment).key)
-        start = time.perf_counter()
-        lodgers = current().engine.run(segment)
-        self.running += time.perf_counter() - start
-        return lodgers
+        for output in segment.outputs:
+            output.host = np.empty(*output.type)
+        return []
 
     def is_trivial(self, operations: int) -> bool:
         return False
@@ -64,12 +62,11 @@ def tracing(model: Path) -> tuple[float, int]:
     module = load(model)
     inputs, seconds = make_inputs(module, SMALL), []
     for _ in range(REPEATS):
-        runner = Stopwatch()
-        invocation = Invocation(Tracer(runner), module.model, (), inputs)
+        invocation = Invocation(Tracer(KeysOnly()), module.model, (), inputs)
         start = time.perf_counter()
         invocation.run()
         invocation.tidy()
-        seconds.append(time.perf_counter() - start - runner.running)
+        seconds.append(time.perf_counter() - start)
     return statistics.median(seconds[1:]), invocation.operations
 
 

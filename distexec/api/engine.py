@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from distexec.api.planning import Family, Plan, PlanCache, Settings, make_plan
+from distexec.api.shortcut import TRIVIAL_SECONDS
 from distexec.cost.profile import Profile
 from distexec.graph import Array
 from distexec.kernels.compiler import compiler
@@ -22,8 +23,6 @@ from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
 
-TRIVIAL_SECONDS = 10e-6
-"""Operations that average less than this cost more to trace than they could gain."""
 _REPEATS = 32
 """A segment that has already recurred is expected to run this often, and is worth moving its inputs for."""
 

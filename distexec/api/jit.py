@@ -11,21 +11,17 @@ from dataclasses import asdict
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-import numpy as np
-
 from distexec.api import session as sessions
-from distexec.api.engine import TRIVIAL_SECONDS
 from distexec.api.peek import peek
 from distexec.api.planning import PlanCache, Settings
+from distexec.api.shortcut import Shortcut, sizes_of
 from distexec.errors import UsageError
 from distexec.graph.export import to_networkx
-from distexec.report.notices import say_once
 from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.rewrite.passes import optimise, select
 from distexec.schedule import SCHEDULERS
 from distexec.trace.frames import line_of
 from distexec.trace.invocation import Invocation
-from distexec.trace.lazy import LazyArray
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,8 +34,7 @@ class Jitted(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function, self._settings, self._gather = function, settings, gather
         self._plans: weakref.WeakKeyDictionary[sessions.Session, PlanCache] = weakref.WeakKeyDictionary()
-        self._trivial: dict[Hashable, float] = {}
-        """Sizes of arguments for which the function is left to NumPy, with the seconds that tracing it took."""
+        self._shortcut = Shortcut(getattr(function, "__name__", "the function"))
         self._seconds: list[float] = []
         self._latest = CallStatistics([])
 
@@ -55,8 +50,8 @@ class Jitted(Generic[P, R]):
         if inspect.isgeneratorfunction(self._function) or not session.in_call.acquire(blocking=False):
             return self._function(*args, **keywords)
         try:
-            sizes = _sizes((args, keywords, getattr(self._function, "__self__", None)))
-            if sizes in self._trivial:
+            sizes = sizes_of((args, keywords, getattr(self._function, "__self__", None)))
+            if self._shortcut.applies(sizes):
                 return self._call_plain(session, sizes, args, keywords)
             return self._call_traced(session, sizes, args, keywords)
         finally:
@@ -67,8 +62,7 @@ class Jitted(Generic[P, R]):
         self._latest = CallStatistics([RankStatistics(host) for host in session.cluster.hosts], is_plain=True)
         start = time.perf_counter()
         result = self._function(*args, **keywords)
-        if time.perf_counter() - start > 4 * self._trivial[sizes] + 0.01:  # its work has grown in some other way
-            del self._trivial[sizes]
+        self._shortcut.after_plain(sizes, time.perf_counter() - start)
         return result
 
     def _call_traced(self, session: sessions.Session, sizes: Hashable, args: Any, keywords: Any) -> R:
@@ -80,14 +74,9 @@ class Jitted(Generic[P, R]):
             for ((code, offset), reason), count in invocation.forced.items():
                 statistics.forced[code.co_filename, line_of(code, offset), reason] += count
             statistics.is_plain = invocation.went_plain
-            is_trivial = statistics.is_plain or engine.is_trivial(invocation.operations)
-            if is_trivial and self._gather and not invocation.had_residents and not self._settings.check_passes:
-                self._trivial[sizes] = time.perf_counter() - start
-                name = getattr(self._function, "__name__", "the function")
-                say_once(
-                    f"the operations of {name} that could be spread average under {TRIVIAL_SECONDS * 1e6:.0f} µs, "
-                    "so on arguments of these sizes it runs as plain NumPy"
-                )
+            must_trace = self._settings.spread or self._settings.check_passes or invocation.had_residents
+            if self._gather and not must_trace:
+                self._shortcut.after_traced(sizes, time.perf_counter() - start, invocation.operations, statistics)
             return result
         finally:
             invocation.tidy()
@@ -119,23 +108,6 @@ class Jitted(Generic[P, R]):
 
 def _unwrap(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
-
-
-def _sizes(x: Any, depth: int = 4) -> Hashable:
-    """As much of the arguments as is likely to decide how much work they are."""
-    kind = type(x)
-    if kind is LazyArray:
-        return "resident"
-    if isinstance(x, np.ndarray):
-        return x.shape, x.itemsize
-    if isinstance(x, (int, np.integer)):
-        return int(x).bit_length()
-    members = x if isinstance(x, (list, tuple)) else x.values() if isinstance(x, dict) else None
-    if members is None and not callable(x) and hasattr(x, "__dict__"):
-        members = vars(x).values()
-    if members is None or not depth:
-        return None
-    return len(members).bit_length(), *(_sizes(member, depth - 1) for member, _ in zip(members, range(16)))
 
 
 @overload

@@ -69,24 +69,26 @@ def init(ranks: int | None = None, profile: str | os.PathLike[str] | None = None
     """
     if ranks is not None and operator.index(ranks) < 1:
         raise UsageError(f"ranks must be at least 1, not {ranks}")
-    if not _started and (was_launched() or (ranks or 1) > 1):
-        _start(ranks or 1)
     # The ranks are kept whatever is refused below: MPI cannot start them twice, and init may be called again.
-    session = current()
+    session = start(ranks or 1)
     if ranks not in (None, session.size):
         raise UsageError(f"init was asked for {ranks} ranks, but {session.size} are running; restart to change that")
-    if profile is not None:
-        session.engine.profile = _read_profile(profile, session.cluster)
+    # Now, while the machine is quiet: once the user's own NumPy has run, its BLAS threads spin for a while.
+    session.engine.profile = session.engine.profile if profile is None else _read_profile(profile, session.cluster)
 
 
-def _start(ranks: int) -> None:
+def start(ranks: int = 1) -> Session:
+    """Only rank 0 returns."""
     global _started
+    if _started or not (was_launched() or ranks > 1):
+        return current()
     transport = MpiTransport.of_world() if was_launched() else MpiTransport.spawn(ranks - 1, "distexec.api.spawned")
     if transport.rank:
         serve_and_exit(transport)
     _sessions.append(Session(transport))
     atexit.register(current().cluster.close)
     _started = True
+    return current()
 
 
 def serve_and_exit(transport: Transport, on_interrupt: signal.Handlers = signal.SIG_DFL) -> None:

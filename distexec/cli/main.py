@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import distexec
+from distexec.api import session
 from distexec.cli import explain, run, schedule
 from distexec.errors import InternalError, UsageError
 
@@ -46,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        distexec.init()  # the other ranks serve here, so that only rank 0 reads the call, prints and writes files
+        session.start()  # the other ranks serve here, so that only rank 0 reads the call, prints and writes files
         options = _parser().parse_args(arguments)
         return int(options.run(options))
     except UsageError as error:

@@ -48,8 +48,11 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                 if not outcome.is_complete:
                     continue
                 op, reads, writes, source, in_place, learns = instruction
-                inputs = [ndarray(shape, dtype, storages[n], at, strides) for n, shape, dtype, at, strides in reads]
-                outputs = [ndarray(shape, dtype, storages[n], at, strides) for n, shape, dtype, at, strides in writes]
+                inputs, outputs = [], []
+                for n, shape, dtype, offset, strides in reads:  # `view`, without its call: this is the hottest loop
+                    inputs.append(ndarray(shape, dtype, storages[n], offset, strides))
+                for n, shape, dtype, offset, strides in writes:
+                    outputs.append(ndarray(shape, dtype, storages[n], offset, strides))
                 if in_place:
                     outputs[0] = inputs[0]
                 start = clock()

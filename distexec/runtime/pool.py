@@ -9,6 +9,8 @@ from distexec.graph import Array
 
 SMALLEST_POOLED = 128 << 10
 """Bytes. `malloc` reuses anything smaller by itself."""
+_TINY = 4096
+"""Bytes. Up to here a `bytearray` is quicker to make, and to make views of, than an array."""
 _ALIGNMENT = 64
 _SLACK = 1.25
 _IDLE_SECONDS = 10
@@ -22,9 +24,9 @@ class Pool:
         self._leases: dict[int, weakref.ref[Array]] = {}
         self._leased = self._most_leased = 0
 
-    def take(self, nbytes: int) -> Array:
+    def take(self, nbytes: int) -> Array | bytearray:
         if nbytes < SMALLEST_POOLED:
-            return np.empty(nbytes, np.uint8)
+            return bytearray(nbytes) if nbytes <= _TINY else np.empty(nbytes, np.uint8)
         block = self._reuse(nbytes)
         if block is None:
             limit = _SLACK * max(self._most_leased, self._leased + nbytes)

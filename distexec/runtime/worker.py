@@ -61,12 +61,12 @@ class Worker:
         storages: dict[int, Any] = {
             storage: self.store[inputs[value]][piece] for storage, value, piece in program.bound
         }
-        storages[SCALARS] = np.frombuffer(scalars, np.uint8).copy()
+        storages[SCALARS] = bytearray(scalars)
         with nullcontext() if alone else self.sharing_cores():
             outcome = execute(program, storages, self.transport, self.pool)
         for result, piece, window in program.kept if outcome.is_complete else ():
             whole = storages[window.storage]
-            fits = (whole.shape, whole.dtype) == (window.shape, window.dtype)
+            fits = type(whole) is np.ndarray and (whole.shape, whole.dtype) == (window.shape, window.dtype)
             self.store.setdefault(results[result], {})[piece] = whole if fits else view(storages, window)
         if outcome.error is not None and self.transport.rank:
             outcome.error = _portable(outcome.error)

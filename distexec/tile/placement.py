@@ -1,8 +1,10 @@
 """Scheduling several tilings on the measured times, and keeping the quickest. One rank is always among them."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from distexec.cost.profile import Profile
@@ -11,7 +13,7 @@ from distexec.schedule import Link, Problem, simulate, solve
 from distexec.tile.policy import Style, tile, untiled
 from distexec.tile.tasks import Boundary, TaskGraph
 
-_PATIENCE, _WAVES = 16, 8
+_PATIENCE, _WAVES, _FEW_NODES = 16, 8, 32
 _WORTHWHILE = 0.95
 """Several ranks must promise at least this share of one rank's time, since predictions are not exact."""
 
@@ -39,9 +41,17 @@ def on_one_rank(graph: Graph, boundary: Boundary, profile: Profile) -> Placement
 
 def place(graph: Graph, boundary: Boundary, profile: Profile, goal: Goal) -> Placement:
     alone = on_one_rank(graph, boundary, profile)
-    if len(profile.ranks) == 1 or (not goal.spread and alone.seconds < 2 * profile.round_trip):
+    if len(profile.ranks) == 1:
         return alone
-    best = min(_candidates(graph, boundary, profile, goal), key=lambda placement: placement.merit)
+    # Planning takes time for each task, so a long segment of short tasks gets less of it.
+    latencies = alone.seconds / max(len(graph.nodes), 1) / profile.route(0, 1).latency
+    is_long = len(graph.nodes) > _FEW_NODES
+    is_scattered = any(piece.rank for holding in boundary.inputs.values() for piece in holding.pieces)
+    is_hopeless = alone.seconds < 2 * profile.round_trip or (is_long and latencies < 3)
+    if is_hopeless and not goal.spread and not is_scattered:
+        return alone
+    candidates = _candidates(graph, boundary, profile, goal)
+    best = min(itertools.islice(candidates, 1 if is_long and latencies < 30 else None), key=attrgetter("merit"))
     return best if goal.spread or best.merit < _WORTHWHILE * alone.merit else alone
 
 
@@ -65,7 +75,7 @@ def _candidates(graph: Graph, boundary: Boundary, profile: Profile, goal: Goal) 
     # Ranks that wait for their data, or spend long receiving it, do better in waves and with smaller shares.
     latest = first
     for _ in range(3):
-        if min(latest.busy) > 0.93 * latest.seconds or len(graph.nodes) > 32:
+        if min(latest.busy) > 0.93 * latest.seconds or len(graph.nodes) > _FEW_NODES:
             break
         shares = tuple(share / max(busy, latest.seconds / 4) for share, busy in zip(style.shares, latest.busy))
         style = style._replace(waves=_WAVES) if style.waves == 1 else style._replace(shares=shares)

@@ -9,6 +9,8 @@ import pytest
 from threaded import described, ranks
 
 from distexec import jit, put, task
+from distexec.api.shortcut import Shortcut
+from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.trace import cuts, tracer
 
 
@@ -165,6 +167,18 @@ def test_tiny_operations_are_left_to_numpy_and_that_is_said_once(caplog):
         assert step(np.ones(1_000_000)) == 2_000_000
         assert step.stats["segments"] == 1
     assert ["plain NumPy" in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize(("plain_seconds", "stays_plain"), [(0.5, True), (1.5, False)])
+def test_a_function_that_is_mostly_overhead_gets_one_trial_as_plain_numpy(plain_seconds, stays_plain):
+    shortcut, call = Shortcut("f"), CallStatistics([RankStatistics("here", busy_seconds=0.2)], numpy_seconds=0.3)
+    shortcut.after_traced("sizes", 0.4, 10_000, call)
+    assert not shortcut.applies("sizes")
+    shortcut.after_traced("sizes", 1.0, 10_000, call)
+    assert shortcut.applies("sizes")
+    shortcut.after_plain("sizes", plain_seconds)
+    shortcut.after_traced("sizes", 1.0, 10_000, call)
+    assert shortcut.applies("sizes") == stays_plain
 
 
 def test_graph_runs_nothing_and_names_the_line_that_needs_a_value():

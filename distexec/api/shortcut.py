@@ -1,0 +1,66 @@
+"""Noticing that a function gains nothing from being traced, so that it is left to NumPy from then on."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from distexec.report.notices import say_once
+from distexec.report.statistics import CallStatistics
+from distexec.trace.lazy import LazyArray
+
+TRIVIAL_SECONDS = 10e-6
+"""Operations that average less than this cost more to trace than they could gain."""
+_OPERATIONS_FOR_A_TRIAL = 500
+
+
+class Shortcut:
+    """For one function, by the sizes of its arguments."""
+
+    def __init__(self, name: str) -> None:
+        self._notice = f"{name} is made of operations too small to gain from ranks, so it runs as plain NumPy"
+        self._limits: dict[Hashable, float] = {}
+        """The seconds beyond which a plain call shows that tracing is the better after all."""
+        self._tried: set[Hashable] = set()
+
+    def applies(self, sizes: Hashable) -> bool:
+        return sizes in self._limits
+
+    def after_traced(self, sizes: Hashable, seconds: float, operations: int, call: CallStatistics) -> None:
+        if call.is_plain or call.numpy_seconds <= TRIVIAL_SECONDS * operations:
+            self._limits[sizes] = 4 * seconds + 0.01  # its work may grow in a way that the sizes do not show
+            say_once(self._notice)
+            return
+        # A little above that limit, only a trial can tell.
+        useful = max(call.numpy_seconds, *(rank.busy_seconds for rank in call.ranks))
+        if (
+            not call.planned
+            and operations >= _OPERATIONS_FOR_A_TRIAL
+            and seconds > 2 * useful
+            and sizes not in self._tried
+        ):
+            self._tried.add(sizes)
+            self._limits[sizes] = seconds
+
+    def after_plain(self, sizes: Hashable, seconds: float) -> None:
+        if seconds > self._limits[sizes]:
+            del self._limits[sizes]
+        else:
+            say_once(self._notice)
+
+
+def sizes_of(x: Any, depth: int = 4) -> Hashable:
+    """As much of the arguments as is likely to decide how much work they are."""
+    kind = type(x)
+    if kind is LazyArray:
+        return "resident"
+    if isinstance(x, np.ndarray):
+        return x.shape, x.itemsize
+    if isinstance(x, (int, np.integer)):
+        return int(x).bit_length()
+    members = x if isinstance(x, (list, tuple)) else x.values() if isinstance(x, dict) else None
+    if members is None and not callable(x) and hasattr(x, "__dict__"):
+        members = vars(x).values()
+    if members is None or not depth:
+        return None
+    return len(members).bit_length(), *(sizes_of(member, depth - 1) for member, _ in zip(members, range(16)))
