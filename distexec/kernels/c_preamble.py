@@ -1,4 +1,4 @@
-"""What every kernel's C begins with: the arrays' layout, and the mathematical functions that this host can vectorise."""
+"""What every kernel's C begins with: the arrays' layout, and the functions that this host can vectorise."""
 
 import ctypes
 import math

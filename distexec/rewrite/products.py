@@ -110,7 +110,7 @@ def thin_products(g: Builder, node: Node) -> Operand | None:
 
 
 def _is_lone_pass(g: Builder, matrix: Operand) -> bool:
-    """Whether a matrix with long rows is read in only this way. `gemv` is then quicker: it streams several rows at once."""
+    """Whether a wide matrix is read in only this way. Then `gemv` wins, by streaming several rows at once."""
     shape, maker = g.types[matrix.value].shape, g.producer.get(matrix.value)
     if len(shape) != 2 or min(shape) < _SHORTEST_FOR_BLAS or shape[1] < _LONG_ROW or not matrix.view.is_solid:
         return False

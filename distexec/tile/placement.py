@@ -1,10 +1,8 @@
 """Scheduling several tilings on the measured times, and keeping the quickest. One rank is always among them."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 from typing import NamedTuple
 
 from distexec.cost.profile import Profile
@@ -14,8 +12,8 @@ from distexec.tile.policy import Style, tile, untiled
 from distexec.tile.tasks import Boundary, TaskGraph
 
 _PATIENCE, _WAVES, _FEW_NODES = 16, 8, 32
-_WORTHWHILE = 0.95
-"""Several ranks must promise at least this share of one rank's time, since predictions are not exact."""
+_CLEARLY_BETTER = 0.96
+"""Predictions are not exact, so a more elaborate plan must promise at most this share of a simpler one's time."""
 
 
 class Placement(NamedTuple):
@@ -51,8 +49,10 @@ def place(graph: Graph, boundary: Boundary, profile: Profile, goal: Goal) -> Pla
     if is_hopeless and not goal.spread and not is_scattered:
         return alone
     candidates = _candidates(graph, boundary, profile, goal)
-    best = min(itertools.islice(candidates, 1 if is_long and latencies < 30 else None), key=attrgetter("merit"))
-    return best if goal.spread or best.merit < _WORTHWHILE * alone.merit else alone
+    best = next(candidates)
+    for other in () if is_long and latencies < 30 else candidates:
+        best = other if other.merit < _CLEARLY_BETTER * best.merit else best
+    return best if goal.spread or best.merit < _CLEARLY_BETTER * alone.merit else alone
 
 
 def _candidates(graph: Graph, boundary: Boundary, profile: Profile, goal: Goal) -> Iterator[Placement]:

@@ -12,6 +12,8 @@ from distexec.tile.tasks import Boundary, Split, Task, TaskGraph, loop_extents
 
 _SHORT_RUN_BYTES = 512
 _WAVE_BYTES = 4 << 20
+_LATENCIES_TO_ROAM = 8
+"""A task shorter than this many messages stays with its operands, since to the scheduler sending is free."""
 
 
 class Style(NamedTuple):
@@ -85,6 +87,8 @@ class _Tiler:
                 if total < best:
                     best, chosen = total, cut
         tasks, joins, partials = chosen
+        if chosen is whole and alone < _LATENCIES_TO_ROAM * self.route.latency:
+            tasks = [tasks[0]._replace(rank=home)]
         self.tiled.tasks += tasks
         self.tiled.types += partials
         for task in tasks:

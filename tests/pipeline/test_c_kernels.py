@@ -1,5 +1,6 @@
 """The generated C against NumPy, at the edges of each dtype."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -8,7 +9,7 @@ import scipy.special
 from threaded import ranks
 
 from distexec import jit
-from distexec.kernels import c_expressions
+from distexec.kernels import c_expressions, c_preamble
 from distexec.kernels.blocked import Blocked
 from distexec.kernels.compiler import compiler
 
@@ -66,6 +67,23 @@ def test_exp_over_its_whole_range(dtype):
     x = np.linspace(-760, 760, 400_001, dtype=dtype)
     exact = np.exp(x.astype(np.longdouble)).astype(dtype)
     np.testing.assert_array_max_ulp(jit(np.exp, spread=True)(x), exact, 1)
+
+
+def test_functions_are_right_without_vector_maths_or_fma(monkeypatch):
+    def functions(x):
+        return np.exp(x), np.tanh(x), np.log(abs(x))
+
+    monkeypatch.setattr(c_preamble, "vector_functions", frozenset)
+    plain = (
+        c_preamble.preamble.__wrapped__().replace("#if defined", "#if 0 && defined").replace("|| defined", "&& defined")
+    )
+    monkeypatch.setattr("distexec.kernels.compiler.preamble", lambda: plain)
+    monkeypatch.setattr("distexec.kernels.compiler.vector_functions", frozenset)
+    monkeypatch.setattr("distexec.kernels.kernel.compiler", functools.cache(compiler.__wrapped__))
+    x = np.resize(edges("f8"), 99)
+    assert "simd" not in plain
+    for got, expected in zip(jit(functions, spread=True)(x), functions(x), strict=True):
+        assert_identical(got, expected, "", 1e-15)
 
 
 def test_casts():
