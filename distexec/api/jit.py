@@ -8,7 +8,6 @@ import time
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import asdict
-from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from distexec.api import session as sessions
@@ -39,7 +38,7 @@ class Jitted(Generic[P, R]):
         self._latest = CallStatistics([])
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        return self if instance is None else _Bound(self, instance)
 
     def __reduce__(self) -> Any:
         return _unwrap, (self._function,)  # inside a task, it is the plain function
@@ -104,6 +103,13 @@ class Jitted(Generic[P, R]):
         )
         graph.graph["stopped_at"] = seen.stopped_at and str(seen.stopped_at)
         return graph
+
+
+class _Bound(functools.partial[Any]):
+    """A jitted method, with its instance."""
+
+    def __getattr__(self, name: str) -> Any:
+        return functools.partial(self.func.graph, *self.args) if name == "graph" else getattr(self.func, name)  # type: ignore[attr-defined]
 
 
 def _unwrap(function: Callable[..., Any]) -> Callable[..., Any]:

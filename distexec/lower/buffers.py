@@ -15,6 +15,8 @@ from distexec.graph.region import disjoint_hulls
 from distexec.lower.program import Window
 from distexec.tile.tasks import Task
 
+_MOST_ROOM = 1.25
+
 
 @dataclass(eq=False)
 class Storage:
@@ -72,6 +74,17 @@ class Buffers:
         }
         self.storages: list[Storage] = []
         self._latest: dict[int, int] = {}
+
+    def leave_room(self, outputs: Iterable[int], inputs: Iterable[int]) -> None:
+        """In a loop an output is the next segment's input. It gets room for the halo that a like input needs here."""
+        boxes = {(buffer.type, buffer.box) for value in inputs for buffer in self.of.get(value, ())}
+        for value in outputs:
+            for buffer in found if len(found := self.of.get(value, ())) == 1 else ():
+                limit = _MOST_ROOM * buffer.box.size
+                fits = (
+                    box for type, box in boxes if type == buffer.type and box.covers(buffer.box) and box.size <= limit
+                )
+                buffer.box = max(fits, key=lambda box: (box.size, box), default=buffer.box)
 
     def around(self, value: int, region: Region) -> Buffer:
         """The search starts where it last ended, since a loop over rows asks for them in order."""

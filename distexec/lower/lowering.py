@@ -79,6 +79,7 @@ class _Rank:
             (v, n, p) for v, held in boundary.inputs.items() for n, p in enumerate(held.pieces) if p.rank == rank
         ]
         self.buffers = Buffers(self.types, self._touched())
+        self.buffers.leave_room([x.value for x in placement.tiled.graph.outputs], boundary.inputs)
         self.instructions: list[Instruction] = []
         self.bound: list[tuple[int, int, int]] = []
         self.live: dict[Storage, None] = {}

@@ -44,15 +44,18 @@ def place(graph: Graph, boundary: Boundary, profile: Profile, goal: Goal) -> Pla
     # Planning takes time for each task, so a long segment of short tasks gets less of it.
     latencies = alone.seconds / max(len(graph.nodes), 1) / profile.route(0, 1).latency
     is_long = len(graph.nodes) > _FEW_NODES
-    is_scattered = any(piece.rank for holding in boundary.inputs.values() for piece in holding.pieces)
     is_hopeless = alone.seconds < 2 * profile.round_trip or (is_long and latencies < 3)
-    if is_hopeless and not goal.spread and not is_scattered:
+    if is_hopeless and not goal.spread and not _is_scattered(boundary):
         return alone
     candidates = _candidates(graph, boundary, profile, goal)
     best = next(candidates)
     for other in () if is_long and latencies < 30 else candidates:
         best = other if other.merit < _CLEARLY_BETTER * best.merit else best
     return best if goal.spread or best.merit < _CLEARLY_BETTER * alone.merit else alone
+
+
+def _is_scattered(boundary: Boundary) -> bool:
+    return any(piece.rank for holding in boundary.inputs.values() for piece in holding.pieces)
 
 
 def _candidates(graph: Graph, boundary: Boundary, profile: Profile, goal: Goal) -> Iterator[Placement]:
@@ -73,6 +76,9 @@ def _candidates(graph: Graph, boundary: Boundary, profile: Profile, goal: Goal) 
     yield from attempt(tile(graph, boundary, profile, style._replace(patience=1)))
     yield from attempt(untiled(graph))
     # Ranks that wait for their data, or spend long receiving it, do better in waves and with smaller shares.
+    # Not so if arrays stay on the ranks: later segments would inherit the uneven pieces, and gain nothing.
+    if _is_scattered(boundary) or goal.repeats > 1 or len(boundary.deliveries) < len(graph.outputs):
+        return
     latest = first
     for _ in range(3):
         if min(latest.busy) > 0.93 * latest.seconds or len(graph.nodes) > _FEW_NODES:

@@ -65,6 +65,35 @@ def test_a_stencil_sends_only_halos_and_a_long_one_reuses_its_plan(short_segment
     assert max(each(step, "peak_bytes")) <= 3 * u.nbytes
 
 
+def test_a_stencil_that_is_tested_each_round_is_not_copied_to_fit_its_halo():
+    def relax(u):
+        for _ in range(20):
+            u[1:-1] = (u[:-2] + u[2:]) / 2
+            if u.max() < 0:
+                break
+
+    ours, theirs = noise(100, 50), noise(100, 50)
+    with ranks(2):
+        step = jit(relax, spread=True)
+        step(ours), relax(theirs)
+    np.testing.assert_array_equal(ours, theirs)
+    assert each(step, "tasks")[1] <= 2 * 20 + 2
+
+
+def test_a_jitted_method_has_statistics_and_a_graph():
+    class Scaler:
+        factor = 3
+
+        @jit(spread=True)
+        def scale(self, x):
+            return x * self.factor
+
+    with ranks(2):
+        np.testing.assert_array_equal(Scaler().scale(np.ones(4)), [3] * 4)
+    assert all(each(Scaler().scale, "tasks"))
+    assert [op for _, op in Scaler().scale.graph(np.ones(4)).nodes("op")] == ["input", "multiply"]
+
+
 def test_changing_offsets_and_scalars_are_parameters(short_segments):
     def filtered(data):
         out, state = np.empty_like(data), np.zeros(data.shape[1])
