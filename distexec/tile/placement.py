@@ -12,6 +12,7 @@ from distexec.tile.policy import Style, tile, untiled
 from distexec.tile.tasks import Boundary, TaskGraph
 
 _PATIENCE, _WAVES, _FEW_NODES = 16, 8, 32
+_THREADS_DISCOUNT = 0.4
 _CLEARLY_BETTER = 0.96
 """Predictions are not exact, so a more elaborate plan must promise at most this share of a simpler one's time."""
 
@@ -51,7 +52,14 @@ def place(graph: Graph, boundary: Boundary, profile: Profile, goal: Goal) -> Pla
     best = next(candidates)
     for other in () if is_long and latencies < 30 else candidates:
         best = other if other.merit < _CLEARLY_BETTER * best.merit else best
-    return best if goal.spread or best.merit < _CLEARLY_BETTER * alone.merit else alone
+    # Alone, rank 0 has every core for BLAS. That is timed on an ideal product, and seldom gains as much.
+    tasks = alone.tiled.tasks
+    sharing, threaded = (
+        sum(profile.seconds(rates, t.work, t.traffic) for t in tasks)
+        for rates in (profile.ranks[0].rates, profile.alone)
+    )
+    to_beat = alone.merit + min(sharing - threaded, _THREADS_DISCOUNT * threaded)
+    return best if goal.spread or best.merit < _CLEARLY_BETTER * to_beat else alone
 
 
 def _is_scattered(boundary: Boundary) -> bool:
