@@ -18,6 +18,8 @@ from distexec.tile.tasks import Boundary, Holding
 from distexec.trace.structure import Structure
 
 _MOST_FAMILIES, _MOST_PLANS = 256, 16
+_REACH_FOR_BLOCKED_LU = 2.5
+"""How many times rank 0's BLAS the ranks must have together. LU in panels takes about twice LAPACK's work."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,15 @@ class Settings:
     spread: bool = False
     check_passes: bool = False
 
-    def usable_passes(self, ranks: int) -> Sequence[Pass]:
-        """With no compiler, BLAS beats a product that is spelt out. On one rank, LAPACK does its own blocking."""
-        useless = ["thin_products"] * bool(compiler().problem) + ["blocked_lu", "blocked_cholesky"] * (ranks == 1)
-        return [p for p in self.passes if p.name not in useless]
+    def usable_passes(self, profile: Profile) -> Sequence[Pass]:
+        """Less those that would not pay on these ranks."""
+        reach = sum(profile.alone["product"] / rank.rates["product"] for rank in profile.ranks)
+        pays = {
+            "thin_products": not compiler().problem,  # BLAS beats a product that NumPy spells out
+            "blocked_cholesky": len(profile.ranks) > 1,
+            "blocked_lu": reach > _REACH_FOR_BLOCKED_LU,
+        }
+        return [p for p in self.passes if pays.get(p.name, True)]
 
 
 @dataclass(eq=False)
@@ -134,9 +141,9 @@ def make_plan(
     if settings.check_passes:
         offsets = [np.array(structure.starts[entry], np.intp) for entry in sorted(family.moving)]
         inputs = [value.host for value in structure.inputs if value.host is not None] + offsets
-        graph = optimise_checked(graph, settings.usable_passes(len(profile.ranks)), inputs)
+        graph = optimise_checked(graph, settings.usable_passes(profile), inputs)
     elif goal is not None:
-        graph = optimise(graph, settings.usable_passes(len(profile.ranks)))
+        graph = optimise(graph, settings.usable_passes(profile))
     boundary = boundary_of(graph, structure, holdings, len(profile.ranks))
     placement = on_one_rank(graph, boundary, profile) if goal is None else place(graph, boundary, profile, goal)
     if inputs is not None:

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from distexec.report.summary import duration
 
-    passes = list(Settings(select(options.mode)).usable_passes(session.current().size))
+    passes = list(Settings(select(options.mode)).usable_passes(session.current().engine.profile))
     if options.after:
         passes = up_to(passes, options.after)
     (model,) = load_models([options.model], options.set, options.inputs)

@@ -34,7 +34,7 @@ class Allocate(NamedTuple):
     storage: int
     nbytes: int
     result: tuple[Shape, np.dtype[Any]] | None = None
-    """If it will be handed to the user, its type: such memory does not come from the pool."""
+    """If it will be handed to the user, its type, so that it can be an array that owns its memory."""
 
 
 class Free(NamedTuple):

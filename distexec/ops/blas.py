@@ -17,7 +17,7 @@ SMALLEST_THREADED = 2 << 30
 """Products times their bytes. SciPy's wheels have a BLAS apart from NumPy's, and the idle threads of each spin in
 the other's way for some milliseconds. So for less work than this, SciPy's is to run on one thread or not at all."""
 
-_SMALLEST_SPLIT = 96
+_SMALLEST_SPLIT = 192
 """Above this order, a triangular solve is quicker as two halves and a product, since `gemm` outruns `trsm`."""
 
 

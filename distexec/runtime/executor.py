@@ -15,6 +15,9 @@ from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, 
 from distexec.runtime.pool import Pool
 from distexec.runtime.transport import Request, Transport, wait_until
 
+LARGEST_OWNING_RESULT = 16 << 20
+"""Bytes. `malloc` would fetch fresh pages for a larger result at every call, so that comes from the pool too."""
+
 
 @dataclass
 class Outcome:
@@ -67,7 +70,7 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                 del inputs, outputs
             elif type(instruction) is Allocate:
                 storage, nbytes, result = instruction
-                if result is not None or not outcome.is_complete:  # pages that nothing touches cost nothing
+                if (result and nbytes < LARGEST_OWNING_RESULT) or not outcome.is_complete:  # pages that nothing touches cost nothing
                     storages[storage] = np.empty(*result or (nbytes, np.uint8))
                     continue
                 if sending:

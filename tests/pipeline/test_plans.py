@@ -153,6 +153,18 @@ def test_a_small_write_neither_copies_nor_moves_the_array():
     assert step.stats["segments"] == 1
 
 
+def test_a_large_results_memory_is_used_again_only_once_it_is_dropped():
+    x = np.ones(3_000_000)
+    with ranks(1):
+        step = jit(lambda x, a: x * a)
+        view = step(x, 2.0)[5:]
+        address = view.ctypes.data - 40
+        assert step(x, 3.0).ctypes.data != address
+        assert (view == 2).all()
+        del view
+        assert step(x, 4.0).ctypes.data == address
+
+
 def test_ranks_forget_what_python_has_dropped():
     with ranks(3) as session:
         step = jit(lambda x: x * 2, spread=True, gather=False)

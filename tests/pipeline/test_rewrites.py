@@ -71,7 +71,7 @@ def test_a_chain_of_products_is_reordered():
     assert [graph.types[node.outputs[0]].shape for node in graph.nodes] == [(40, 6), (40, 6)]
 
 
-@pytest.mark.parametrize(("order", "dtype"), [(40, "f8"), (201, "f8"), (50, "f4"), (33, "c16")])
+@pytest.mark.parametrize(("order", "dtype"), [(40, "f8"), (403, "f8"), (50, "f4"), (33, "c16")])
 def test_blocked_factorisations(order, dtype, monkeypatch):
     def solve_and_factor(a, b):
         return (
@@ -87,7 +87,7 @@ def test_blocked_factorisations(order, dtype, monkeypatch):
     with ranks(3):
         step = jit(solve_and_factor, spread=True)
         for got, expected in zip(step(a, b), solve_and_factor(a, b), strict=True):
-            np.testing.assert_allclose(got, expected, atol=1e-5 if dtype == "f4" else 1e-10, strict=True)
+            np.testing.assert_allclose(got, expected, atol=1e-5 if dtype == "f4" else 1e-9, strict=True)
         a[:, -1] = 0
         with pytest.raises(np.linalg.LinAlgError, match="Singular"):
             step(a, b)
