@@ -18,7 +18,7 @@ RATES = {
     **{"arithmetic": 1e-11, "division": 5e-11, "function": 1e-10, "product": 6e-12, "factor": 1e-11},
     **{"numpy arithmetic": 3e-11, "numpy division": 6e-11, "numpy function": 2e-10},
     **{"sequential": 2e-9, "sort": 5e-10, "fft": 1e-9, "call": 5e-7, "task": 3e-6},
-    **{"cache": 2e-11, "memory": 6e-11, "fresh": 1e-10},
+    **{"cache": 2e-11, "memory": 6e-11},
 }
 
 

@@ -18,7 +18,7 @@ CACHED_BYTES, STREAMED_BYTES = 1 << 20, 48 << 20
 _NOISE_SECONDS = 0.02
 
 Rates = Mapping[str, float]
-"""Seconds for a unit of each kind of work, a byte through "cache" or "memory", a "fresh" byte, and a "task"."""
+"""Seconds for a unit of each kind of work, a byte through "cache" or "memory", and a "task"."""
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,6 @@ _SECONDS_FOR_A_SECOND_ROUND = 1.2
 _MOST_ROUTES = 4
 _ALIKE = 1.2
 """Ranks of one host whose rates differ by less than this factor are given the same: the rest is noise."""
-_LONG_MESSAGE = 16 << 20
 _F8 = np.dtype("f8")
 _ELEMENTS = 1 << 15
 
@@ -62,7 +61,6 @@ def _samples(worker: Worker, with_blas: bool) -> Iterator[Sample]:
     for kind, nbytes in (("cache", CACHED_BYTES), ("memory", STREAMED_BYTES)):
         source, target = np.ones((2, nbytes // 16))
         yield kind, lambda: np.negative(source, out=target), nbytes  # noqa: B023  (it is timed before the next round)
-    yield "fresh", lambda: np.empty(STREAMED_BYTES, np.uint8)[::4096].fill(1), STREAMED_BYTES
     yield "call", lambda: [np.add(x[:2], x[:2]) for _ in range(100)], 100
     windows = [(Window(n, (2,), _F8, 0, (8,)),) for n in range(101)]
     steps: list[Instruction] = []
@@ -104,7 +102,7 @@ def _rates_together(worker: Worker) -> Rates:
 def _ping_pong(worker: Worker, peer: int) -> tuple[float, float]:
     """The seconds that a short and a long message take, one way, between rank 0 and the peer."""
     transport, seconds = worker.transport, []
-    for nbytes, rounds in ((8, 30), (_LONG_MESSAGE // 16, 2), (_LONG_MESSAGE, 3)):
+    for nbytes, rounds in ((8, 30), (CACHED_BYTES, 2), (STREAMED_BYTES, 3)):
         message, times = np.ones(nbytes, np.uint8), []
         for _ in range(rounds):
             start = time.perf_counter()

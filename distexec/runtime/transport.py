@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from distexec.graph import Array
 
-_YIELDING_SECONDS = 0.002
+_YIELDING_SECONDS = 0.02
 _LONGEST_SLEEP = 0.005
 
 

@@ -116,12 +116,9 @@ class _Scheduling:
                 self._writes[value] += [(part, piece.rank) for region in piece.valid for part in region.minus(known)]
         self._add_tasks()
         for value, rank, region in boundary.deliveries:
-            fresh = region.size * tiled.types[value].dtype.itemsize * profile.ranks[rank].rates["fresh"]
             for datum in self._needed(value, region):
                 self.needs.append([datum])
                 self.seconds.append(self._pinned(rank, 0.0))
-            self.needs.append([])
-            self.seconds.append(self._pinned(rank, fresh * (value not in boundary.inputs)))
 
     def _pinned(self, rank: int, seconds: float) -> list[float]:
         row = [math.inf] * len(self.ranks)
