@@ -4,12 +4,15 @@ import pickle
 import statistics
 import sys
 import time
+import timeit
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from job import load, make_inputs
 
+import distexec
 from distexec.api.session import current
 from distexec.graph import Source
 from distexec.lower.program import Allocate, Free, Instruction, Program, Run, Window
@@ -70,7 +73,16 @@ def tracing(model: Path) -> tuple[float, int]:
     return statistics.median(seconds[1:]), invocation.operations
 
 
+def triple_loop_over_numpy() -> float:
+    """In turns within one process, since the machine's speed drifts by more than the margin."""
+    module = load(Path(__file__).with_name("triple_loop.py"))
+    inputs, jitted = module.inputs(), distexec.jit(module.model)
+    jitted(**inputs)
+    turns = ([timeit.timeit(partial(f, **inputs), number=1) for f in (jitted, module.model)] for _ in range(REPEATS))
+    return statistics.median(ours / theirs for ours, theirs in turns)
+
+
 if __name__ == "__main__":
     letter = Path(sys.argv[1])
     seconds, operations = map(sum, zip(*map(tracing, pickle.loads(letter.read_bytes()))))
-    letter.write_bytes(pickle.dumps((seconds_a_task(), seconds / operations)))
+    letter.write_bytes(pickle.dumps((seconds_a_task(), seconds / operations, triple_loop_over_numpy())))

@@ -75,7 +75,7 @@ def memory(bench: Bench) -> Figures | None:
 
 
 def overhead(bench: Bench) -> Figures:
-    task, operation = bench.launch("overheads.py", list((bench.examples or EXAMPLES).values()))
+    task, operation, loop_ratio = bench.launch("overheads.py", list((bench.examples or EXAMPLES).values()))
     loop = HERE / "triple_loop.py"
     numpy, ours = bench.measure(NUMPY, loop), bench.measure(DISTEXEC, loop, warm=True)
     short, long = (
@@ -85,7 +85,7 @@ def overhead(bench: Bench) -> Figures:
     targets = [
         Target("Executor, µs a task", task * 1e6, "at most", 5),
         Target("Tracing, µs an operation", operation * 1e6, "at most", 15),
-        Target("Scalar triple loop, time over NumPy's", ours.median / numpy.median, "at most", 1.2),
+        Target("Scalar triple loop, time over NumPy's", loop_ratio, "at most", 1.2),
         Target("Scalar triple loop, extra seconds of the first call", ours.seconds[0] - numpy.median, "at most", 1),
         Target(
             "heat at n=500, peak memory of 10,000 steps over 100", long.peak_bytes / short.peak_bytes, "at most", 1.1
