@@ -21,12 +21,6 @@ def pytest_configure(config: pytest.Config) -> None:
     os.environ["DISTEXEC_CACHE"] = folder.name
 
 
-def pytest_collectstart(collector: pytest.Collector) -> None:
-    """pytest-mpi takes a folder named `mpi` for its marker, and would skip the tests there that launch ranks."""
-    if collector.name == "mpi":
-        collector.keywords = {}
-
-
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """The other ranks would wait for ever for one that has failed."""

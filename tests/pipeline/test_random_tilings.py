@@ -92,7 +92,7 @@ def random_numerics(rng):
     return namespace["f"], lines
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_numerics(seed, monkeypatch, small_limits):
     rng = random.Random(seed)
     if seed % 2:

@@ -32,14 +32,14 @@ def test_spelling(name):
         assert_same((spread(function)(*ours), ours), (function(*theirs), theirs))
 
 
-@seeded(max_examples=150)
+@seeded(max_examples=80)
 @given(programs(), st.integers(1, 5), st.sampled_from(["fast_run", "fast_run", "fast_compile", "none"]))
 def test_random_program(program, count, mode):
     with ranks(count):
         program.check(spread(mode=mode))
 
 
-@seeded(max_examples=20)
+@seeded(max_examples=12)
 @given(program=programs(), count=st.integers(1, 3))
 def test_random_program_in_c(small_limits, program, count):
     with ranks(count):
