@@ -25,7 +25,9 @@ RATES = {
 def described(hosts, latency=1e-5, per_byte=1.3e-10):
     """A made-up cluster, with a rank on each of these hosts."""
     routes = tuple(Route((hosts[0], host), latency, per_byte) for host in dict.fromkeys(hosts[1:]))
-    return Profile(tuple(Rank(host, RATES) for host in hosts), RATES, routes, 10 * latency)
+    return Profile(
+        tuple(Rank(host, RATES) for host in hosts), Rank(hosts[0], RATES, role="alone"), routes, 10 * latency
+    )
 
 
 class Send:

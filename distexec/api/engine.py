@@ -1,8 +1,10 @@
 """Running the tracer's segments on the cluster."""
 
 import functools
+import time
 import weakref
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,10 +37,23 @@ class Resident:
         weakref.finalize(self, cluster.forget, name, {piece.rank for piece in pieces}).atexit = False
 
 
+class SegmentRun(NamedTuple):
+    """What the engine's observers are told. The times are rank 0's `perf_counter`."""
+
+    plan: Plan
+    outcomes: Sequence[Outcome]
+    """One for each of `plan.ranks`."""
+    asked: float
+    """When tracing stopped, and the plan was looked up or made."""
+    started: float
+    ended: float
+
+
 class Engine:
     def __init__(self, cluster: Cluster, measure: Callable[[], Profile]) -> None:
         self.cluster, self._measure = cluster, measure
         self._calls = 0
+        self.observers: list[Callable[[SegmentRun], None]] = []
         self._between_calls = Settings(()), PlanCache()
         self.begin()
 
@@ -58,7 +73,7 @@ class Engine:
         return not self.spread and self._statistics.numpy_seconds <= TRIVIAL_SECONDS * operations
 
     def run(self, segment: Segment) -> list[tuple[Value, Value]]:
-        structure = Structure(segment)
+        asked, structure = time.perf_counter(), Structure(segment)
         if self._settings.check_passes:
             self._gather_inputs(structure)
         scalars = structure.scalars()
@@ -74,6 +89,7 @@ class Engine:
         results = [cluster.new_name() for _ in plan.lowered.results]
         hosted = [n for n in holdings if structure.inputs[n].host is not None]
         store.update((inputs[n], {0: structure.inputs[n].host}) for n in hosted)  # type: ignore[dict-item]
+        started = time.perf_counter()
         try:
             outcomes = cluster.on(plan.ranks, Worker.run, plan.name, block, inputs, results, not plan.is_distributed)
         except BaseException as error:  # with rank 0 alone at work, as on Ctrl-C or when memory runs out
@@ -85,6 +101,8 @@ class Engine:
             for name, (value, pieces) in zip(results, plan.lowered.results.items())
         ]
         self._account(plan, family, outcomes)
+        for observe in self.observers:
+            observe(SegmentRun(plan, outcomes, asked, started, time.perf_counter()))
         try:
             self._raise_first_error(segment, plan, outcomes)
             self._keep(structure, plan, results, residents)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from distexec.api.checking import check_tiling, optimise_checked
-from distexec.cost.profile import Profile
+from distexec.cost.profile import Load, Profile
 from distexec.graph import Array, ArrayType, Graph, Region, Source
 from distexec.kernels.compiler import compiler
 from distexec.lower.lowering import Lowered, lower
@@ -31,7 +31,7 @@ class Settings:
 
     def usable_passes(self, profile: Profile) -> Sequence[Pass]:
         """Less those that would not pay on these ranks."""
-        reach = sum(profile.alone["product"] / rank.rates["product"] for rank in profile.ranks)
+        reach = sum(profile.alone.rates["product"] / rank.rates["product"] for rank in profile.ranks)
         pays = {
             "thin_products": not compiler().problem,  # BLAS beats a product that NumPy spells out
             "blocked_cholesky": len(profile.ranks) > 1,
@@ -43,8 +43,7 @@ class Settings:
 @dataclass(eq=False)
 class Plan:
     lowered: Lowered
-    graph: Graph
-    seconds: float
+    placement: Placement
     untiled: list[tuple[Source, str]]
     """Operations that take a good part of the time on one rank alone."""
     name: int | None = None
@@ -52,6 +51,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         programs = self.lowered.programs
+        self.graph, self.seconds = self.placement.tiled.graph, self.placement.seconds
         self.ranks = [rank for rank, p in enumerate(programs) if not rank or p.instructions or p.kept]
         self.loads = [(p.tasks, p.sent_bytes, p.peak_bytes) for p in programs]
         self.is_distributed = any(tasks for tasks, _, _ in self.loads[1:])
@@ -110,7 +110,8 @@ def _numpy_seconds(structure: Structure, profile: Profile) -> float:
         if traffic is None:
             traffic = sum(view.distinct_size * value.type.dtype.itemsize for value, view in step.inputs)
             traffic += sum(type.nbytes for type in step.types)
-        total += profile.seconds(profile.alone, step.op.work(types), traffic) - profile.alone["task"]
+        total += profile.seconds(profile.alone, Load(step.op.work(types), traffic, step.types[0].dtype.name))
+        total -= profile.alone.rates["task"]
     return total
 
 
@@ -150,7 +151,7 @@ def make_plan(
         check_tiling(placement.tiled, inputs)
     lowered = lower(placement, boundary, len(profile.ranks))
     verify(lowered.programs)
-    return Plan(lowered, graph, placement.seconds, _bottlenecks(placement, profile))
+    return Plan(lowered, placement, _bottlenecks(placement, profile))
 
 
 def _bottlenecks(placement: Placement, profile: Profile) -> list[tuple[Source, str]]:
@@ -158,5 +159,5 @@ def _bottlenecks(placement: Placement, profile: Profile) -> list[tuple[Source, s
         (task.source, task.op.name)
         for task in placement.tiled.tasks
         if len(profile.ranks) > 1 and not task.is_cuttable
-        if profile.seconds(profile.alone, task.work, task.traffic) > max(placement.seconds / 20, 1e-3)
+        if profile.seconds(profile.alone, task.load) > max(placement.seconds / 20, 1e-3)
     ]

@@ -8,15 +8,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, cast
-
-import numpy as np
-from numpy.typing import ArrayLike
 
 import distexec.functions  # noqa: F401  (registers the spellings)
 from distexec.api.engine import Engine
+from distexec.cost.clusters import Misfit, matched
 from distexec.cost.profile import Profile
+from distexec.cost.profile_file import read_profile
 from distexec.errors import UsageError
 from distexec.report.notices import say_once
 from distexec.runtime.cluster import Cluster
@@ -24,10 +22,7 @@ from distexec.runtime.mpi import MpiTransport, was_launched
 from distexec.runtime.sweep import cached_profile
 from distexec.runtime.transport import NoNetwork, Transport
 from distexec.runtime.worker import serve
-from distexec.trace.lazy import LazyArray, is_traceable
-from distexec.trace.segment import Segment
 from distexec.trace.tracer import Tracer
-from distexec.trace.values import Value
 
 
 class Session:
@@ -39,6 +34,18 @@ class Session:
         self.engine = Engine(cluster, lambda: profile(cluster))
         self.tracer = Tracer(self.engine)
         self.in_call = threading.Lock()
+
+    def with_gpus(self, profile: Profile) -> Profile:
+        """The MPI ranks' profile, and after them the GPUs that they drive."""
+        return profile
+
+    def use_profile(self, path: str | os.PathLike[str]) -> None:
+        """In place of the timing sweep, if it fits these ranks."""
+        profile = read_profile(path)
+        try:
+            self.engine.profile = matched(profile, self.cluster.hosts)
+        except Misfit as misfit:
+            say_once(f"{path} {misfit}, so the ranks are measured afresh")
 
 
 _sessions: list[Session] = []
@@ -74,7 +81,9 @@ def init(ranks: int | None = None, profile: str | os.PathLike[str] | None = None
     if ranks not in (None, session.size):
         raise UsageError(f"init was asked for {ranks} ranks, but {session.size} are running; restart to change that")
     # Now, while the machine is quiet: once the user's own NumPy has run, its BLAS threads spin for a while.
-    session.engine.profile = session.engine.profile if profile is None else _read_profile(profile, session.cluster)
+    if profile is not None:
+        session.use_profile(profile)
+    session.engine.profile  # noqa: B018
 
 
 def start(ranks: int = 1) -> Session:
@@ -98,17 +107,6 @@ def serve_and_exit(transport: Transport, on_interrupt: signal.Handlers = signal.
     sys.exit(0)
 
 
-def _read_profile(path: str | os.PathLike[str], cluster: Cluster) -> Profile:
-    try:
-        profile = Profile.from_json(Path(path).read_bytes())
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UsageError(f"{path} is not a usable profile ({type(error).__name__}: {error})") from None
-    if len(profile.ranks) == cluster.size:
-        return profile
-    say_once(f"{path} describes {len(profile.ranks)} ranks, not these {cluster.size}, so they are measured afresh")
-    return cached_profile(cluster)
-
-
 @contextmanager
 def connect(comm: Any) -> Iterator[Session | None]:
     """Inside an MPI program: within the block, `jit` on rank 0 of `comm` uses all its ranks.
@@ -125,21 +123,3 @@ def connect(comm: Any) -> Iterator[Session | None]:
                 yield session
     finally:
         transport.close()
-
-
-def put(array: ArrayLike) -> Any:
-    """A copy of the array that stays on the ranks between calls. `np.asarray` fetches it."""
-    if type(array) is LazyArray:
-        return np.copy(array)
-    copy = np.array(array, order="C")
-    if copy.dtype.kind not in "biufc":
-        raise UsageError(f"put takes an array of numbers, not of {copy.dtype}")
-    copy = copy.astype(copy.dtype.newbyteorder("="), copy=False)
-    if not is_traceable(copy):
-        return copy
-    session, value = current(), Value.of(copy)
-    with session.tracer.lock:
-        resident = session.tracer.fresh(value)
-        if session.size > 1 and copy.ndim:
-            session.engine.run(Segment([], [value], set(), set()))
-    return resident

@@ -9,13 +9,16 @@ from typing import NoReturn
 
 import distexec
 from distexec.api import session
-from distexec.cli import explain, run, schedule
+from distexec.cli import calibrate, doctor, explain, plan, run, schedule
 from distexec.errors import InternalError, UsageError
 
 _COMMANDS = {
     "run": (run, "plan and run a model"),
     "explain": (explain, "print the rewrites, graph, kernels and placement of a model"),
+    "calibrate": (calibrate, "time these ranks and their links"),
+    "plan": (plan, "plan a model for a described cluster, and predict its time"),
     "schedule": (schedule, "schedule abstract task graphs"),
+    "doctor": (doctor, "check the launcher, the libraries and the ranks"),
 }
 
 _EXAMPLES = """examples:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from distexec.api.jit import jit
+from distexec.cli import checkpoint, devices, reports, timeout
 from distexec.cli.model_file import Arguments, Model, add_model_arguments, load_models
 from distexec.errors import UsageError
 from distexec.files.atomic import atomic_write, check_writable
@@ -32,9 +33,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--repeat", type=int, default=1, metavar="K", help="call the model K times")
     parser.add_argument("--stats", metavar="FILE.json", help="save times, tasks and bytes")
     parser.add_argument("--quiet", action="store_true", help="print only errors")
+    for part in (devices, reports, checkpoint, timeout):
+        part.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    with timeout.applied(options), devices.applied(options):
+        return _run(options)
+
+
+def _run(options: argparse.Namespace) -> int:
     from distexec.report import summary  # rich is slow to import, and only rank 0 gets here
 
     if options.repeat < 1 or (options.tolerance is not None and not options.tolerance >= 0):
@@ -49,14 +57,14 @@ def run(options: argparse.Namespace) -> int:
     models = load_models(options.models, options.set, options.inputs)
     together = _Together([model.function for model in models])
     step = compile_model(together.function)
-    for _ in range(options.repeat):
-        results = None  # so that two sets are never held at once
-        arguments = [copy.deepcopy(model.arguments) for model in models]
-        results = _named(models, together.call(step, arguments), arguments)
-    assert results is not None
-
-    if options.output:
-        write_results(options.output, results)
+    with reports.applied(options), checkpoint.applied(options, models):
+        for _ in range(options.repeat):
+            results = None  # so that two sets are never held at once
+            arguments = [copy.deepcopy(model.arguments) for model in models]
+            results = _named(models, together.call(step, arguments), arguments)
+        assert results is not None
+        if options.output:
+            write_results(options.output, results)
     if options.stats:
         with atomic_write(options.stats) as file:
             file.write(json.dumps(step.stats, indent=1).encode() + b"\n")

@@ -71,7 +71,7 @@ class _Rank:
         lowered: Lowered,
     ) -> None:
         self.rank, self.tasks, self.boundary, self.results = rank, tasks, boundary, lowered.results
-        self.types, self.end = placement.tiled.types, len(placement.order)
+        self.types, self.order, self.end = placement.tiled.types, placement.order, len(placement.order)
         self.slots = {value: slot for slot, value in enumerate(lowered.scalars)}
         self.incoming = [message for message in messages if message.receiver == rank]
         self.outgoing = [message for message in messages if message.sender == rank]
@@ -133,7 +133,7 @@ class _Rank:
             early = [n for n in arrivals[following][:_MOST_POSTED] if not shares or not self._lands_in(n, task)]
             self._post(early)
             posted.update(early)
-            self._run(task, shares)
+            self._run(task, self.order[turn], shares)
             self._send(sends[turn])
             touched = (self.buffers.under(x).storage for x in task.inputs + task.outputs if x.value not in self.slots)
             self._free(turn, [storage for storage in touched if storage])
@@ -177,11 +177,11 @@ class _Rank:
             return Window(SCALARS, shape, self.types[operand.value].dtype, offset, (0,) * len(shape))
         return self._allocated(self.buffers.under(operand)).window(operand.view)
 
-    def _run(self, task: Task, shares: bool) -> None:
+    def _run(self, task: Task, number: int, shares: bool) -> None:
         if not (shares and task.op.alias is Alias.SAME_BYTES):
             inputs, outputs = (tuple(map(self._window, operands)) for operands in (task.inputs, task.outputs))
-            learns = next((work for work in task.work if work.kind.startswith("task ")), None)
-            self.instructions.append(Run(task.op, inputs, outputs, task.source, shares, learns))
+            learns = next((work for work in task.load.work if work.kind.startswith("task ")), None)
+            self.instructions.append(Run(task.op, inputs, outputs, task.source, shares, learns, number))
 
     def _send(self, messages: Sequence[Message]) -> None:
         for message in messages:

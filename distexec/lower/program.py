@@ -52,6 +52,8 @@ class Run(NamedTuple):
     """The first result is the first operand."""
     learns: tuple[str, float] | None = None
     """A kind of work whose rate is to be measured, and the amount."""
+    task: int | None = None
+    """Its number in the placement, unless it only moves data within the rank."""
 
 
 class Send(NamedTuple):

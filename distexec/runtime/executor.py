@@ -22,6 +22,8 @@ LARGEST_OWNING_RESULT = 16 << 20
 @dataclass
 class Outcome:
     busy_seconds: float = 0.0
+    spans: list[float] = field(default_factory=list)
+    """The start and the end of each `Run` and `Wait` in turn, on the rank's own `perf_counter`."""
     timed: list[tuple[str, float, float]] = field(default_factory=list)
     """For each task whose rate is being learnt: the kind of work, its amount, and the seconds."""
     error: Exception | None = None
@@ -40,7 +42,7 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
     outcome = Outcome()
     sending: list[Request] = []
     receiving: dict[int, tuple[Request, Array | None, Window]] = {}
-    clock, ndarray = time.perf_counter, np.ndarray
+    clock, ndarray, spans = time.perf_counter, np.ndarray, outcome.spans
 
     def staging(window: Window) -> Array:
         return ndarray(window.shape, window.dtype, pool.take(window.nbytes))
@@ -50,7 +52,7 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
             if type(instruction) is Run:
                 if not outcome.is_complete:
                     continue
-                op, reads, writes, source, in_place, learns = instruction
+                op, reads, writes, source, in_place, learns, _ = instruction
                 inputs, outputs = [], []
                 for n, shape, dtype, offset, strides in reads:  # `view`, without its call: this is the hottest loop
                     inputs.append(ndarray(shape, dtype, storages[n], offset, strides))
@@ -63,7 +65,9 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                     op.run(inputs, outputs)
                 except Exception as error:
                     outcome.error, outcome.source, outcome.is_complete = error, source, False
-                seconds = clock() - start
+                end = clock()
+                spans += start, end
+                seconds = end - start
                 outcome.busy_seconds += seconds
                 if learns:
                     outcome.timed.append((*learns, seconds))
@@ -97,7 +101,9 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                 receiving[message] = transport.receive(landing, peer, tag), landing if packed else None, window
                 del landing
             elif type(instruction) is Wait:
+                start = clock()
                 outcome.is_complete &= _finish(storages, *receiving.pop(instruction.message))
+                spans += start, clock()
     for request in sending:
         wait_until(request.is_done)
     return outcome

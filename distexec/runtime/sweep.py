@@ -146,7 +146,7 @@ def measure(cluster: Cluster) -> Profile:
     ranks = tuple(Rank(host, _smoothed(own, by_host[host])) for host, own in zip(cluster.hosts, rates))
     # A message is also four instructions of the executor, each about as dear as a task.
     routes = tuple(replace(route, latency=route.latency + 4 * ranks[0].rates["task"]) for route in routes)
-    return Profile(ranks, _best([*alone, ranks[0].rates]), routes, round_trip)
+    return Profile(ranks, Rank(ranks[0].host, _best([*alone, ranks[0].rates]), role="alone"), routes, round_trip)
 
 
 def _best(rounds: Sequence[Rates]) -> Rates:

@@ -10,7 +10,7 @@ from math import inf
 from pathlib import Path
 
 from distexec.errors import UsageError
-from distexec.schedule.fields import Field, read_json
+from distexec.files.fields import Field, read_json
 from distexec.schedule.problem import Link, Problem, Schedule
 
 MAX_SECONDS = 1e290  # so that sums of times stay finite

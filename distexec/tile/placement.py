@@ -25,6 +25,9 @@ class Placement(NamedTuple):
     merit: float
     """Its seconds, with the moving of inputs that many segments share counted only in part."""
     busy: Sequence[float]
+    start: Sequence[float] = ()
+    """By task, as predicted, from the start of the segment."""
+    end: Sequence[float] = ()
 
 
 class Goal(NamedTuple):
@@ -55,8 +58,7 @@ def place(graph: Graph, boundary: Boundary, profile: Profile, goal: Goal) -> Pla
     # Alone, rank 0 has every core for BLAS. That is timed on an ideal product, and seldom gains as much.
     tasks = alone.tiled.tasks
     sharing, threaded = (
-        sum(profile.seconds(rates, t.work, t.traffic) for t in tasks)
-        for rates in (profile.ranks[0].rates, profile.alone)
+        sum(profile.seconds(rates, t.load) for t in tasks) for rates in (profile.ranks[0], profile.alone)
     )
     to_beat = alone.merit + min(sharing - threaded, _THREADS_DISCOUNT * threaded)
     return best if goal.spread or best.merit < _CLEARLY_BETTER * to_beat else alone
@@ -139,12 +141,12 @@ class _Scheduling:
                 readers[value].append((number, task.rank))
             self.needs.append(needs)
             if self.alone:
-                self.seconds.append(self._pinned(0, profile.seconds(profile.alone, task.work, task.traffic)))
+                self.seconds.append(self._pinned(0, profile.seconds(profile.alone, task.load)))
             elif task.rank is not None:
-                rates = profile.ranks[task.rank].rates
-                self.seconds.append(self._pinned(task.rank, profile.seconds(rates, task.work, task.traffic)))
+                rates = profile.ranks[task.rank]
+                self.seconds.append(self._pinned(task.rank, profile.seconds(rates, task.load)))
             else:
-                self.seconds.append([profile.seconds(rank.rates, task.work, task.traffic) for rank in profile.ranks])
+                self.seconds.append([profile.seconds(rank, task.load) for rank in profile.ranks])
             for value, view in task.outputs:
                 self._writes[value].append((view.footprint(), number))
 
@@ -199,4 +201,13 @@ class _Scheduling:
         overhead = self.profile.round_trip if any(busy[1:]) or not self.alone else 0.0
         order = [task - first for task in schedule.order if first <= task < first + count]
         ranks = schedule.machine[first : first + count]
-        return Placement(self.tiled, ranks, order, timed.makespan + overhead, schedule.makespan + overhead, busy)
+        return Placement(
+            self.tiled,
+            ranks,
+            order,
+            timed.makespan + overhead,
+            schedule.makespan + overhead,
+            busy,
+            timed.start[first : first + count],
+            timed.end[first : first + count],
+        )

@@ -74,7 +74,7 @@ class _Tiler:
         whole = self.tiled.cut(node, None, in_place)
         alone, home = min((self._estimate(whole[0][0], rank, reuse), rank) for rank in self._holders(node))
         best, chosen = float("inf") if self.style.spread else alone, whole
-        waves = max(1, min(self.style.waves, whole[0][0].traffic // (_WAVE_BYTES * len(self.ranks))))
+        waves = max(1, min(self.style.waves, whole[0][0].load.traffic // (_WAVE_BYTES * len(self.ranks))))
         for loop, extent in list(enumerate(loop_extents(node.op, types)))[first_loop:]:
             if extent > 1 and best > 2 * self.route.latency and (split := self._split(loop, extent, waves)):
                 cut = tasks, _, partials = self.tiled.cut(node, split, in_place)
@@ -110,7 +110,7 @@ class _Tiler:
 
     def _estimate(self, task: Task, rank: int, reuse: dict[int, int]) -> float:
         rates = self.profile.ranks[rank].rates
-        seconds = self.profile.seconds(rates, task.work, task.traffic)
+        seconds = self.profile.seconds(self.profile.ranks[rank], task.load)
         for value, region in task.needs:
             if value not in self.scalars:
                 shape, dtype = self.tiled.types[value]
@@ -118,7 +118,7 @@ class _Tiler:
                     part.size for other in self.held[value][rank] if (part := region.overlap(other))
                 )
                 penalty = _scatter(region, shape, dtype.itemsize) if shape else 0
-                seconds += penalty * min(region.size * dtype.itemsize, task.traffic) * rates["memory"] / 4
+                seconds += penalty * min(region.size * dtype.itemsize, task.load.traffic) * rates["memory"] / 4
                 if missing > 0:
                     moving = missing * dtype.itemsize * self.route.per_byte * (1 + min(penalty, 1))
                     seconds += self.route.latency + moving / reuse[value] / self.style.patience
@@ -126,7 +126,7 @@ class _Tiler:
             if value < len(self.tiled.types):
                 shape, dtype = self.tiled.types[value]
                 penalty = _scatter(view.footprint(), shape, dtype.itemsize)
-                seconds += penalty * min(view.size * dtype.itemsize, task.traffic) * rates["memory"] / 4
+                seconds += penalty * min(view.size * dtype.itemsize, task.load.traffic) * rates["memory"] / 4
         return seconds
 
 

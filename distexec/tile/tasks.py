@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distexec.cost.profile import Load
 from distexec.graph import Alias, Array, ArrayType, Graph, Node, Op, Operand, Region, Shape, Source, Types, View, Work
 from distexec.graph.region import coalesced, disjoint_hulls
 from distexec.ops.reduction import Reduce
@@ -30,9 +31,7 @@ class Task(NamedTuple):
     outputs: tuple[Operand, ...]
     needs: tuple[tuple[int, Region], ...]
     """The regions of values that must be on its rank. Reads that overlap, as a stencil's do, make one region."""
-    work: Sequence[Work]
-    traffic: int
-    """Bytes read and written."""
+    load: Load
     rank: int | None
     source: Source
     is_cuttable: bool
@@ -114,7 +113,9 @@ class TaskGraph:
             inputs = tuple(Operand(values[number], view) for number, view in reads)
             named = tuple((values[number], region) for number, region in needs)
             tasks.append(
-                Task(op, inputs, outputs, named, work, traffic, split and split.ranks[n], node.source, is_cuttable)
+                Task(
+                    op, inputs, outputs, named, Load(work, traffic), split and split.ranks[n], node.source, is_cuttable
+                )
             )
         return tasks, joins, new_types
 

@@ -1,0 +1,11 @@
+"""The `plan` command."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def run(options: argparse.Namespace) -> int:
+    raise NotImplementedError
