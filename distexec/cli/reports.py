@@ -4,6 +4,9 @@ import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from distexec.api import session
+from distexec.report.progress import progress
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     pass
@@ -11,4 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def applied(options: argparse.Namespace) -> Iterator[None]:
-    yield
+    with progress("running segments") as advance:
+        session.current().engine.observers.append(lambda _: advance())
+        yield
