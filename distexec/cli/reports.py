@@ -1,8 +1,9 @@
 """`run --report` and `--trace`."""
 
 import argparse
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 from distexec.api import session
 from distexec.report.progress import progress
@@ -13,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def applied(options: argparse.Namespace) -> Iterator[None]:
+def applied(options: argparse.Namespace) -> Iterator[Callable[[Any], AbstractContextManager[Any]]]:
+    """Yields `watching(step)`, a context for each call of the model."""
     with progress("running segments") as advance:
         session.current().engine.observers.append(lambda _: advance())
-        yield
+        yield nullcontext
