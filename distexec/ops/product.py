@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Signature, Types, Work
-from distexec.ops import blas
+from distexec.ops import blas, integer_product
 
 
 def _product_work(a: ArrayType, columns: int) -> Work:
@@ -24,6 +25,15 @@ def _as_one_matrix(x: Array) -> Array | None:
         return None
 
 
+def _unstacked(a: Array, b: Array, result: Array) -> tuple[Array, Array, Array]:
+    """If the stack shares its right matrix, one tall product, which packs that matrix only once."""
+    if a.ndim > 2 and b[..., 0, 0].size > 1 and not any(s for s, n in zip(b.strides[:-2], b.shape) if n > 1):
+        tall, into = _as_one_matrix(a), _as_one_matrix(result)
+        if tall is not None and into is not None:
+            return tall, b[(0,) * (b.ndim - 2)], into
+    return a, b, result
+
+
 def _for_blas(x: Array) -> Array:
     return x if blas.row_stride(x) or blas.row_stride(x.mT) else np.ascontiguousarray(x)
 
@@ -35,13 +45,11 @@ class MatMul(Op):
         return (ArrayType((*a.shape[:-1], b.shape[-1]), a.dtype),)
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        (a, b), (result,) = inputs, outputs
-        if a.ndim > 2 and b[..., 0, 0].size > 1 and not any(s for s, n in zip(b.strides[:-2], b.shape) if n > 1):
-            # One tall product packs the shared matrix once, not once for each matrix of the stack.
-            tall, into = _as_one_matrix(a), _as_one_matrix(result)
-            if tall is not None and into is not None:
-                a, b, result = tall, b[(0,) * (b.ndim - 2)], into
-        np.matmul(_for_blas(a), _for_blas(b), out=result)
+        a, b, result = _unstacked(inputs[0], inputs[1], outputs[0])
+        if integer_product.pays((a, b)):
+            integer_product.multiply(a, b, result)
+        else:
+            np.matmul(_for_blas(a), _for_blas(b), out=result)
 
     def signature(self, inputs: Types) -> Signature:
         a, b = inputs
@@ -50,7 +58,28 @@ class MatMul(Op):
         return Signature(extents, ((*batch, i, k), (*batch, k, j)), ((*batch, i, j),), (np.add,))
 
     def work(self, inputs: Types) -> Sequence[Work]:
+        if integer_product.pays(inputs):
+            return integer_product.work(*inputs)
         return (_product_work(inputs[0], inputs[1].shape[-1]),)
+
+
+@dataclass(frozen=True)
+class IntegerMatMul(Op):
+    """A product in `dtype`, of operands whose own integer dtypes may be narrower."""
+
+    dtype: np.dtype[Any]
+
+    def result_types(self, inputs: Types) -> Types:
+        return (MatMul().result_types(inputs)[0]._replace(dtype=self.dtype),)
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        integer_product.multiply(*_unstacked(inputs[0], inputs[1], outputs[0]))
+
+    def signature(self, inputs: Types) -> Signature:
+        return MatMul().signature(inputs)
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        return MatMul().work(inputs)
 
 
 @dataclass(frozen=True)
