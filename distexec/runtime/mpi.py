@@ -1,16 +1,22 @@
 """The transport over MPI."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import signal
+import socket
 import sys
+import threading
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from distexec.errors import UsageError
 from distexec.graph import Array
+from distexec.runtime.progress import Progress
 from distexec.runtime.transport import wait_until
 
 LARGEST_MESSAGE = 1 << 30
@@ -33,33 +39,51 @@ def _library() -> Any:
     return MPI
 
 
-class _Request:
-    __slots__ = ("_array", "_parts", "_status")
+def _parts(array: Array) -> list[Array]:
+    data = array.reshape(-1).view(np.uint8)
+    if len(data) <= LARGEST_MESSAGE:
+        return [data]
+    return [data[start : start + LARGEST_MESSAGE] for start in range(0, len(data), LARGEST_MESSAGE)]
 
-    def __init__(self, parts: list[Any], array: Array, status: Any) -> None:
-        self._parts, self._array, self._status = parts, array, status
+
+class _Request:
+    __slots__ = ("_array", "_lock", "_parts", "_status")
+
+    def __init__(self, parts: list[Any], array: Array | None, status: Any, lock: threading.RLock) -> None:
+        self._parts, self._array, self._status, self._lock = parts, array, status, lock
 
     def is_done(self) -> bool:
-        while self._parts and self._parts[-1].Test(self._status):
-            self._parts.pop()
-        return not self._parts
+        with self._lock:
+            while self._parts and self._parts[-1].Test(self._status):
+                self._parts.pop()
+            return not self._parts
 
     @property
     def is_empty(self) -> bool:
-        return not self._status.Get_count()
+        with self._lock:
+            return not self._status.Get_count()
 
 
 class MpiTransport:
-    """On a duplicate of the communicator, so that its messages never meet the user's."""
+    """On a duplicate of the communicator, so that its messages never meet the user's.
+
+    Its calls to MPI take turns, so any thread may make them if `allows_threads`.
+    """
 
     def __init__(self, communicator: Any) -> None:
-        self._mpi = _library()
+        self._mpi = mpi = _library()
         self._communicator = communicator.Dup()
         self.rank: int = communicator.Get_rank()
         self.size: int = communicator.Get_size()
+        self.allows_threads: bool = mpi.Query_thread() >= mpi.THREAD_SERIALIZED
+        self._lock, self._progress = threading.RLock(), Progress()
+        hosts = self._communicator.allgather(socket.gethostname())
+        # The program's own calls to MPI, as in a task, take no turns, so the progress thread needs the highest level.
+        may_watch = mpi.Query_thread() == mpi.THREAD_MULTIPLE
+        self._is_watched = [may_watch and host != hosts[self.rank] for host in hosts]
 
     @staticmethod
-    def of_world() -> "MpiTransport":
+    def of_world() -> MpiTransport:
         world = _library().COMM_WORLD
         for name in _LAUNCHERS_SIZES:
             if world.Get_size() == 1 and os.environ.get(name, "1") != "1":
@@ -70,7 +94,7 @@ class MpiTransport:
         return MpiTransport(world)
 
     @staticmethod
-    def spawn(workers: int, module: str) -> "MpiTransport":
+    def spawn(workers: int, module: str) -> MpiTransport:
         """Start further ranks, which run `python -m module`."""
         # The launcher's helpers must be on the path, or MPICH hangs.
         os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
@@ -90,41 +114,53 @@ class MpiTransport:
         return MpiTransport(link.Merge(high=False))
 
     @staticmethod
-    def of_parent() -> "MpiTransport":
+    def of_parent() -> MpiTransport:
         return MpiTransport(_library().Comm.Get_parent().Merge(high=True))
 
-    def _start(self, operation: Any, array: Array, peer: int, tag: int, status: Any = None) -> _Request:
-        data = array.reshape(-1).view(np.uint8)
-        if len(data) <= LARGEST_MESSAGE:
-            return _Request([operation([data, self._mpi.BYTE], peer, tag)], data, status)
-        parts = (data[start : start + LARGEST_MESSAGE] for start in range(0, len(data), LARGEST_MESSAGE))
-        return _Request([operation([part, self._mpi.BYTE], peer, tag) for part in parts], data, status)
+    def _start(self, operation: Any, parts: list[Any], peer: int, tag: int) -> list[Any]:
+        with self._lock:
+            requests = [operation([part, self._mpi.BYTE], peer, tag) for part in parts]
+            for request in requests if self._is_watched[peer] else ():
+                self._progress.watch(partial(self._has_ended, request))
+        return requests
+
+    def _has_ended(self, request: Any) -> bool:
+        """Unlike `Test`, this leaves the request alone: its owner gets the status or error, and frees the array."""
+        try:
+            with self._lock:
+                return bool(request.Get_status())
+        except self._mpi.Exception:
+            return True
 
     def send(self, array: Array, peer: int, tag: int) -> _Request:
-        return self._start(self._communicator.Isend, array, peer, tag)
+        return _Request(self._start(self._communicator.Isend, _parts(array), peer, tag), array, None, self._lock)
 
     def send_nothing(self, nbytes: int, peer: int, tag: int) -> _Request:
-        nothing = np.empty(0, np.uint8)
-        parts = [self._communicator.Isend(nothing, peer, tag) for _ in range(0, nbytes, LARGEST_MESSAGE)]
-        return _Request(parts, nothing, None)
+        parts = [b"" for _ in range(0, nbytes, LARGEST_MESSAGE)]
+        return _Request(self._start(self._communicator.Isend, parts, peer, tag), None, None, self._lock)
 
     def receive(self, array: Array, peer: int, tag: int) -> _Request:
-        return self._start(self._communicator.Irecv, array, peer, tag, self._mpi.Status())
+        requests = self._start(self._communicator.Irecv, _parts(array), peer, tag)
+        return _Request(requests, array, self._mpi.Status(), self._lock)
 
     def post(self, message: bytes, peer: int) -> None:
-        request = self._communicator.Isend([message, self._mpi.BYTE], peer, _COMMANDS)
-        wait_until(request.Test)
+        with self._lock:
+            request = self._communicator.Isend([message, self._mpi.BYTE], peer, _COMMANDS)
+        wait_until(_Request([request], None, None, self._lock).is_done)
 
     def collect(self, peer: int) -> bytes | None:
         status = self._mpi.Status()
-        found = self._communicator.Improbe(peer, _COMMANDS, status)
-        if found is None:
-            return None
-        message = bytearray(status.Get_count())
-        wait_until(found.Irecv([message, self._mpi.BYTE]).Test)
+        with self._lock:
+            found = self._communicator.Improbe(peer, _COMMANDS, status)
+            if found is None:
+                return None
+            message = bytearray(status.Get_count())
+            request = found.Irecv([message, self._mpi.BYTE])
+        wait_until(_Request([request], None, None, self._lock).is_done)
         return bytes(message)
 
     def close(self) -> None:
+        self._progress.close()
         self._communicator.Free()
 
     def abort(self, status: int) -> None:
