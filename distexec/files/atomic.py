@@ -5,11 +5,12 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from distexec.errors import UsageError
+from distexec.files.temporary import removed_if_killed
 
 
 def atomic_write(path: str | os.PathLike[str]) -> AbstractContextManager[BinaryIO]:
@@ -66,19 +67,20 @@ class _Stream(io.FileIO):
 def _replacing(target: Path) -> Iterator[BinaryIO]:
     temporary = _temporary_beside(target)
     nameless = _open_nameless(target.parent)
-    try:
-        with nameless or open(temporary, "xb") as file:
-            with suppress(OSError):  # no earlier file, or a file system without permissions
-                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            if nameless:
-                # The path is absolute: src_dir_fd only makes Python call linkat, which follows the /proc link.
-                os.link(f"/proc/self/fd/{file.fileno()}", temporary, src_dir_fd=file.fileno())
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with nullcontext() if nameless else removed_if_killed(temporary):
+        try:
+            with nameless or open(temporary, "xb") as file:
+                with suppress(OSError):  # no earlier file, or a file system without permissions
+                    os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+                if nameless:
+                    # The path is absolute: src_dir_fd only makes Python call linkat, which follows the /proc link.
+                    os.link(f"/proc/self/fd/{file.fileno()}", temporary, src_dir_fd=file.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 def _open_nameless(folder: Path) -> BinaryIO | None:

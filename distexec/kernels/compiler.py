@@ -1,6 +1,5 @@
-"""Compiling kernels for this host, once each, and loading them."""
+"""Compiling kernels for this host, once each. Kernels travel as source, so every host builds what it can run."""
 
-import ctypes
 import hashlib
 import os
 import platform
@@ -8,17 +7,16 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from distexec.files.atomic import atomic_write
-from distexec.files.cache import cache_folder, temporary_folder
+from distexec.files.cache import cache_folder
+from distexec.files.temporary import temporary_folder
 from distexec.kernels.c_preamble import preamble, vector_functions
-
-Function = Callable[..., int]
+from distexec.kernels.library import Function, fetch, load, store
 
 # No -ffast-math and no contraction into FMA: both would change NumPy's results.
 _FLAGS = (
@@ -26,17 +24,17 @@ _FLAGS = (
 )
 _TARGETS = ("-march=native -mprefer-vector-width=512", "-march=native", "-mcpu=native", "")
 """Tried in turn, since compilers and processors differ in what they accept."""
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_PROCESSOR_FIELDS = {"model name", "flags", "Features", "CPU implementer", "CPU part", "cpu", "isa", "facilities"}
+"""Of /proc/cpuinfo, on x86, Arm, POWER, RISC-V and IBM Z."""
 
 
 @cache
 def processor() -> str:
-    """Identifies the instructions that this host can run."""
-    with suppress(OSError), open("/proc/cpuinfo") as lines:
-        return "".join(
-            {line: None for line in lines if line.startswith(("model name", "flags", "Features", "CPU part"))}
-        )
-    return platform.machine() + platform.processor()
+    """Identifies the instructions that this host can run. Where the system does not say, no host is like another."""
+    fields = set()
+    with suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
+        fields = {line for line in lines if line.partition(":")[0].strip() in _PROCESSOR_FIELDS}
+    return platform.machine() + ("".join(sorted(fields)) or platform.node())
 
 
 class Compiler:
@@ -48,7 +46,9 @@ class Compiler:
         path = shutil.which(command[0])
         if path is None:
             self.problem = f"found no C compiler ({command[0]})"
-        self.identity = repr((command, path and os.stat(path).st_mtime, _FLAGS, _TARGETS, processor(), preamble()))
+        host = processor(), platform.libc_ver(), preamble()
+        self.identity = repr((command, path and os.stat(path).st_mtime, _FLAGS, _TARGETS, host))
+        """All that the code depends on besides its source, so that unlike hosts can share a cache."""
 
     def function(self, source: str) -> Function | None:
         """`None` if it cannot be compiled."""
@@ -66,52 +66,38 @@ class Compiler:
         name = hashlib.sha256((self.identity + source).encode()).hexdigest()[:32] + ".so"
         path = cache_folder("kernels") / name
         with suppress(OSError):
-            return _load(path)
+            return load(path, fetch(path))
         try:
             code = self._compile(source)
-            with suppress(OSError):  # the cache may be full, or mounted without leave to execute
-                return _load(_store(path, code))
-            return _load(_store(temporary_folder() / name, code))
+            with suppress(OSError):  # the cache may be full
+                store(path, code)
+            return load(path, code)
         except OSError as error:
             self.problem = f"{self.command[0]} could not build a kernel ({error})"
             return None
 
     def _compile(self, source: str) -> bytes:
         libraries = ["-lmvec", "-lm"] if vector_functions() else ["-lm"]
-        with tempfile.TemporaryDirectory(prefix="distexec-") as folder:
+        with tempfile.TemporaryDirectory(dir=temporary_folder()) as folder:
             output = Path(folder, "kernel.so")
             for target in _TARGETS:
-                command = [
-                    *self.command,
-                    *_FLAGS.split(),
-                    *target.split(),
-                    "-x",
-                    "c",
-                    "-",
-                    "-o",
-                    str(output),
-                    *libraries,
-                ]
-                done = subprocess.run(command, input=preamble() + source, text=True, capture_output=True, check=False)
+                done = subprocess.run(
+                    [*self.command, *_FLAGS.split(), *target.split(), "-x", "c", "-", "-o", output, *libraries],
+                    input=(preamble() + source).encode(),
+                    env=os.environ | {"TMPDIR": folder},  # a killed compiler leaves its own files there
+                    capture_output=True,
+                    check=False,
+                )
                 if done.returncode == 0:
                     return output.read_bytes()
-        errors = [line for line in done.stderr.splitlines() if "error" in line]
+        errors = [line for line in done.stderr.decode(errors="replace").splitlines() if "error" in line]
         raise OSError(errors[0] if errors else f"status {done.returncode}")
-
-
-def _store(path: Path, code: bytes) -> Path:
-    with atomic_write(path) as file:
-        file.write(code + hashlib.sha256(code).digest())  # the loader ignores what follows the library
-    return path
-
-
-def _load(path: Path) -> Function:
-    stored = path.read_bytes()
-    if hashlib.sha256(stored[:-_CHECKSUM_BYTES]).digest() != stored[-_CHECKSUM_BYTES:]:
-        raise OSError(f"{path} is damaged")  # loading a truncated library would end the process
-    return ctypes.CDLL(str(path)).kernel
 
 
 @cache
 def compiler() -> Compiler:
-    return Compiler(shlex.split(os.environ.get("CC", "")) or [next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")])
+    named = os.environ.get("CC", "")
+    try:
+        return Compiler(shlex.split(named) or [next(filter(shutil.which, ("cc", "gcc", "clang")), "cc")])
+    except ValueError:  # a lone quote, which may be part of a path
+        return Compiler([named])

@@ -1,0 +1,74 @@
+"""The launcher that started this rank: whether it fits the MPI library, and what it leaves undone."""
+
+import atexit
+import os
+import re
+import signal
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from distexec.errors import UsageError
+from distexec.files.temporary import removed_if_killed, until_exit
+
+_RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+
+
+def is_first() -> bool:
+    """Whether this is rank 0, or was not launched at all. It needs no MPI."""
+    return next((os.environ[name] for name in _RANKS if name in os.environ), "0") == "0"
+
+
+def is_open_mpi(version: str) -> bool:
+    """From what a library or a launcher says of itself. The others (MPICH, Intel MPI, MVAPICH) share launchers."""
+    return bool(re.search("Open MPI|OpenRTE|Spectrum MPI", version))
+
+
+def check_launcher(library: str) -> None:
+    """Before MPI starts, since MPICH aborts there under a foreign launcher. `library` is its version text."""
+    if is_open_mpi(library):
+        foreign = "MPI_LOCALNRANKS" in os.environ and "OMPI_COMM_WORLD_SIZE" not in os.environ
+    else:
+        foreign = "OMPI_COMM_WORLD_SIZE" in os.environ and "pmix" not in library.lower()
+    if foreign:
+        raise UsageError(mismatch("MPICH" if is_open_mpi(library) else "Open MPI", library))
+
+
+def mismatch(launcher: str, library: str) -> str:
+    return (
+        f"the launcher is {launcher}'s, but the library is {short_name(library)}: "
+        "use the mpirun that belongs to the MPI library that mpi4py loads"
+    )
+
+
+def short_name(library: str) -> str:
+    return " ".join(re.split("[,\n]", library)[0].replace("Version:", "").split())
+
+
+def end_job_at_exit(status: int) -> None:
+    """For a rank that cannot start MPI. MPICH's launcher would let the others wait for it for ever."""
+
+    def abort() -> None:
+        time.sleep(0.5)  # the launcher drops what it has not yet passed on
+        with suppress(KeyError, ValueError, OSError):
+            os.write(int(os.environ["PMI_FD"]), f"cmd=abort exitcode={status}\n".encode())
+
+    if "PMI_FD" in os.environ:
+        atexit.register(abort)
+
+
+def leave_nothing_behind() -> None:
+    """Once MPI has started. Open MPI's ranks outlive a killed launcher, and MPICH's shared memory a killed rank."""
+    if "OMPI_COMM_WORLD_SIZE" in os.environ:
+        threading.Thread(target=_end_with, args=[os.getppid()], name="distexec-launcher", daemon=True).start()
+    if os.environ.get("MPI_LOCALRANKID") == "0":
+        with suppress(OSError):
+            if segments := re.findall(rb"/dev/shm/mpich_shm_\w+$", Path("/proc/self/maps").read_bytes(), re.MULTILINE):
+                until_exit().enter_context(removed_if_killed(*map(os.fsdecode, segments)))
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os.kill(os.getpid(), signal.SIGKILL)
