@@ -74,7 +74,7 @@ class Jitted(Generic[P, R]):
                 statistics.forced[code.co_filename, line_of(code, offset), reason] += count
             statistics.is_plain = invocation.went_plain
             must_trace = self._settings.spread or self._settings.check_passes or invocation.had_residents
-            if self._gather and not must_trace:
+            if self._gather and not must_trace and session.tracer.runner is engine:
                 self._shortcut.after_traced(sizes, time.perf_counter() - start, invocation.operations, statistics)
             return result
         finally:

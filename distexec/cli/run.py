@@ -57,12 +57,13 @@ def _run(options: argparse.Namespace) -> int:
     models = load_models(options.models, options.set, options.inputs)
     together = _Together([model.function for model in models])
     step = compile_model(together.function)
-    with reports.applied(options), checkpoint.applied(options, models):
+    with reports.applied(options) as watching, checkpoint.applied(options, models):
         for _ in range(options.repeat):
-            results = None  # so that two sets are never held at once
+            results: Any = None  # so that two sets are never held at once
             arguments = [copy.deepcopy(model.arguments) for model in models]
-            results = _named(models, together.call(step, arguments), arguments)
-        assert results is not None
+            with watching(step):
+                results = together.call(step, arguments)
+            results = _named(models, results, arguments)
         if options.output:
             write_results(options.output, results)
     if options.stats:

@@ -22,8 +22,12 @@ _MATMUL = MatMul()
 
 
 @spells(np.matmul, np.linalg.matmul, how=TILED)
-def matmul(t: Tracer, a: Any, b: Any, out: Any = None) -> Any:
+def matmul(t: Tracer, a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Any:
     a, b = [x if type(x) is np.ndarray else t.lift(x) for x in (a, b)]
+    if dtype is not None:
+        if not all(np.can_cast(x.dtype, dtype, "same_kind") for x in (a, b)):
+            raise Untraceable
+        a, b = [cast(t, x, numeric(dtype)) for x in (a, b)]
     dtype, left, right, types, selection = _as_matrices(a.shape, a.dtype, b.shape, b.dtype)
     (a, of_a), (b, of_b) = t.read(cast(t, a, dtype)), t.read(cast(t, b, dtype))
     (product,) = t.record(_MATMUL, [(a, of_a.then(left)), (b, of_b.then(right))], types)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from distexec.errors import UsageError
 from distexec.graph import Graph
-from distexec.rewrite import algebra, chains, factorisations, nests, products, simplify, updates
+from distexec.rewrite import algebra, chains, factorisations, integers, nests, products, simplify, updates
 from distexec.rewrite.builder import Rule, apply_rule
 
 MODES = {
@@ -52,6 +52,7 @@ PASSES = [
     Pass("share_factors", "specialise", "fast_run", factorisations.share_factors),
     Pass("join_products", "specialise", "fast_run", products.join_products),
     Pass("symmetric_products", "specialise", "fast_run", sweep(products.symmetric_products)),
+    Pass("integer_products", "specialise", "fast_run", sweep(integers.integer_products)),
     Pass("thin_products", "specialise", "fast_run", sweep(products.thin_products)),
     Pass("fold_into_blas", "specialise", "fast_run", sweep(products.fold_into_blas)),
     Pass("form_nests", "fuse", "fast_run", nests.form_nests),
