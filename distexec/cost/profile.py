@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
-import json
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from distexec.graph import Work
 
-FORMAT = 1
-
 COMPILED_KINDS = ("arithmetic", "division", "function")
 """Work in a C kernel, which goes on while memory is read and written."""
+BLAS_KINDS = ("product", "factor")
+KINDS = (
+    *COMPILED_KINDS,
+    *(f"numpy {kind}" for kind in COMPILED_KINDS),
+    *BLAS_KINDS,
+    *("sequential", "sort", "fft", "call", "task", "cache", "memory"),
+)
+"""Every MPI rank has a rate for each."""
 CACHED_BYTES, STREAMED_BYTES = 1 << 20, 48 << 20
 """The sizes at which the rates "cache" and "memory" are measured."""
 _NOISE_SECONDS = 0.02
 
 Rates = Mapping[str, float]
-"""Seconds for a unit of each kind of work, a byte through "cache" or "memory", and a "task"."""
+"""Seconds for a unit of each kind of work, a byte through "cache" or "memory", and a "task".
+
+Two refinements are optional: a kind's rate in one dtype, as in "product float32", and what BLAS spends on rearranging
+a byte of its operands, as in "product packing".
+"""
 
 
 class Load(NamedTuple):
@@ -39,6 +49,7 @@ class Route:
     """A message from one host to another, or within one, takes `latency + bytes * per_byte`."""
 
     between: tuple[str, str]
+    """From and to. A host twice means within it; a group twice, from one of its hosts to another."""
     latency: float
     per_byte: float
     sharing: float = 1.0
@@ -66,6 +77,8 @@ class Rank:
     gpu: Gpu | None = None
     role: str = "cpu"
     """Ranks of one role share what is learnt of an operation: "cpu", "gpu", or "alone" for `Profile.alone`."""
+    group: str = ""
+    """Names the hosts that are linked as its own is, so that one route serves them all."""
 
     def slowed(self, factor: float) -> Rank:
         return replace(self, rates={kind: rate * factor for kind, rate in self.rates.items()})
@@ -84,44 +97,31 @@ class Profile:
     factors: dict[tuple[str, str], float] = field(default_factory=dict)
     """By role and label: how many times longer an operation took, at its real shapes, than the rates say."""
 
-    @property
+    @cached_property
     def cpus(self) -> int:
         """How many of the ranks are MPI's."""
         return sum(rank.gpu is None for rank in self.ranks)
+
+    @cached_property
+    def _network(self) -> _Network:
+        return _Network(self.ranks, self.routes)
 
     def route(self, a: int, b: int) -> Route:
         """From one rank to another. A GPU's messages pass through the rank that drives it."""
         source, target = self.ranks[a].gpu, self.ranks[b].gpu
         if not source and not target:
-            return self._mpi_route(a, b)
+            return self._network.route(a, b)
         first, last = source.driver if source else a, target.driver if target else b
-        legs = [source and source.download, first != last and self._mpi_route(first, last), target and target.upload]
+        legs = [source and source.download, first != last and self.route(first, last), target and target.upload]
         latency, per_byte = (sum(column) for column in zip(*((leg.latency, leg.per_byte) for leg in legs if leg)))
         return Route((self.ranks[a].host, self.ranks[b].host), latency, per_byte)
-
-    def _mpi_route(self, a: int, b: int) -> Route:
-        """One that was not timed is taken to be like the slowest of its kind."""
-        hosts = {self.ranks[a].host, self.ranks[b].host}
-        timed = [route for route in self.routes if set(route.between) == hosts]
-        alike = [route for route in self.routes if len(set(route.between)) == len(hosts)]
-        return max(timed or alike or self.routes, key=lambda route: route.per_byte)
 
     def seconds(self, rank: Rank, load: Load) -> float:
         return self.modelled(rank, load) * self.factors.get((rank.role, load.label), 1.0)
 
     def modelled(self, rank: Rank, load: Load) -> float:
         """By the rates alone."""
-        rates, nbytes = rank.rates, load.traffic
-        compiled = other = 0.0
-        for kind, amount in load.work:
-            if kind in COMPILED_KINDS:
-                compiled += amount * rates[kind]
-            else:
-                # A task that has never run counts as a second's work, so that it is spread, and thereby timed.
-                other += amount * rates[kind] if kind in rates else amount * self.learnt.get(kind, 1.0)
-        missed = math.log(max(nbytes, CACHED_BYTES) / CACHED_BYTES, STREAMED_BYTES / CACHED_BYTES)
-        moving = nbytes * (rates["cache"] + (rates["memory"] - rates["cache"]) * min(missed, 1))
-        return rates["task"] + other + math.hypot(compiled, moving)
+        return rank.rates["task"] + work_seconds(rank.rates, load, self.learnt)
 
     def learn(self, timings: Sequence[tuple[str, float, float]]) -> bool:
         """Take in some `(kind, amount, seconds)`. Returns whether a rate was new, or far off."""
@@ -133,28 +133,71 @@ class Profile:
                 self.learnt[kind], surprised = rate, True
         return surprised
 
-    def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self), "learnt": {}, "factors": {}}, indent=1)
 
-    @staticmethod
-    def from_json(text: str | bytes) -> Profile:
-        fields = json.loads(text)
-        if fields["format"] != FORMAT:
-            raise ValueError(f"format {fields['format']} is not {FORMAT}")
+def work_seconds(rates: Rates, load: Load, learnt: Rates) -> float:
+    """A task's time, less what every task costs."""
+    work, nbytes, dtype, _ = load
+    compiled = other = 0.0
+    for kind, amount in work:
+        # A task that has never run counts as a second's work, so that it is spread, and thereby timed.
+        rate = rates.get(f"{kind} {dtype}") or rates.get(kind) or learnt.get(kind, 1.0)
+        if kind in COMPILED_KINDS:
+            compiled += amount * rate
+        else:
+            other += amount * rate
+            if kind in BLAS_KINDS:
+                other += packed_bytes(amount, nbytes) * rates.get(f"{kind} packing", 0.0)
+    cache = rates["cache"]
+    return other + math.hypot(compiled, nbytes * (cache + (rates["memory"] - cache) * missed_share(nbytes)))
 
-        def positive(number: float) -> float:
-            if not 0 < number < math.inf:
-                raise ValueError(f"{number} is not a time")
-            return float(number)
 
-        def rates(given: Rates) -> Rates:
-            return {kind: positive(rate) for kind, rate in given.items()}
+def packed_bytes(amount: float, nbytes: int) -> float:
+    """BLAS rearranges its operands only if it uses them many times."""
+    return min(nbytes, amount / 8)
 
-        return Profile(
-            tuple(Rank(rank["host"], rates(rank["rates"])) for rank in fields["ranks"]),
-            Rank(fields["alone"]["host"], rates(fields["alone"]["rates"]), role="alone"),
-            tuple(
-                Route(tuple(r["between"]), positive(r["latency"]), positive(r["per_byte"])) for r in fields["routes"]
-            ),
-            positive(fields["round_trip"]),
-        )
+
+def missed_share(nbytes: int) -> float:
+    """Of a task's traffic, how much comes from memory and not from the cache."""
+    if nbytes <= CACHED_BYTES:
+        return 0.0
+    return 1.0 if nbytes >= STREAMED_BYTES else math.log(nbytes / CACHED_BYTES, STREAMED_BYTES / CACHED_BYTES)
+
+
+class _Network:
+    """Finds the route between two MPI ranks, at a cost that grows with the kinds of link and not with the ranks."""
+
+    def __init__(self, ranks: Sequence[Rank], routes: Sequence[Route]) -> None:
+        self._ranks, hosts = ranks, {rank.host for rank in ranks}
+        groups = {rank.group for rank in ranks}
+        self._within = {a: route for route in routes for a, b in [route.between] if a == b and a not in groups}
+        self._across = {route.between: route for route in routes if self._within.get(route.between[0]) is not route}
+        named = hosts.intersection(name for pair in self._across for name in pair)
+        self._names = [(rank.host if rank.host in named else "", rank.group) for rank in ranks]
+        self._found: dict[tuple[tuple[str, str], tuple[str, str]], Route] = {}
+
+    def route(self, a: int, b: int) -> Route:
+        rank = self._ranks[a]
+        if rank.host == self._ranks[b].host:
+            if rank.host not in self._within:
+                self._within[rank.host] = _slowest(self._within.values()) or copying_route(rank)
+            return self._within[rank.host]
+        ends = self._names[a], self._names[b]
+        if ends not in self._found:
+            # A host's own route comes before its group's, and a route serves both ways unless there is one back.
+            pairs = (pair for x in ends[0] for y in ends[1] for pair in ((x, y), (y, x)))
+            given = next(filter(None, map(self._across.get, pairs)), None)
+            self._found[ends] = given or _slowest(self._across.values()) or ASSUMED_ROUTE
+        return self._found[ends]
+
+
+ASSUMED_ROUTE = Route(("a host", "another"), latency=5e-5, per_byte=1 / 1.2e9)
+"""10 Gbit/s Ethernet, for want of any timed link between hosts."""
+
+
+def copying_route(rank: Rank) -> Route:
+    """Within a host, for want of a timed one: each byte is read and written once."""
+    return Route((rank.host, rank.host), 8 * rank.rates["task"], 2 * rank.rates["memory"], sharing=0.0)
+
+
+def _slowest(routes: Iterable[Route]) -> Route | None:
+    return max(routes, key=lambda route: route.per_byte, default=None)

@@ -8,9 +8,14 @@ from pathlib import Path
 from distexec.errors import UsageError
 
 
+def usable_memory() -> int:
+    """The bytes of the host, or of the container or batch job that this process is in."""
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()])
+
+
 def check_fits(source: Path, nbytes: int) -> None:
     """Raise UsageError if reading `source` takes more memory than this process can ever have."""
-    limit = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_cgroup_limits()])
+    limit = usable_memory()
     if nbytes > limit:
         raise UsageError(f"{source} needs {nbytes / 1e9:,.1f} GB of memory and there are {limit / 1e9:,.1f} GB")
 
