@@ -1,11 +1,60 @@
 """The `calibrate` command."""
 
 import argparse
+import copy
+import logging
+from collections.abc import Callable
+
+from distexec.api import session as sessions
+from distexec.api.jit import jit
+from distexec.cli.model_file import Model, add_model_arguments, load_models
+from distexec.cost.profile_file import write_profile
+from distexec.errors import UsageError
+from distexec.files.atomic import check_writable
+from distexec.report.notices import logger
+from distexec.runtime import sweep
+
+_CALLS = 3
+"""The first plans and touches its memory, the second shows the real times, and the third those of a better plan."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("models", nargs="*", metavar="MODEL.py", help="also time these models' own operations")
+    parser.add_argument("--output", metavar="FILE.json", help="save the profile, for --profile")
+    add_model_arguments(parser)
+    parser.add_argument("--quiet", action="store_true", help="print only errors")
 
 
 def run(options: argparse.Namespace) -> int:
-    raise NotImplementedError
+    from distexec.cli import calibration_tables  # rich is slow to import, and only rank 0 gets here
+    from distexec.report.progress import progress
+
+    if options.quiet:
+        logger.setLevel(logging.ERROR)
+    if (options.set or options.inputs) and not options.models:
+        raise UsageError("--set and --inputs are for a model; name its file")
+    if options.output:
+        check_writable(options.output)
+    compile_model = jit(mode=options.mode, scheduler=options.scheduler, spread=options.spread)
+    models = load_models(options.models, options.set, options.inputs)
+
+    session = sessions.current()
+    with progress("timing the ranks and links", sweep.STEPS) as advance:
+        calibration = sweep.measure(session.cluster, thorough=True, advance=advance)
+    session.engine.profile = session.with_gpus(calibration.profile)
+    try:
+        for model in models:
+            with progress(f"timing {model.stem}", _CALLS) as advance:
+                _call(compile_model(model.function), model, advance)
+    finally:  # a model that fails does not cost the sweep
+        if options.output:
+            write_profile(options.output, session.engine.profile)
+    if not options.quiet:
+        calibration_tables.print_tables(calibration, session.engine.profile)
+    return 0
+
+
+def _call(step: Callable[..., object], model: Model, advance: Callable[[], object]) -> None:
+    for _ in range(_CALLS):
+        step(**copy.deepcopy(model.arguments))
+        advance()
