@@ -1,6 +1,24 @@
-"""The `doctor` command."""
+"""The `doctor` command. A fault would stop a run, and gives status 2; a warning costs speed."""
 
 import argparse
+import itertools
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from distexec.api import session
+from distexec.ops.threads import shares_of_cores
+from distexec.runtime.launcher import is_open_mpi, mismatch, short_name
+from distexec.runtime.mpi import was_launched
+from distexec.runtime.survey import Survey, output_of, survey
+
+OK, WARNING, FAULT = "ok", "warning", "fault"
+
+
+class Finding(NamedTuple):
+    level: str
+    text: str
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -8,4 +26,121 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    raise NotImplementedError
+    """If the ranks were refused, this is rank 0 alone, and `options.refusal` says why."""
+    ranks = session.current().cluster.everywhere(survey)
+    topics: dict[str, Iterable[Finding]] = {
+        "MPI": [Finding(FAULT, str(options.refusal))] if options.refusal else [_mpi(ranks)],
+        "versions": _versions(ranks),
+        "binding": [] if options.refusal else _binding(ranks),
+        "BLAS": _blas(ranks),
+        "compiler": _of_each(ranks, _compiler),
+        "cache": _of_each(ranks, _cache),
+        "GPUs": _of_each(ranks, _gpus),
+    }
+    findings = [(topic, finding) for topic, found in topics.items() for finding in found]
+    for topic, (level, text) in findings:
+        print(f"{level:8} {topic:9} {text}")
+    return 2 if any(finding.level == FAULT for _, finding in findings) else 0
+
+
+def _mpi(ranks: Sequence[Survey]) -> Finding:
+    library = ranks[0].library
+    if was_launched():
+        hosts = _count(len({rank.host for rank in ranks}), "host")
+        return Finding(OK, f"{short_name(library or 'MPI')} joins {_count(len(ranks), 'rank')} on {hosts}")
+    cure = "load your cluster's MPI module, or install distexec's extra mpich or openmpi"
+    if library is None:
+        return Finding(FAULT, f"found no MPI library, so only one rank can run: {cure}")
+    path = shutil.which("mpirun") or shutil.which("mpiexec")
+    if path is None or (launcher := output_of(path, "--version")) is None:
+        return Finding(WARNING, f"found {short_name(library)}, but no working mpirun on PATH; srun may do instead")
+    if is_open_mpi(launcher) != is_open_mpi(library):
+        return Finding(FAULT, f"{path}: {mismatch('Open MPI' if is_open_mpi(launcher) else 'MPICH', library)}")
+    return Finding(OK, f"{short_name(library)}, with {path}; run doctor under it to check the ranks")
+
+
+def _versions(ranks: Sequence[Survey]) -> Iterator[Finding]:
+    versions = [rank.versions | ({"MPI": short_name(rank.library)} if rank.library else {}) for rank in ranks]
+    alike = []
+    for name in versions[0]:
+        found = _ranks_by(own.get(name, "none") for own in versions)
+        if len(found) > 1:
+            differing = "; ".join(f"{version} on {_named(numbers)}" for version, numbers in found.items())
+            yield Finding(WARNING, f"{name} is {differing}: install the same on each host")
+        elif name != "MPI":
+            alike.append(f"{name} {versions[0][name]}")
+    yield Finding(OK, ", ".join(alike))
+
+
+def _binding(ranks: Sequence[Survey]) -> Iterator[Finding]:
+    for host, numbers in _ranks_by(rank.host for rank in ranks).items():
+        used = frozenset().union(*(ranks[n].cores for n in numbers))
+        idle = frozenset().union(*(ranks[n].allotted_cores for n in numbers)) - used
+        place = f"{host} has {_named(numbers)} on {_named(sorted(used), 'core')}"
+        if idle:
+            cure = "start a rank for each core, or unbind them (mpirun --bind-to none, srun --cpu-bind=none)"
+            yield Finding(WARNING, f"{place}, bound so as to leave {_named(sorted(idle), 'core')} idle: {cure}")
+        elif len(numbers) > len(used):
+            yield Finding(WARNING, f"{place}: more ranks than cores take turns, so start {len(used)} there")
+        else:
+            yield Finding(OK, place)
+
+
+def _blas(ranks: Sequence[Survey]) -> Iterator[Finding]:
+    def finding(rank: Survey, share: int) -> Finding:
+        if not rank.blas:
+            return Finding(WARNING, "found no library whose threads can be shared out: set OMP_NUM_THREADS yourself")
+        threads = min(share, *rank.blas.values())
+        text = f"{', '.join(sorted(rank.blas))}, with {_count(threads, 'thread')} a rank"
+        if threads < share:
+            return Finding(WARNING, f"{text} where {share} fit: unset OMP_NUM_THREADS and its like, or add ranks")
+        return Finding(OK, text)
+
+    shares = shares_of_cores([(rank.host, rank.cores) for rank in ranks])
+    return _merged(list(map(finding, ranks, shares)))
+
+
+def _compiler(rank: Survey) -> Finding:
+    if rank.compiler_problem:
+        return Finding(WARNING, f"{rank.compiler_problem}, so fused operations run as NumPy; CC names the compiler")
+    return Finding(OK, f"{rank.compiler} builds kernels")
+
+
+def _cache(rank: Survey) -> Finding:
+    if rank.cache_problem:
+        return Finding(WARNING, f"{rank.cache_problem}, so each run starts afresh; DISTEXEC_CACHE names another folder")
+    return Finding(OK, rank.cache)
+
+
+def _gpus(rank: Survey) -> Finding:
+    names = ", ".join(rank.gpus) or "none"
+    return Finding(WARNING, f"{names}, but {rank.gpu_problem}") if rank.gpu_problem else Finding(OK, names)
+
+
+def _of_each(ranks: Sequence[Survey], check: Callable[[Survey], Finding]) -> Iterator[Finding]:
+    return _merged(list(map(check, ranks)))
+
+
+def _merged(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """Given one for each rank. Ranks are named only where they differ."""
+    levels, found = {text: level for level, text in findings}, _ranks_by(text for _, text in findings)
+    for text, numbers in found.items():
+        yield Finding(levels[text], text if len(found) == 1 else f"{_named(numbers)}: {text}")
+
+
+def _ranks_by(values: Iterable[str]) -> dict[str, list[int]]:
+    ranks = defaultdict(list)
+    for rank, value in enumerate(values):
+        ranks[value].append(rank)
+    return ranks
+
+
+def _named(numbers: Sequence[int], noun: str = "rank") -> str:
+    """As in `ranks 0-3, 8`."""
+    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"{noun}{'s' * (len(numbers) > 1)} {listed}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

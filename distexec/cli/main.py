@@ -1,30 +1,76 @@
 """`distexec COMMAND ...`. Status 1 means that the model, the run or the check failed; 2, a wrong call or set-up."""
 
 import argparse
+import io
 import os
+import signal
 import sys
+import threading
 import traceback
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any, NamedTuple, NoReturn
 
 import distexec
 from distexec.api import session
 from distexec.cli import calibrate, doctor, explain, plan, run, schedule
 from distexec.errors import InternalError, UsageError
+from distexec.runtime import launcher
+
+
+class _Command(NamedTuple):
+    module: ModuleType
+    purpose: str
+    examples: list[str]
+    uses_ranks: bool = True
+
 
 _COMMANDS = {
-    "run": (run, "plan and run a model"),
-    "explain": (explain, "print the rewrites, graph, kernels and placement of a model"),
-    "calibrate": (calibrate, "time these ranks and their links"),
-    "plan": (plan, "plan a model for a described cluster, and predict its time"),
-    "schedule": (schedule, "schedule abstract task graphs"),
-    "doctor": (doctor, "check the launcher, the libraries and the ranks"),
+    "run": _Command(
+        run,
+        "plan and run a model",
+        [
+            "mpirun -n 4 distexec run model.py --check --repeat 3",
+            "mpirun -n 4 distexec run model.py --inputs data.npz --set steps=100 --output results.npz",
+            "mpirun -n 4 distexec run model.py --checkpoint state --timeout 3600 --report report.html",
+        ],
+    ),
+    "explain": _Command(
+        explain,
+        "print the rewrites, graph, kernels and placement of a model",
+        ["mpirun -n 4 distexec explain model.py", "distexec explain model.py --set n=100 --after trace"],
+    ),
+    "calibrate": _Command(
+        calibrate,
+        "time these ranks and their links",
+        [
+            "mpirun -n 4 distexec calibrate --output cluster.json",
+            "mpirun -n 4 distexec calibrate model.py --output cluster.json --report curves.html",
+        ],
+    ),
+    "plan": _Command(
+        plan,
+        "plan a model for a described cluster, and predict its time",
+        [
+            "distexec plan model.py --profile cluster.json --output plan.json",
+            "distexec plan model.py --profile cluster.json --ranks 1,2,4,8",
+        ],
+        uses_ranks=False,
+    ),
+    "schedule": _Command(
+        schedule,
+        "schedule abstract task graphs",
+        [
+            "distexec schedule graph.json --output schedule.json",
+            "distexec schedule a.json b.json --scheduler exact --seconds 10",
+        ],
+        uses_ranks=False,
+    ),
+    "doctor": _Command(
+        doctor, "check the launcher, the libraries and the ranks", ["mpirun -n 4 distexec doctor", "distexec doctor"]
+    ),
 }
-
-_EXAMPLES = """examples:
-  mpirun -n 4 python -m distexec run model.py --check --repeat 3
-  mpirun -n 4 python -m distexec run model.py --inputs data.npz --set steps=100 --output results.npz
-  python -m distexec explain model.py"""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,26 +79,25 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        "distexec",
-        description="Run unchanged NumPy across MPI ranks.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    def described(description: str, examples: list[str]) -> dict[str, Any]:
+        epilog, formatter = "\n  ".join(["examples:", *examples]), argparse.RawDescriptionHelpFormatter
+        return {"description": description, "epilog": epilog, "formatter_class": formatter, "allow_abbrev": False}
+
+    examples = [command.examples[0] for command in _COMMANDS.values()]
+    parser = _Parser("distexec", **described("Run unchanged NumPy across MPI ranks.", examples))
     parser.add_argument("--version", action="version", version=distexec.__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, (module, purpose) in _COMMANDS.items():
-        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, command in _COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=command.purpose, **described(command.purpose, command.examples))
+        command.module.add_arguments(subparser)
+        subparser.set_defaults(run=command.module.run)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        session.start()  # the other ranks serve here, so that only rank 0 reads the call, prints and writes files
-        options = _parser().parse_args(arguments)
-        return int(options.run(options))
+        with _ready_to_be_ended():
+            return _dispatch(sys.argv[1:] if arguments is None else arguments)
     except UsageError as error:
         print(f"distexec: {error}", file=sys.stderr)
         return 2
@@ -64,6 +109,39 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         _print_traceback(error)
         return 1
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    """Only rank 0 reads the call, prints and writes files."""
+    command, refusal = _COMMANDS.get(arguments[0] if arguments else ""), None
+    if {"-h", "--help", "--version"} & set(arguments) or (command and not command.uses_ranks):
+        if not launcher.is_first():
+            return 0
+    else:
+        try:
+            session.start()  # the other ranks serve here
+        except UsageError as error:
+            if not (command and command.module is doctor and launcher.is_first()):
+                raise
+            refusal = error
+    options = _parser().parse_args(arguments, argparse.Namespace(refusal=refusal))
+    return int(options.run(options))
+
+
+@contextmanager
+def _ready_to_be_ended() -> Iterator[None]:
+    """Ctrl-C ends the process at once, since Python would wait for a kernel to return. What was printed is not lost."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _print_traceback(error: Exception) -> None:

@@ -14,6 +14,7 @@ from distexec.graph import Array, Source
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.runtime.pool import Pool
 from distexec.runtime.transport import Request, Transport, wait_until
+from distexec.runtime.watch import watched
 
 LARGEST_OWNING_RESULT = 16 << 20
 """Bytes. `malloc` would fetch fresh pages for a larger result at every call, so that comes from the pool too."""
@@ -48,7 +49,7 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
         return ndarray(window.shape, window.dtype, pool.take(window.nbytes))
 
     with np.errstate(all="ignore"):
-        for instruction in program.instructions:
+        for instruction in watched(program):
             if type(instruction) is Run:
                 if not outcome.is_complete:
                     continue

@@ -1,0 +1,124 @@
+"""A time limit on a rank. When it is up, the rank's lookout says what it was doing, and the job ends."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import mmap
+import os
+import site
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from distexec.lower.program import Instruction, Program, Receive, Run, Send, Wait
+from distexec.runtime import lookout
+from distexec.runtime.transport import Transport
+
+if TYPE_CHECKING:
+    from distexec.runtime.worker import Worker
+
+_GRACE_SECONDS = lookout.PATIENCE_SECONDS + 0.5
+"""For all the lookouts to speak, before the launcher ends them with the job."""
+_LONGEST_NAME = 80
+
+
+class _Watch:
+    def __init__(self, transport: Transport, seconds: float) -> None:
+        self._deadline, self._notes = time.monotonic() + seconds, dict[int, list[bytes]]()
+        with ExitStack() as stack:
+            shared = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+            shared.write(bytes(lookout.NOTE_BYTES))
+            self._page = stack.enter_context(mmap.mmap(shared.fileno(), lookout.NOTE_BYTES))
+            faulthandler.register(lookout.DUMP_STACK, shared, all_threads=False)
+            stack.callback(faulthandler.unregister, lookout.DUMP_STACK)
+            who = transport.rank, socket.gethostname(), os.getpid()
+            orders = json.dumps(lookout.Orders(seconds, *who, shared.fileno(), _library_folders()))
+            command = sys.executable, "-I", "-S", lookout.__file__, orders
+            process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[shared.fileno()]))
+            stack.callback(process.kill)
+            # The last resort, for when compiled code holds the interpreter on every rank.
+            nowhere = stack.enter_context(open(os.devnull, "wb"))
+            faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS + 1.5, file=nowhere, exit=True)
+            stack.callback(faulthandler.cancel_dump_traceback_later)
+            # Rank 0 goes first, since each abort adds a banner to the log.
+            self._end = threading.Timer(seconds + _GRACE_SECONDS + 0.7 * bool(transport.rank), _end_job, [transport])
+            self._end.daemon = True
+            self._end.start()
+            stack.callback(self._end.cancel)
+            self._cleanup = stack.pop_all()
+
+    def follow(self, program: Program) -> Iterator[Instruction]:
+        if id(program) not in self._notes:
+            self._notes[id(program)] = [os.fsencode(note)[: lookout.NOTE_BYTES - 1] + b"\0" for note in _notes(program)]
+            weakref.finalize(program, self._notes.pop, id(program))
+        page = self._page
+        for instruction, note in zip(program.instructions, self._notes[id(program)]):
+            page[: len(note)] = note
+            yield instruction
+        page[0] = 0
+
+    def close(self) -> None:
+        if time.monotonic() > self._deadline:
+            self._end.join()  # the lookouts have called it a failure
+        self._cleanup.close()
+
+
+_watch: _Watch | None = None
+
+
+def start_watch(worker: Worker, seconds: float) -> None:
+    global _watch
+    _watch = _Watch(worker.transport, seconds)
+
+
+def stop_watch(_: Worker) -> None:
+    global _watch
+    if _watch is not None:
+        _watch.close()
+        _watch = None
+
+
+def watched(program: Program) -> Iterable[Instruction]:
+    """Its instructions. Under a time limit, each is noted for the lookout as it is taken."""
+    return program.instructions if _watch is None else _watch.follow(program)
+
+
+def _notes(program: Program) -> list[str]:
+    receives = {receive.message: receive for receive in program.instructions if type(receive) is Receive}
+    notes, purpose = [], "for the results"
+    for instruction in reversed(program.instructions):
+        if type(instruction) is Run and instruction.source.line:
+            name = instruction.op.name
+            name = name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "..."
+            purpose = f"for the task {name} of {instruction.source}"
+            notes.append(f"in the task {name} of {instruction.source}")
+        elif type(instruction) is Wait:
+            receive = receives[instruction.message]
+            contents = f"{receive.window.dtype} {receive.window.shape}"
+            notes.append(f"waiting for message {receive.tag} from rank {receive.peer}, {contents}, {purpose}")
+        elif type(instruction) is Send:
+            notes.append(f"sending message {instruction.tag} to rank {instruction.peer}")
+        else:
+            notes.append(f"preparing {purpose}")
+    return notes[::-1]
+
+
+def _library_folders() -> list[str]:
+    package = os.path.dirname(os.path.dirname(__file__))
+    folders = package, sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
+    return [os.path.join(folder, "") for folder in folders]
+
+
+def _end_job(transport: Transport) -> None:
+    if transport.size > 1:
+        transport.abort(1)
+    os._exit(1)
