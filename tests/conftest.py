@@ -1,6 +1,7 @@
 """What every test shares: a cache of its own, and an end to the whole job when a rank fails."""
 
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -14,6 +15,8 @@ def _is_on_ranks(config: pytest.Config) -> bool:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    # A shell makes its background jobs ignore Ctrl-C, and what the tests launch would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if _is_on_ranks(config) and "DISTEXEC_CACHE" in os.environ:
         return  # the folder of the tests that launched these ranks
     folder = tempfile.TemporaryDirectory(prefix="distexec-tests-")

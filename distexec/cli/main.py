@@ -4,8 +4,10 @@ import argparse
 import io
 import os
 import signal
+import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -121,7 +123,12 @@ def _dispatch(arguments: Sequence[str]) -> int:
         try:
             session.start()  # the other ranks serve here
         except UsageError as error:
-            if not (command and command.module is doctor and launcher.is_first()):
+            is_doctor = command is _COMMANDS["doctor"]
+            if not launcher.is_first():
+                # If rank 0 is refused too, it ends the job meanwhile, and so one rank speaks for all.
+                time.sleep(20 if is_doctor else 3)
+                raise UsageError(f"on {socket.gethostname()}: {error}") from None
+            if not is_doctor:
                 raise
             refusal = error
     options = _parser().parse_args(arguments, argparse.Namespace(refusal=refusal))

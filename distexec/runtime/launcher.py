@@ -32,6 +32,7 @@ def check_launcher(library: str) -> None:
     else:
         foreign = "OMPI_COMM_WORLD_SIZE" in os.environ and "pmix" not in library.lower()
     if foreign:
+        end_job_at_exit(2)
         raise UsageError(mismatch("MPICH" if is_open_mpi(library) else "Open MPI", library))
 
 

@@ -29,6 +29,8 @@ _ACTIVITIES = {
 
 class Orders(NamedTuple):
     seconds: float
+    deadline: float
+    """On the host's monotonic clock."""
     rank: int
     host: str
     pid: int
@@ -75,7 +77,8 @@ def _stack(orders: Orders) -> list[Frame]:
 
 def _keep_watch(orders: Orders) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if not select.select([sys.stdin], [], [], orders.seconds)[0]:  # the input ends when the rank does
+    remaining = max(0, orders.deadline - time.monotonic())
+    if not select.select([sys.stdin], [], [], remaining)[0]:  # the input ends when the rank does
         note = os.fsdecode(os.pread(orders.descriptor, NOTE_BYTES, 0).partition(b"\0")[0])
         line = f"distexec: timed out after {orders.seconds:g} s: {describe(orders, note, _stack(orders))}\n"
         os.write(2, line.encode(errors="backslashreplace"))

@@ -41,7 +41,7 @@ class _Watch:
             faulthandler.register(lookout.DUMP_STACK, shared, all_threads=False)
             stack.callback(faulthandler.unregister, lookout.DUMP_STACK)
             who = transport.rank, socket.gethostname(), os.getpid()
-            orders = json.dumps(lookout.Orders(seconds, *who, shared.fileno(), _library_folders()))
+            orders = json.dumps(lookout.Orders(seconds, self._deadline, *who, shared.fileno(), _library_folders()))
             command = sys.executable, "-I", "-S", lookout.__file__, orders
             process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[shared.fileno()]))
             stack.callback(process.kill)

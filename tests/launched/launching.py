@@ -4,6 +4,9 @@ import os
 import re
 import subprocess
 import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +14,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
-SECONDS = 60
+SECONDS = 120
 
 _ENVIRONMENT = {
     "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
@@ -30,16 +33,36 @@ class Finished(NamedTuple):
 
 def launch(*command: object, status: int = 0, cwd: Path | None = None, **variables: str) -> Finished:
     """Fails the test unless the command ends in time, with this status."""
+    with started(*command, cwd=cwd, **variables) as process:
+        try:
+            out, err = process.communicate(timeout=SECONDS)
+        except subprocess.TimeoutExpired:
+            process.terminate()
+            pytest.fail("\n".join([f"no end within {SECONDS} s", *process.communicate(timeout=10)]))
+    assert process.returncode == status, f"status {process.returncode}\n{out}\n{err}"
+    return Finished(out, _OPEN_MPI_BANNER.sub("", err))
+
+
+@contextmanager
+def started(*command: object, cwd: Path | None = None, **variables: str) -> Iterator[subprocess.Popen]:
+    """It is ended with the block."""
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     environment = os.environ | _ENVIRONMENT | variables
     with subprocess.Popen(list(map(str, command)), cwd=cwd, env=environment, text=True, **pipes) as process:
         try:
-            out, err = process.communicate(timeout=SECONDS)
-        except subprocess.TimeoutExpired:
+            yield process
+        finally:
             process.terminate()  # unlike a kill, this lets mpirun end its ranks
-            pytest.fail("\n".join([f"no end within {SECONDS} s", *process.communicate(timeout=10)]))
-    assert process.returncode == status, f"status {process.returncode}\n{out}\n{err}"
-    return Finished(out, _OPEN_MPI_BANNER.sub("", err))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)
+            process.kill()
+
+
+def eventually(condition: Callable[[], object], seconds: float = SECONDS) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (holds := bool(condition())) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return holds
 
 
 def python(*arguments: object, ranks: int | None = None, **options) -> Finished:
