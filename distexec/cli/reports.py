@@ -1,21 +1,112 @@
-"""`run --report` and `--trace`."""
+"""What `run` shows of its work: progress, `--report` and `--trace`."""
 
 import argparse
+import os
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from distexec.api import session
+from distexec.api.engine import Engine, SegmentRun
+from distexec.api.jit import Jitted
+from distexec.cli.destinations import check_destinations
+from distexec.report.notices import say_once
 from distexec.report.progress import progress
+from distexec.report.statistics import CallStatistics
+
+Watching = Callable[[Jitted[..., Any]], AbstractContextManager[Any]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("--report", metavar="FILE.html", help="save a page on where the last call's time went")
+    parser.add_argument("--trace", metavar="FILE.json", help="save the last call's timeline, for Perfetto")
 
 
 @contextmanager
-def applied(options: argparse.Namespace) -> Iterator[Callable[[Any], AbstractContextManager[Any]]]:
+def applied(options: argparse.Namespace) -> Iterator[Watching]:
     """Yields `watching(step)`, a context for each call of the model."""
-    with progress("running segments") as advance:
-        session.current().engine.observers.append(lambda _: advance())
-        yield nullcontext
+    check_destinations({"--report": options.report, "--trace": options.trace}, _other_files(options))
+    engine = session.current().engine
+    if not options.report and not options.trace:
+        with _showing_progress(engine):
+            yield nullcontext
+        return
+    reporter = _Reporter(engine, options)
+    try:
+        with _showing_progress(engine), _observing(engine, reporter.observe):
+            yield reporter.watching
+    except (Exception, KeyboardInterrupt):
+        try:
+            reporter.write()
+        except Exception as error:  # the run's own error matters more
+            print(f"distexec: no report was written: {error}", file=sys.stderr)
+        raise
+    reporter.write()
+
+
+def _other_files(options: argparse.Namespace) -> dict[str, str | None]:
+    flags = "output", "stats", "profile", "plan", "save_plan"
+    files = {f"the file of --{flag.replace('_', '-')}": getattr(options, flag, None) for flag in flags}
+    files |= {
+        f"the model {model}": model if os.path.exists(model) else model.rpartition(":")[0] for model in options.models
+    }
+    return files | {f"the input {x}": x if os.path.exists(x) else x.partition("=")[2] for x in options.inputs or ()}
+
+
+@contextmanager
+def _observing(engine: Engine, observer: Callable[[SegmentRun], None]) -> Iterator[None]:
+    engine.observers.append(observer)
+    try:
+        yield
+    finally:
+        engine.observers.remove(observer)
+
+
+@contextmanager
+def _showing_progress(engine: Engine) -> Iterator[None]:
+    with progress("running segments") as advance, _observing(engine, lambda _: advance()):
+        yield
+
+
+class _Reporter:
+    def __init__(self, engine: Engine, options: argparse.Namespace) -> None:
+        from distexec.report.recording import Recording
+
+        self.engine, self.options, self.recording = engine, options, Recording(engine.cluster)
+        self.latest, self.failure, self.is_in_call = CallStatistics([]), "", False
+
+    @contextmanager
+    def watching(self, step: Jitted[..., Any]) -> Iterator[None]:
+        self.recording.begin_call()
+        self.is_in_call = True
+        try:
+            yield
+        except BaseException as error:
+            self.failure = "".join(traceback.format_exception_only(error)).strip()
+            raise
+        finally:
+            self.recording.end_call()
+            self.latest, self.is_in_call = step._latest, False
+
+    def observe(self, run: SegmentRun) -> None:
+        if self.is_in_call:
+            outcomes = dict(zip(run.plan.ranks, run.outcomes))
+            self.recording.add_segment(run.plan, self.engine.profile, outcomes, run.asked, run.started, run.ended)
+
+    def write(self) -> None:
+        from distexec.report.run_page import write_run_page
+        from distexec.report.trace_file import write_trace
+
+        if not self.recording.calls:
+            return
+        options, account, profile = self.options, self.recording.account(), self.engine.profile
+        if options.report:
+            title = ", ".join(Path(model).name for model in options.models)
+            write_run_page(options.report, title, self.recording, profile, self.latest, self.failure)
+        if options.trace:
+            write_trace(options.trace, self.recording, profile)
+            if account.segments_shown < account.segments:
+                say_once(f"{options.trace} holds the first {account.segments_shown:,} of {account.segments:,} segments")

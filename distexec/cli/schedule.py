@@ -2,12 +2,16 @@
 
 import argparse
 import json
+import logging
 import math
 import os
 import sys
+from pathlib import Path
 
-from distexec.errors import UsageError
-from distexec.files.atomic import atomic_write, check_writable
+from distexec.cli.destinations import check_destinations
+from distexec.files.atomic import atomic_write
+from distexec.report.notices import logger
+from distexec.report.progress import progress
 from distexec.schedule import SCHEDULERS, Problem, Schedule, solve
 from distexec.schedule.taskgraph import TaskGraph, read_task_graphs
 
@@ -21,23 +25,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", metavar="FILE.json", help="save the schedule here, in place of printing it")
     parser.add_argument("--scheduler", choices=SCHEDULERS, default="auto", help="default: auto")
     parser.add_argument("--seconds", type=_duration, help="how long auto and exact may search")
+    parser.add_argument("--report", metavar="FILE.html", help="save a page with the schedule's Gantt chart")
+    parser.add_argument("--quiet", action="store_true", help="print only errors")
 
 
 def run(options: argparse.Namespace) -> int:
-    graph = read_task_graphs(*options.graphs)
-    if options.output is not None:
-        check_writable(options.output)
-        if os.path.isfile(options.output) and any(os.path.samefile(options.output, path) for path in options.graphs):
-            raise UsageError(f"--output would overwrite the task graph {options.output}; choose another path")
+    if options.quiet:
+        logger.setLevel(logging.ERROR)
+    graphs = {f"the task graph {path}": path for path in options.graphs}
+    check_destinations({"--output": options.output, "--report": options.report}, graphs)
+    with progress("reading the task graph"):
+        graph = read_task_graphs(*options.graphs)
     steps = _default_steps(graph.problem) if options.seconds is None else sys.maxsize
-    schedule = solve(graph.problem, options.scheduler, steps, options.seconds)
-    if options.output is None:
-        print(_table(graph, schedule))
-    else:
+    with progress(f"scheduling {len(graph.tasks):,} tasks"):
+        schedule = solve(graph.problem, options.scheduler, steps, options.seconds)
+    if options.output is not None:
         with atomic_write(options.output) as file:
             file.write(json.dumps(graph.describe(schedule), indent=1).encode() + b"\n")
-    # With --output /dev/stdout, the JSON must be all that a pipe gets.
-    print(_summary(graph, schedule, options.scheduler), file=sys.stderr if _is_stdout(options.output) else sys.stdout)
+    if options.report is not None:
+        from distexec.report.schedule_page import write_schedule_page
+
+        title = ", ".join(Path(path).name for path in options.graphs)
+        write_schedule_page(options.report, title, graph, schedule, options.scheduler)
+    if not options.quiet:
+        # With a file sent to /dev/stdout, that must be all that a pipe gets.
+        stream = sys.stderr if _is_stdout(options.output) or _is_stdout(options.report) else sys.stdout
+        if options.output is None:
+            print(_table(graph, schedule), file=stream)
+        print(_summary(graph, schedule, options.scheduler), file=stream)
     return 0
 
 

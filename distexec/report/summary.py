@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Table
 
 from distexec.report.statistics import CallStatistics
+from distexec.report.wording import duration as duration
+from distexec.report.wording import size as size
 
 _MOST_LINES = 5
 
@@ -16,19 +18,6 @@ _MOST_LINES = 5
 def console() -> Console:
     """Users' names and paths are text, never markup. No styles, since Open MPI passes off a file as a terminal."""
     return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, color_system=None)
-
-
-def duration(seconds: float) -> str:
-    return (
-        f"{seconds:.3g} s" if 1 <= seconds < 1000 else f"{seconds:.0f} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"
-    )
-
-
-def size(nbytes: float) -> str:
-    unit, scale = next(
-        (u, s) for u, s in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1)) if nbytes >= 0.9995 * s or s == 1
-    )
-    return f"{nbytes / scale:.3g} {unit}"
 
 
 def print_results(results: Mapping[str, ArrayLike]) -> None:

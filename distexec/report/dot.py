@@ -1,0 +1,61 @@
+"""A placed task graph in Graphviz's language, with a cluster for each rank."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from distexec.graph import Region
+from distexec.report.wording import duration, location, shortened, size
+from distexec.tile.placement import Placement
+
+_STYLE = """\
+  graph [fontname="Helvetica", style="rounded,filled", color="#d5dae1", fillcolor="#f6f7f9", labeljust=l];
+  node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled", color="#3b6fd4", fillcolor=white];
+  edge [fontname="Helvetica", fontsize=10, color="#8a93a2"];"""
+
+
+def to_dot(placement: Placement) -> str:
+    """Edges that carry data from one rank to another are red, and state its size."""
+    tasks, graph = placement.tiled.tasks, placement.tiled.graph
+    lines = ["digraph plan {", _STYLE]
+    by_rank = defaultdict(list)
+    for number in placement.order:
+        by_rank[placement.rank[number]].append(number)
+    for rank, numbers in sorted(by_rank.items()):
+        lines += [f"  subgraph cluster_{rank} {{", f'    label="rank {rank}";']
+        for number in numbers:
+            task = tasks[number]
+            writes = ", ".join(f"v{value}{view.footprint()}" for value, view in task.outputs)
+            where = f"{location(task.source[:2])}, {duration(placement.end[number] - placement.start[number])}"
+            lines.append(f"    t{number} [label={_label(shortened(task.op.name), writes, where)}];")
+        lines.append("  }")
+    read = {value for task in tasks for value, _ in task.needs}
+    for value in graph.inputs:
+        if value in read and graph.types[value].shape:
+            lines.append(f'  v{value} [label={_label(f"input v{value}", str(graph.types[value]))}, color="#8a93a2"];')
+            readers = [n for n, task in enumerate(tasks) if any(value == needed for needed, _ in task.needs)]
+            lines += [f"  v{value} -> t{number} [style=dashed];" for number in readers]
+    for writer, reader, nbytes in _edges(placement):
+        crosses = placement.rank[writer] != placement.rank[reader]
+        style = f' [label=" {size(nbytes)}", color="#d1453b", fontcolor="#d1453b"]' if crosses else ""
+        lines.append(f"  t{writer} -> t{reader}{style};")
+    return "\n".join([*lines, "}\n"])
+
+
+def _edges(placement: Placement) -> Iterator[tuple[int, int, int]]:
+    writes: dict[int, list[tuple[Region, int]]] = defaultdict(list)
+    for number in placement.order:
+        task = placement.tiled.tasks[number]
+        nbytes: Counter[int] = Counter()
+        for value, region in task.needs:
+            for written, writer in writes[value]:
+                if (part := region.overlap(written)) is not None:
+                    nbytes[writer] += part.size * placement.tiled.types[value].dtype.itemsize
+        yield from ((writer, number, total) for writer, total in nbytes.items())
+        for value, view in task.outputs:
+            writes[value].append((view.footprint(), number))
+
+
+def _label(*lines: str) -> str:
+    """Graphviz reads entities and backslashes even within quotes."""
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+    return '"' + "\\n".join("".join(filter(str.isprintable, line)).translate(escapes) for line in lines) + '"'

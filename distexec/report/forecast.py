@@ -1,0 +1,58 @@
+"""A plan's predicted times, in the form in which measured ones come."""
+
+from collections import defaultdict
+
+from distexec.cost.profile import Profile
+from distexec.report.outline import Line, Outline, Spans
+from distexec.tile.placement import Placement
+
+_BOUND_BY_MEMORY = 0.75
+"""A task that would take this share of its time with no arithmetic at all is waiting for memory."""
+
+
+def predicted_spans(outline: Outline, placement: Placement, profile: Profile) -> list[Spans]:
+    """From the start of the segment."""
+    spans = [_task_spans(rank, outline, placement, profile) for rank in range(len(outline.steps))]
+    for _ in range(1 + any(message.relays is not None for message in outline.messages)):
+        for rank, steps in enumerate(outline.steps):
+            own, waits, free = spans[rank], [], 0.0
+            for number, step in [*enumerate(steps), (len(steps), None)]:
+                if step is not None and step.task is None:
+                    waits.append(number)
+                    continue
+                needed = own[2 * number] if step else max(placement.seconds, free)
+                for wait in waits:
+                    own[2 * wait] = free
+                    if message := steps[wait].message:
+                        route = profile.route(message.sender, rank)
+                        begun = max(free, outline.sent(message, spans, 0.0))
+                        free = min(begun + route.latency + message.nbytes * route.per_byte, needed)
+                        free = needed if step and wait == waits[-1] else free
+                    own[2 * wait + 1] = free
+                waits, free = [], own[2 * number + 1] if step else free
+    return list(spans)
+
+
+def _task_spans(rank: int, outline: Outline, placement: Placement, profile: Profile) -> list[float]:
+    """The scheduler counts receiving as part of a task. Here it is part of the wait before it."""
+    steps = outline.steps[rank]
+    spans, has_waited = [0.0] * (2 * len(steps)), False
+    for number, step in enumerate(steps):
+        if step.task is None:
+            has_waited |= step.message is not None
+            continue
+        start, end = placement.start[step.task], placement.end[step.task]
+        if has_waited:
+            start = max(start, end - profile.seconds(profile.ranks[rank], placement.tiled.tasks[step.task].load))
+        spans[2 * number], spans[2 * number + 1], has_waited = start, end, False
+    return spans
+
+
+def lines_bound_by_memory(placement: Placement, profile: Profile) -> set[Line]:
+    whole: dict[Line, float] = defaultdict(float)
+    moving: dict[Line, float] = defaultdict(float)
+    for task, number in zip(placement.tiled.tasks, placement.rank):
+        rank, line = profile.ranks[number], task.source[:2]
+        whole[line] += profile.modelled(rank, task.load)
+        moving[line] += profile.modelled(rank, task.load._replace(work=())) - rank.rates["task"]
+    return {line for line in whole if moving[line] > _BOUND_BY_MEMORY * whole[line]}

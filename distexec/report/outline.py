@@ -1,0 +1,196 @@
+"""A plan, boiled down to what a report shows: each rank's steps, and the messages between them."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple, Protocol
+
+from distexec.cost.profile import Profile
+from distexec.graph import Source
+from distexec.lower.lowering import Lowered
+from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.tile.placement import Placement
+
+Line = tuple[str, int]
+"""A file, and a line in it."""
+NO_LINE: Line = Source()[:2]
+
+Spans = Sequence[float]
+"""The start and the end of each of a rank's steps in turn. Empty if they were not timed."""
+
+
+class Plan(Protocol):
+    @property
+    def placement(self) -> Placement: ...
+    @property
+    def lowered(self) -> Lowered: ...
+    @property
+    def untiled(self) -> Sequence[tuple[Source, str]]: ...
+
+
+class Cause(Enum):
+    """What time goes on."""
+
+    PYTHON = "Python and tracing"
+    PLANNING = "planning and compiling"
+    INPUTS = "moving inputs"
+    COMPUTING = "computing"
+    MESSAGES = "messages between tasks"
+    RESULTS = "gathering results"
+    OVERHEAD = "starting ranks and tasks"
+    UNTIMED = "work that was not timed"
+    RECORDING = "keeping this record"
+
+
+@dataclass
+class Message:
+    sender: int
+    receiver: int
+    nbytes: int
+    after: int
+    """The sender's step that it follows, or -1."""
+    cause: Cause
+    line: Line
+    """That needs it or, for a result, that made it."""
+    wait: int = -1
+    """The receiver's step that takes it."""
+    relays: int | None = None
+    """The sender's step that took the message that this one passes on."""
+
+
+@dataclass(slots=True)
+class Step:
+    """A `Run`, or the `Wait` for a message."""
+
+    name: str
+    line: Line
+    held: int
+    """Bytes that the rank holds meanwhile."""
+    task: int | None = None
+    message: Message | None = None
+
+
+class Outline(NamedTuple):
+    steps: list[list[Step]]
+    """By rank."""
+    messages: list[Message]
+    memory: Counter[Line]
+    """The most that a line's own results take on one rank at one time."""
+
+    def sent(self, message: Message, spans: Sequence[Spans], start: float) -> float:
+        theirs = spans[message.sender]
+        return theirs[2 * message.after + 1] if theirs and message.after >= 0 else start
+
+
+def outline_of(programs: Sequence[Program]) -> Outline:
+    outline = Outline([], [], Counter())
+    on_the_way: dict[tuple[int, int, int], deque[Message]] = defaultdict(deque)
+    scattered = {value for program in programs[1:] for _, value, _ in program.bound}
+    for rank, program in enumerate(programs):
+        outline.steps.append(_steps(program, outline.memory))
+        for tag, message in _sends(rank, program, scattered):
+            on_the_way[rank, message.receiver, tag].append(message)
+            outline.messages.append(message)
+    for rank, (program, steps) in enumerate(zip(programs, outline.steps)):
+        posted = {
+            x.message: on_the_way[x.peer, rank, x.tag].popleft() for x in program.instructions if type(x) is Receive
+        }
+        for number, x in enumerate(x for x in program.instructions if type(x) in (Run, Wait)):
+            if type(x) is Wait:
+                steps[number].message, posted[x.message].wait = posted[x.message], number
+    _find_purposes(outline)
+    return outline
+
+
+def _steps(program: Program, memory: Counter[Line]) -> list[Step]:
+    steps: list[Step] = []
+    sizes = _sizes_of_inputs(program)
+    held = sum(sizes.values())
+    unwritten: set[int] = set()
+    makers: dict[int, Line] = {}
+    by_line: Counter[Line] = Counter()
+    for x in program.instructions:
+        if type(x) is Allocate:
+            sizes[x.storage] = x.nbytes
+            held += x.nbytes
+            unwritten.add(x.storage)
+        elif type(x) is Free:
+            held -= sizes.get(x.storage, 0)
+            if x.storage in makers:
+                by_line[makers.pop(x.storage)] -= sizes[x.storage]
+        elif type(x) is Run:
+            line = x.source[:2]
+            for storage in unwritten.intersection(window.storage for window in x.outputs):
+                unwritten.remove(storage)
+                makers[storage] = line
+                by_line[line] += sizes[storage]
+                memory[line] = max(memory[line], by_line[line])
+            steps.append(Step(x.op.name, line, held, x.task))
+        elif type(x) is Wait:
+            steps.append(Step("wait", NO_LINE, held))
+    untouched = max(program.peak_bytes - max((step.held for step in steps), default=0), 0)
+    for step in steps:
+        step.held += untouched
+    return steps
+
+
+def _sizes_of_inputs(program: Program) -> dict[int, int]:
+    """A program does not state them, but its windows show how far they reach."""
+    sizes = {storage: 0 for storage, *_ in program.bound}
+    for x in program.instructions:
+        for window in x.inputs if type(x) is Run else (x.window,) if type(x) is Send else ():
+            if window.storage in sizes:
+                sizes[window.storage] = max(sizes[window.storage], _reach(window))
+    return sizes
+
+
+def _reach(window: Window) -> int:
+    last = sum((extent - 1) * max(stride, 0) for extent, stride in zip(window.shape, window.strides))
+    return window.offset + last + window.dtype.itemsize
+
+
+def _sends(rank: int, program: Program, scattered: set[int]) -> list[tuple[int, Message]]:
+    """With their tags. Parts of values that earlier segments left `scattered` are not inputs to the user's mind."""
+    sends = []
+    step = -1
+    written = {storage: NO_LINE for storage, value, _ in program.bound if value in scattered}
+    landing: dict[int, int] = {}
+    received: dict[int, int] = {}
+    for x in program.instructions:
+        if type(x) is Run:
+            step += 1
+            if x.task is not None:
+                written.update((window.storage, x.source[:2]) for window in x.outputs)
+        elif type(x) is Receive:
+            landing[x.message] = x.window.storage
+        elif type(x) is Wait:
+            step += 1
+            received[landing[x.message]] = step
+        elif type(x) is Send:
+            line = written.get(x.window.storage)
+            cause, relays = (Cause.MESSAGES, None) if line else (Cause.INPUTS, received.get(x.window.storage))
+            sends.append((x.tag, Message(rank, x.peer, x.window.nbytes, step, cause, line or NO_LINE, relays=relays)))
+    return sends
+
+
+def _find_purposes(outline: Outline) -> None:
+    """What no task follows on rank 0 is a result. A relayed message is of the kind that it passes on."""
+    for message in outline.messages:
+        origin = message
+        while origin.relays is not None and (earlier := outline.steps[origin.sender][origin.relays].message):
+            origin = earlier
+        message.cause, message.line = origin.cause, origin.line
+    for rank, steps in enumerate(outline.steps):
+        reader = None
+        for step in reversed(steps):
+            if step.task is not None:
+                reader = step.line
+            elif step.message:
+                if reader is None and rank == 0:
+                    step.message.cause = Cause.RESULTS
+                step.line = step.message.line = reader or step.message.line
+
+
+def rank_names(profile: Profile) -> list[str]:
+    return [f"rank {n} (GPU)" if rank.gpu else f"rank {n}" for n, rank in enumerate(profile.ranks)]
