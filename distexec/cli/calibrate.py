@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="*", metavar="MODEL.py", help="also time these models' own operations")
     parser.add_argument("--output", metavar="FILE.json", help="save the profile, for --profile")
     add_model_arguments(parser)
+    parser.add_argument("--report", metavar="FILE.html", help="save a page of the fitted curves over their samples")
     parser.add_argument("--quiet", action="store_true", help="print only errors")
 
 
@@ -33,8 +34,8 @@ def run(options: argparse.Namespace) -> int:
         logger.setLevel(logging.ERROR)
     if (options.set or options.inputs) and not options.models:
         raise UsageError("--set and --inputs are for a model; name its file")
-    if options.output:
-        check_writable(options.output)
+    for path in filter(None, (options.output, options.report)):
+        check_writable(path)
     compile_model = jit(mode=options.mode, scheduler=options.scheduler, spread=options.spread)
     models = load_models(options.models, options.set, options.inputs)
 
@@ -49,6 +50,8 @@ def run(options: argparse.Namespace) -> int:
     finally:  # a model that fails does not cost the sweep
         if options.output:
             write_profile(options.output, session.engine.profile)
+    if options.report:
+        calibration_tables.write_page(options.report, calibration)
     if not options.quiet:
         calibration_tables.print_tables(calibration, session.engine.profile)
     return 0

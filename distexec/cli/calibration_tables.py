@@ -87,6 +87,22 @@ def _notes(calibration: Calibration) -> list[str]:
     return notes
 
 
+def write_page(path: str, calibration: Calibration) -> None:
+    from distexec.report.curves import Chart, Curve, write_curves_page
+
+    def chart(title: str, x_label: str, fits: Iterable[Fit]) -> Chart:
+        curves = [Curve(name, list(zip(x, timed)), list(zip(x, fitted))) for name, x, timed, fitted in fits]
+        return Chart(title, x_label, "seconds", curves)
+
+    charts = [chart("Links", "bytes", map(_link_fit, calibration.links))] if calibration.links else []
+    named = [(f"Ranks {_spans(speed.ranks)}", speed.timings) for speed in calibration.speeds]
+    for name, timings in named + [("Rank 0 alone", calibration.alone)] * (calibration.profile.cpus > 1):
+        for fits in grouped(_fits(timings), lambda fit: fit.name.split()[-1]):
+            charts.append(chart(f"{name}, {fits[0].name.split()[-1]}", "units of work", fits))
+    notes = ["Work is timed on the rank's own clock, as if it had its core to itself.", *_notes(calibration)]
+    write_curves_page(path, "Calibration", charts, notes)
+
+
 def _fits(timings: Timings) -> list[Fit]:
     return fits_of(timings, fit_rates(timings))
 
@@ -97,7 +113,10 @@ def _link_fit(link: Link) -> Fit:
 
 
 def _link_name(link: Link) -> str:
-    return f"within {_listed(link.inside)}" if link.inside else " to ".join(link.route.between)
+    source, target = link.route.between
+    if link.inside:
+        return f"within {_listed(link.inside)}"
+    return f"between hosts {source}" if source == target else f"{source} to {target}"
 
 
 def _listed(names: Iterable[str]) -> str:

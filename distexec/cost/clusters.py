@@ -111,12 +111,17 @@ def _say_what_is_assumed() -> None:
 
 def _with_gpus(profile: Profile, ranks: Sequence[Rank], models: Sequence[int]) -> tuple[Rank, ...]:
     """The ranks, and then a GPU for each that the profile's rank of number `models[n]` drives."""
-    gpus = [
-        replace(card, host=ranks[driver].host, gpu=replace(card.gpu, driver=driver))
-        for card in profile.ranks[profile.cpus :]
-        for driver, model in enumerate(models)
-        if card.gpu and card.gpu.driver == model
-    ]
+    cards = defaultdict(list)
+    for card in profile.ranks:
+        if card.gpu:
+            cards[card.gpu.driver].append((card, card.gpu))
+    gpus = []
+    for driver, (rank, model) in enumerate(zip(ranks, models)):
+        for card, gpu in cards[model]:
+            upload, download = (replace(leg, between=(rank.host, rank.host)) for leg in (gpu.upload, gpu.download))
+            gpus.append(
+                replace(card, host=rank.host, gpu=replace(gpu, driver=driver, upload=upload, download=download))
+            )
     return (*ranks, *gpus)
 
 

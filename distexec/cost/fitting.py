@@ -22,8 +22,8 @@ from distexec.cost.profile import (
 
 T = TypeVar("T")
 
-_SHORT_MESSAGE = 4096
-_LEAST_OWN_SHARE = 0.5
+_SHORT_MESSAGE = 512
+_LEAST_OWN_SHARE = 0.15
 """However fast memory seems, at least this much of a sample's time is put down to its work."""
 
 
@@ -67,8 +67,10 @@ def fit_rates(timings: Timings) -> Rates:
     for (kind, dtype), curve in sorted(curves.items(), key=lambda item: item[0][1] != "float64"):
         if kind in BLAS_KINDS and dtype == "float64" and (packing := _packing(curve, rates)):
             rates[f"{kind} packing"] = packing
-        rate = statistics.geometric_mean(_own_seconds(s, seconds, rates) / s.amount for s, seconds in curve.items())
-        rates[kind if dtype == "float64" else f"{kind} {dtype}"] = rate
+        own = {sample: _own_seconds(sample, seconds, rates) for sample, seconds in curve.items()}
+        # A sample says as much about the rate as its time is due to the work.
+        logs, weights = zip(*((math.log(own[s] / s.amount), (own[s] / curve[s]) ** 2) for s in curve))
+        rates[kind if dtype == "float64" else f"{kind} {dtype}"] = math.exp(statistics.fmean(logs, weights))
     return {name: rounded(rates[name]) for kind in KINDS for name in sorted(rates) if f"{name} ".startswith(f"{kind} ")}
 
 
@@ -119,12 +121,12 @@ def _packing(curve: Timings, rates: Rates) -> float:
     own = [_own_seconds(sample, seconds, rates) for sample, seconds in curve.items()]
     packed = [packed_bytes(sample.amount, sample.load.traffic) for sample in curve]
     _, packing = _relative_fit([[sample.amount for sample in curve], packed], own)
-    return min(max(packing, 0.0), own[-1] / packed[-1] / 3)  # the largest sample is mostly work, whatever the noise
+    return min(max(packing, 0.0), own[-1] / packed[-1] / 2)  # the largest sample is mostly work, whatever the noise
 
 
 def fit_route(between: tuple[str, str], timings: Mapping[int, float]) -> Route:
     """Given the seconds by the bytes of a message. The long messages set the rate, since they decide a plan."""
-    latency = statistics.fmean(seconds for nbytes, seconds in timings.items() if nbytes <= _SHORT_MESSAGE)
+    latency = statistics.median_low(seconds for nbytes, seconds in timings.items() if nbytes <= _SHORT_MESSAGE)
     moving = {nbytes: max(seconds - latency, seconds / 2) for nbytes, seconds in timings.items()}
     return Route(between, rounded(latency), rounded(sum(moving.values()) / sum(moving)))
 

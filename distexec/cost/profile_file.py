@@ -17,6 +17,7 @@ from distexec.files.fields import Field, read_json
 
 FORMAT = 2
 MOST_RANKS = 1 << 16
+_LEAST_MEMORY = 4096
 _DTYPES = {np.dtype(code).name for code in np.typecodes["All"]}
 _RATE_NAMES = {
     *KINDS,
@@ -95,7 +96,10 @@ def _whole(field: Field, least: int, most: int) -> int:
 
 
 def _memory(entry: Field) -> int:
-    return round(entry.get("memory", float(Rank.memory)).number(positive=True))
+    memory = entry.get("memory", float(Rank.memory))
+    if memory.number() < _LEAST_MEMORY:
+        memory.fail(f"is {memory.number():g} bytes; write 16e9 for 16 GB")
+    return round(memory.number())
 
 
 def _read_ranks(entries: Field, tables: _Tables) -> list[Rank]:
@@ -139,31 +143,26 @@ def _read_route(entry: Field, between: tuple[str, str]) -> Route:
 
 
 def _read_routes(entries: Field, ranks: Sequence[Rank]) -> tuple[Route, ...]:
-    hosts = {rank.host: rank.group for rank in ranks}
-    names = {*hosts, *hosts.values()} - {""}
-    routes: dict[tuple[str, str], Route] = {}
+    groups = {rank.host: rank.group for rank in ranks}
+    names = {*groups, *groups.values()} - {""}
+    within: dict[tuple[str, str], Route] = {}
+    across: dict[tuple[str, str], Route] = {}
     for entry in entries.items():
-        if entry.get("within", None).value is not None:
-            if "between" in entry:
-                entry.fail('has both "within" and "between"; remove one')
-            name = _one_of(entry["within"], names, "ranks")
-            # A host's own entry holds, be it before or after its group's.
-            pairs = (
-                [(name, name)]
-                if name in hosts
-                else [(h, h) for h in hosts if hosts[h] == name and (h, h) not in routes]
-            )
-        else:
-            ends = [_one_of(end, names, "ranks") for end in entry["between"].items()]
-            if len(ends) != 2:
-                entry["between"].fail(f"must name two hosts or groups, from and to, not {len(ends)}")
-            pairs = [(ends[0], ends[1])]
-            if pairs[0] in routes:
-                entry.fail(f"is a second route from {ends[0]} to {ends[1]}; remove one")
-        routes |= {pair: _read_route(entry, pair) for pair in pairs}
-    if len(hosts) > 1 and all(a == b and a in hosts for a, b in routes):
-        entries.fail(f'has no link between hosts, such as {" and ".join(list(hosts)[:2])}; add one with "between"')
-    return tuple(routes.values())
+        is_within = entry.get("within", None).value is not None
+        if is_within and "between" in entry:
+            entry.fail('has both "within" and "between"; remove one')
+        ends = [entry["within"]] * 2 if is_within else entry["between"].items()
+        if len(ends) != 2:
+            entry["between"].fail(f"must name two hosts or groups, from and to, not {len(ends)}")
+        a, b = (_one_of(end, names, "ranks") for end in ends)
+        routes = within if is_within or (a == b and a in groups) else across
+        if (a, b) in routes:
+            entry.fail(f"is a second route from {a} to {b}; remove one")
+        routes[a, b] = _read_route(entry, (a, b))
+    if len(groups) > 1 and not across:
+        entries.fail(f'has no link between hosts, such as {" and ".join(list(groups)[:2])}; add one with "between"')
+    own = {host: within.get((host, host)) or within.get((group, group)) for host, group in groups.items()}
+    return (*(replace(route, between=(host, host)) for host, route in own.items() if route), *across.values())
 
 
 def _inverse(number: float) -> float:

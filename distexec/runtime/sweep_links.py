@@ -21,13 +21,13 @@ Flow = tuple[int, int]
 """The rank that sends, and the one that receives."""
 
 _TAG, _ANSWER_TAG = 1, 2
-_SIZES = {False: (8, *(8 << 2 * n for n in range(6, 12))), True: (8, *(16 << 2 * n for n in range(1, 12)))}
+_SIZES = {False: (8, *(8 << 2 * n for n in range(3, 12))), True: (8, *(16 << 2 * n for n in range(1, 12)))}
 """Bytes: to 32 MB in the quick sweep, and to 64 MB in the thorough one."""
 _SECONDS_FOR_ALL_LINKS = {False: 0.6, True: 24.0}
 _SECONDS_FOR_SCREENING = {False: 0.1, True: 0.5}
-_ALWAYS_TIMED = 128 << 10
-_MOST_ROUNDS, _BYTES_A_SIZE = 25, 32 << 20
-_MOST_FLOWS = 8
+_ALWAYS_TIMED = 32 << 10
+_MOST_ROUNDS, _BYTES_A_SIZE = 11, 32 << 20
+_MOST_FLOWS, _MOST_RETRIES = 8, 3
 _ALIKE = 2.0
 """Hosts whose links differ by less than this factor are grouped. They are tried all at once, which is not exact."""
 
@@ -95,18 +95,19 @@ def _sweep(cluster: Cluster, flows: Sequence[Flow], sizes: Sequence[int], budget
     for nbytes in sizes:
         if expected > budget / 2 and nbytes > _ALWAYS_TIMED:
             break
-        rounds = max(1, min(int(budget / 4 / expected), 3 + _BYTES_A_SIZE // 4 // nbytes)) if expected else _MOST_ROUNDS
-        for own, seconds in zip(timings, _time_flows(cluster, flows, nbytes, min(rounds, _MOST_ROUNDS))):
+        affordable = max(1, int(budget / 4 / expected)) if expected else _MOST_ROUNDS
+        rounds = min(affordable, _MOST_ROUNDS, 3 + _BYTES_A_SIZE // 4 // nbytes)
+        for own, seconds in zip(timings, _time_flows(cluster, flows, nbytes, rounds)):
             back = own.get(sizes[0], seconds / 2)  # what the answer took
             own[nbytes] = max(seconds - back, seconds / 2)
-        expected = max(4 * own[nbytes] - 3 * min(own.values()) for own in timings)
+        expected = max(4 * own[nbytes] - 3 * min(own.values()) for own in timings)  # for four times the bytes
     return timings
 
 
 def _sharing(cluster: Cluster, flows: Sequence[Flow], timings: Mapping[int, float]) -> float:
     if len(flows) < 2:
         return 1.0
-    nbytes = max(timings) // (4 if len(flows) > 2 and max(timings) > _ALWAYS_TIMED else 1)
+    nbytes = sorted(timings)[-2 if len(flows) > 2 else -1]
     single = timings[nbytes]
     together = max(_time_flows(cluster, flows, nbytes, 1 if single > 0.02 else 3)) - min(timings.values())
     return round(min(max((together / single - 1) / (len(flows) - 1), 0.0), 1.0), 2)
@@ -124,12 +125,13 @@ def _screen(cluster: Cluster, leaders: Sequence[int], thorough: bool) -> list[fl
     for turn in grouped(range(count), lambda n: "last" if count % 2 and n == count - 1 else n % 2):
         onward |= zip(turn, per_byte([(n, (n + 1) % count) for n in turn]))
     own = [min(onward[n], onward[(n - 1) % count]) for n in range(count)]
-    # A host between two slow ones looks slow too, so it is tried again, with one of the quick.
+    # Mere noise, or two slow neighbours, can make a host look slow. So it is tried again, with one of the quick.
     quick = [n for n in range(count) if own[n] <= _ALIKE * min(own)]
-    doubtful = [n for n in range(count) if not {(n - 1) % count, n, (n + 1) % count}.intersection(quick)]
-    pairs = list(zip(doubtful, quick))
-    for (n, _), seconds in zip(pairs, per_byte(pairs) if pairs else ()):
-        own[n] = seconds
+    doubtful = sorted(set(range(count)).difference(quick))
+    for start in range(0, len(doubtful), len(quick))[:_MOST_RETRIES]:
+        pairs = list(zip(doubtful[start:], quick))
+        for (n, _), seconds in zip(pairs, per_byte(pairs)):
+            own[n] = min(own[n], seconds)
     return own
 
 
@@ -141,7 +143,7 @@ def _probes(groups: Mapping[str, Sequence[Sequence[int]]], hosts: Sequence[str])
         if len(ranks) > 1:
             probes.append(_Probe((inside[0], inside[0]), list(zip(ranks, [*ranks[1:], ranks[0]])), inside))
     for a, b in itertools.product(groups, repeat=2):
-        source, *_ = groups[a]
+        source = groups[a][0]
         if targets := [own for own in groups[b] if own is not source]:
             # Other ranks of the same two hosts if there are any, and other hosts if not.
             receivers = [*targets[0], *(own[0] for own in targets[1:])][:4]
