@@ -1,16 +1,63 @@
 """`run --checkpoint`."""
 
 import argparse
+import ast
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 
+from distexec.api import session
+from distexec.api.checkpoints.digests import digest
+from distexec.api.checkpoints.runner import checkpointed
 from distexec.cli.model_file import Model
+from distexec.errors import UsageError
+from distexec.files.checkpoint import CheckpointFolder, Identity
+from distexec.report.notices import say_once
+from distexec.trace.reach import named_by, needs_real_arrays
+from distexec.version import __version__
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("--checkpoint", metavar="DIR", help="save the run's state here, and resume from it")
+    parser.add_argument(
+        "--checkpoint-interval",
+        type=float,
+        metavar="SECONDS",
+        help="between saves; by default a tenth of the time so far, from 1 s to 10 minutes",
+    )
 
 
 @contextmanager
 def applied(options: argparse.Namespace, models: Sequence[Model]) -> Iterator[None]:
-    yield
+    interval = options.checkpoint_interval
+    if interval is not None and (options.checkpoint is None or not interval >= 0):
+        raise UsageError("--checkpoint-interval must be at least 0, and needs --checkpoint DIR")
+    if options.checkpoint is None:
+        yield
+        return
+    if not options.checkpoint:  # as from a shell variable that is not set
+        raise UsageError("--checkpoint needs the name of a folder")
+    for model in models:
+        if any(map(needs_real_arrays, named_by(model.function))):
+            say_once(f"{model.stem} calls code that needs real arrays, so its work cannot be saved in checkpoints")
+    with (
+        closing(CheckpointFolder(Path(options.checkpoint))) as folder,
+        checkpointed(session.current().tracer, folder, _identity(options.models, models), interval),
+    ):
+        yield
+
+
+def _identity(specs: Sequence[str], models: Sequence[Model]) -> Identity:
+    inputs = {
+        f"{model.stem}.{name}" if len(models) > 1 else name: digest(argument).hex()
+        for model in models
+        for name, argument in model.arguments.items()
+    }
+    return Identity(__version__, digest([_code(spec) for spec in specs]).hex(), inputs)
+
+
+def _code(spec: str) -> tuple[str, str]:
+    """The function's name, and its file without comments and layout."""
+    file, _, name = (spec, "", "model") if os.path.isfile(spec) else spec.rpartition(":")
+    return name, ast.unparse(ast.parse(Path(file).read_bytes()))

@@ -1,0 +1,85 @@
+"""Making the tracer cut a model into the same segments in every run, on any ranks."""
+
+import dataclasses
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from weakref import WeakKeyDictionary
+
+from distexec.graph import Array
+from distexec.trace.segment import Runner, Segment, StepFailed
+from distexec.trace.values import Value
+
+_ALLOCATIONS_TO_COLLECT_ANYWAY = 1_000_000
+
+
+class Withholder:
+    """Runs segments, and shows the tracer only the values that it asked for.
+
+    Any other may happen to lie on rank 0. If the tracer saw that, Python could read it without ending a segment: the
+    log would lack it, and the cuts would depend on the ranks.
+    """
+
+    def __init__(self, engine: Runner) -> None:
+        self._engine = engine
+        self.withheld: WeakKeyDictionary[Value, Array] = WeakKeyDictionary()
+
+    def run(self, segment: Segment, inputs: list[Value]) -> None:
+        unseen = [value for value in inputs + segment.outputs if value.host is None]
+        self._show(unseen)
+        # Nor may a result be computed in the user's memory, where Python would see it.
+        homes = {value for value in inputs if value.landlord is not None and value.landlord() is not None}
+        here = {value for value in segment.gathered if value.host is not None}
+        outputs = [value for value in segment.outputs if value not in here]
+        kept = segment.needed_later | homes | here
+        try:
+            if segment.steps or outputs:
+                gathered = segment.gathered - here
+                self._engine.run(dataclasses.replace(segment, outputs=outputs, gathered=gathered, needed_later=kept))
+            unseen = [value for value in unseen if value not in segment.gathered]
+        finally:
+            for value in unseen:
+                if value.host is not None:
+                    self.withheld[value], value.host = value.host, None
+
+    def has(self, value: Value) -> bool:
+        """Not if its segment was skipped."""
+        return value.host is not None or value.remote is not None or value in self.withheld
+
+    def fetch(self, value: Value) -> Array:
+        """All of the value, which stays where it lies, so that saving does not change later plans."""
+        if (array := self.withheld.get(value)) is not None:
+            return array
+        twin = Value(value.type)
+        twin.remote = value.remote
+        try:
+            self._engine.run(Segment([], [twin], {twin}, {twin}))
+        except StepFailed as failure:
+            raise failure.unwrap() from None
+        assert twin.host is not None
+        return twin.host
+
+    def show_all(self) -> None:
+        self._show(list(self.withheld))
+
+    def _show(self, values: list[Value]) -> None:
+        for value in values:
+            value.host = self.withheld.pop(value, value.host)
+
+
+@contextmanager
+def collecting_by_segments() -> Iterator[None]:
+    """An array that only a dead cycle names is still computed, so `collect_after` alone may decide when it goes."""
+    thresholds = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_TO_COLLECT_ANYWAY)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
+
+
+def collect_after(segments: int) -> None:
+    """The generations as often, in proportion, as Python would."""
+    gc.collect((segments % 10 == 0) + (segments % 100 == 0))
