@@ -171,7 +171,7 @@ def _inverse(number: float) -> float:
 
 
 def write_profile(path: str | os.PathLike[str], profile: Profile) -> None:
-    """Atomically. `files.atomic.check_writable` tells beforehand whether that can work."""
+    """Atomically. A command checks the destination before its work."""
     tables: dict[str, Rates] = {}
     names: dict[frozenset[tuple[str, float]], str] = {}
 

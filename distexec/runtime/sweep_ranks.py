@@ -21,10 +21,16 @@ from distexec.runtime.cluster import Cluster
 from distexec.runtime.sweep_samples import Action, trials
 from distexec.runtime.worker import Worker
 
-_ALIKE, _ALIKE_IN_MEMORY = 1.2, 1.6
+_ALIKE, _ALIKE_WHEN_QUICK, _ALIKE_IN_MEMORY = 1.2, 1.4, 1.6
 """Ranks whose speeds differ by less than these factors are given the same: the rest is noise."""
+
+# By whether the sweep is thorough.
 _SECONDS_A_SAMPLE = {False: 0.008, True: 0.025}
-_ROUNDS = {False: 1, True: 3}
+_ROUNDS = {False: 2, True: 3}
+_SECONDS_FOR_ROUNDS = {False: 0.6, True: 14.0}
+"""On a slow or busy host, no further round starts after so long."""
+
+_FREAK = 1.5
 _SECONDS_A_WATCH = 0.04
 _UNDISTURBED = 0.85
 """A rank that gets this much of the time that is its due counts as having all of it."""
@@ -60,14 +66,15 @@ def _own_clock() -> Callable[[], float]:
 
 
 def _time(action: Action, seconds: float) -> float:
-    """The mean, not the best: a plan pays for the slow runs too. The first run touches the memory, and is left out."""
-    clock = _own_clock()
-    action()
-    runs, start, deadline = 0, clock(), time.perf_counter() + seconds
-    while not runs or time.perf_counter() < deadline:
+    """A mean, not the best: a plan pays for the slower runs too. Freaks, as from new pages, are left out."""
+    clock, deadline = _own_clock(), time.perf_counter() + seconds
+    runs: list[float] = []
+    while len(runs) < (3 if sum(runs) < 4 * seconds else 2) or time.perf_counter() < deadline:
+        start = clock()
         action()
-        runs += 1
-    return (clock() - start) / runs
+        runs.append(clock() - start)
+    usual = statistics.median_low(runs)
+    return statistics.fmean([run for run in runs[1:] if run <= _FREAK * usual] or [usual])
 
 
 def _compile(worker: Worker, thorough: bool) -> None:
@@ -101,23 +108,27 @@ def time_ranks(cluster: Cluster, thorough: bool, advance: Callable[[], object]) 
 
     def medians(numbers: Sequence[int], run: Callable[[int], list[float]]) -> list[dict[Sample, float]]:
         rounds: dict[Sample, list[list[float]]] = {samples[n]: [] for n in numbers}
-        for number in list(numbers) * _ROUNDS[thorough]:
-            rounds[samples[number]].append(run(number))
-            advance()
+        deadline = time.perf_counter() + _SECONDS_FOR_ROUNDS[thorough] * len(numbers) / len(samples)
+        for turn in range(_ROUNDS[thorough]):
+            is_due = not turn or time.perf_counter() < deadline
+            for number in numbers:
+                if is_due:
+                    rounds[samples[number]].append(run(number))
+                advance()
         by_sample = [map(statistics.median, zip(*timed)) for timed in rounds.values()]
         return [dict(zip(rounds, seconds)) for seconds in zip(*by_sample)]
 
     timings = medians(range(len(samples)), lambda n: cluster.everywhere(_time_trial, thorough, n))
     filled = Counter(cluster.hosts)
     settings = [(look.setting, filled[host]) for look, host in zip(cluster.everywhere(_look), cluster.hosts)]
-    speeds = alike(timings, cluster.hosts, settings)
+    speeds = alike(timings, cluster.hosts, settings, _ALIKE if thorough else _ALIKE_WHEN_QUICK)
     alone = dict(next(speed.timings for speed in speeds if 0 in speed.ranks))
     for own in medians(_alone_trials(cluster, thorough), lambda n: [_time_trial(cluster.local, thorough, n, True)]):
         alone |= {sample: min(seconds, alone[sample]) for sample, seconds in own.items()}
     return speeds, alone
 
 
-def alike(timings: Sequence[Timings], hosts: Sequence[str], settings: Sequence[Hashable]) -> list[Speed]:
+def alike(timings: Sequence[Timings], hosts: Sequence[str], settings: Sequence[Hashable], ratio: float) -> list[Speed]:
     """Ranks of one setting pool their samples, unless one is off in most of them, or its host's memory is."""
 
     def pooled(ranks: Iterable[int]) -> Timings:
@@ -133,7 +144,7 @@ def alike(timings: Sequence[Timings], hosts: Sequence[str], settings: Sequence[H
     for ranks in grouped(range(len(hosts)), settings.__getitem__):
         typical = pooled(ranks)
         pace = {rank: statistics.median(timings[rank][s] / typical[s] for s in typical) for rank in ranks}
-        for band in banded(ranks, pace.__getitem__, _ALIKE):
+        for band in banded(ranks, pace.__getitem__, ratio):
             bands += map(sorted, banded(band, lambda rank: streaming[hosts[rank]], _ALIKE_IN_MEMORY))
     return [Speed(ranks, pooled(ranks)) for ranks in sorted(bands)]
 

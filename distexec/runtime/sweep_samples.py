@@ -26,6 +26,8 @@ Action = Callable[[], object]
 
 _ROW = 128
 _REPEATS = 100
+_LARGEST_IN_NUMPY = 1 << 17
+"""NumPy is run a block at a time, so it is timed on a quarter of the sizes up to this."""
 _MIXES = {
     "arithmetic": (np.multiply, np.add) * 4,
     "division": (np.sqrt, np.divide) * 2,
@@ -137,8 +139,8 @@ def _pointwise(name: str, size: int) -> Iterator[Trial]:
         chain = Chain((operand, operand, result), 2, (member,), (2,), shape)
         strides = tuple(stride_classes((_ROW, 1)[-len(type.shape) :], type.shape) for type in chain.types)
         yield _of_op(kind, Kernel.of(chain, strides), name, shape, shape)
-        if size * dtype.itemsize <= CACHED_BYTES:  # on larger arrays, NumPy is run a block at a time
-            yield _of_op(f"numpy {kind}", Nest(terms), name, shape, shape)
+        if size <= _LARGEST_IN_NUMPY:
+            yield _of_op(f"numpy {kind}", Nest(terms), name, *[(size // _ROW // 4, _ROW)] * 2)
 
 
 def _along_rows(dtype: str, size: int) -> Iterator[Trial]:

@@ -51,7 +51,7 @@ def test_alike_ranks_are_pooled_and_odd_ones_are_not():
         slowdown = 2 if rank == 1 else 1.4 if hosts[rank] == "h3" else 1
         return timed(rates, thorough=False, noise=lambda: slowdown * rng.lognormvariate(0, 0.1))
 
-    speeds = sweep_ranks.alike(list(map(own, range(32))), hosts, [host == "h7" for host in hosts])
+    speeds = sweep_ranks.alike(list(map(own, range(32))), hosts, [host == "h7" for host in hosts], 1.2)
     assert [speed.ranks for speed in speeds[1:]] == [[1], [12, 13, 14, 15], [20, 21, 22, 23], [28, 29, 30, 31]]
     assert fit_rates(speeds[1].timings)["function"] == pytest.approx(2 * TRUE["function"], rel=0.25, abs=0)
 

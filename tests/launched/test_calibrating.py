@@ -42,7 +42,9 @@ def busy_processes(core, count):
     loop = f"import os, time; os.sched_setaffinity(0, [{core}]); end = time.time() + 60\nwhile time.time() < end: pass"
     with ExitStack() as stack:
         for _ in range(count):
-            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", loop])).kill)
+            # Linux may divide a core among sessions first, and only then among their processes.
+            process = subprocess.Popen([sys.executable, "-c", loop], start_new_session=True)
+            stack.callback(stack.enter_context(process).kill)
         yield
 
 
@@ -50,6 +52,7 @@ def busy_processes(core, count):
     ("arguments", "message"),
     [
         (["--output", "absent/p.json"], "there is no folder"),
+        (["--output", "p", "--report", "p"], "would overwrite"),
         (["absent.py"], "no model file"),
         (["--set", "n=1"], "are for a model"),
     ],
@@ -80,7 +83,8 @@ def test_calibrating_with_a_model(tmp_path):
 def test_a_rank_that_shares_its_core_is_slow_even_from_the_cache(tmp_path):
     cores = sorted(os.sched_getaffinity(0))[:2]
     for slow in (1, 0):
-        with busy_processes(cores[slow], 4):  # enough to stand out from whatever else is running
+        with busy_processes(cores[slow], 4):
             ranks = json.loads(python("-c", QUICK_SWEEP, *cores, ranks=2, DISTEXEC_CACHE=str(tmp_path)).out)
-        assert ranks[slow][0] > 1.3 * ranks[1 - slow][0]
+        (cached,) = map(read_profile, tmp_path.glob("profiles/*"))  # as if each had its core to itself
+        assert ranks[slow][0] > 3 * cached.ranks[slow].rates["product"]
         assert [memory for _, memory in ranks] == [usable_memory() // 2] * 2
