@@ -4,6 +4,7 @@ import atexit
 import os
 import re
 import signal
+import stat
 import threading
 import time
 from contextlib import suppress
@@ -47,16 +48,25 @@ def short_name(library: str) -> str:
     return " ".join(re.split("[,\n]", library)[0].replace("Version:", "").split())
 
 
+def abort_request(status: int) -> tuple[int, str] | None:
+    """A socket to MPICH's launcher, and the line that makes it end the job with this status, without MPI's help."""
+    with suppress(KeyError, ValueError, OSError):
+        if stat.S_ISSOCK(os.fstat(descriptor := int(os.environ["PMI_FD"])).st_mode):
+            return descriptor, f"cmd=abort exitcode={status}\n"
+    return None
+
+
 def end_job_at_exit(status: int) -> None:
     """For a rank that cannot start MPI. MPICH's launcher would let the others wait for it for ever."""
 
-    def abort() -> None:
+    def abort(descriptor: int, line: str) -> None:
         time.sleep(0.5)  # the launcher drops what it has not yet passed on
-        with suppress(KeyError, ValueError, OSError):
-            os.write(int(os.environ["PMI_FD"]), f"cmd=abort exitcode={status}\n".encode())
+        with suppress(OSError):
+            os.write(descriptor, line.encode())
+            time.sleep(2)  # an exit now would race with the request
 
-    if "PMI_FD" in os.environ:
-        atexit.register(abort)
+    if request := abort_request(status):
+        atexit.register(abort, *request)
 
 
 def leave_nothing_behind() -> None:

@@ -16,7 +16,9 @@ NOTE_BYTES = 1024
 """The shared file starts with a note of the instruction under way. The rank's stack is dumped after that."""
 DUMP_STACK = signal.SIGURG
 """Ignored by default, so it is harmless if it comes late."""
-PATIENCE_SECONDS = 1.0
+_PATIENCE_SECONDS = 1.0
+GRACE_SECONDS = _PATIENCE_SECONDS + 0.5
+"""For all the lookouts to speak, before the launcher ends them with the job."""
 
 _ACTIVITIES = {
     "execute": "waiting for other ranks to take its messages",
@@ -37,6 +39,8 @@ class Orders(NamedTuple):
     descriptor: int
     libraries: list[str]
     """Folders whose code is not the user's. The first is distexec's own."""
+    abort: tuple[int, str] | None
+    """A descriptor, and what to write there to end the job."""
 
 
 class Frame(NamedTuple):
@@ -65,7 +69,7 @@ def describe(orders: Orders, note: str, stack: list[Frame]) -> str:
 
 def _stack(orders: Orders) -> list[Frame]:
     os.kill(orders.pid, DUMP_STACK)
-    dump, deadline = b"", time.monotonic() + PATIENCE_SECONDS
+    dump, deadline = b"", time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         time.sleep(0.05)
         earlier, dump = dump, os.pread(orders.descriptor, 1 << 16, NOTE_BYTES)
@@ -75,13 +79,19 @@ def _stack(orders: Orders) -> list[Frame]:
     return [Frame(*found) for found in re.findall(r'File "(.*)", line (\S+) in (.*)', text)]
 
 
+def _rank_lives_until(moment: float) -> bool:
+    """The input ends when the rank does."""
+    return not select.select([sys.stdin], [], [], max(0, moment - time.monotonic()))[0]
+
+
 def _keep_watch(orders: Orders) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    remaining = max(0, orders.deadline - time.monotonic())
-    if not select.select([sys.stdin], [], [], remaining)[0]:  # the input ends when the rank does
+    if _rank_lives_until(orders.deadline):
         note = os.fsdecode(os.pread(orders.descriptor, NOTE_BYTES, 0).partition(b"\0")[0])
         line = f"distexec: timed out after {orders.seconds:g} s: {describe(orders, note, _stack(orders))}\n"
         os.write(2, line.encode(errors="backslashreplace"))
+        if orders.abort and _rank_lives_until(orders.deadline + GRACE_SECONDS + 1):
+            os.write(orders.abort[0], orders.abort[1].encode())
 
 
 if __name__ == "__main__":

@@ -21,40 +21,51 @@ from typing import TYPE_CHECKING
 
 from distexec.lower.program import Instruction, Program, Receive, Run, Send, Wait
 from distexec.runtime import lookout
+from distexec.runtime.launcher import abort_request
 from distexec.runtime.transport import Transport
 
 if TYPE_CHECKING:
     from distexec.runtime.worker import Worker
 
-_GRACE_SECONDS = lookout.PATIENCE_SECONDS + 0.5
-"""For all the lookouts to speak, before the launcher ends them with the job."""
 _LONGEST_NAME = 80
 
 
 class _Watch:
     def __init__(self, transport: Transport, seconds: float) -> None:
-        self._deadline, self._notes = time.monotonic() + seconds, dict[int, list[bytes]]()
+        self._deadline = time.monotonic() + seconds
+        self._notes: dict[int, list[bytes]] = {}
         with ExitStack() as stack:
-            shared = stack.enter_context(tempfile.TemporaryFile(buffering=0))
-            shared.write(bytes(lookout.NOTE_BYTES))
-            self._page = stack.enter_context(mmap.mmap(shared.fileno(), lookout.NOTE_BYTES))
-            faulthandler.register(lookout.DUMP_STACK, shared, all_threads=False)
-            stack.callback(faulthandler.unregister, lookout.DUMP_STACK)
-            who = transport.rank, socket.gethostname(), os.getpid()
-            orders = json.dumps(lookout.Orders(seconds, self._deadline, *who, shared.fileno(), _library_folders()))
-            command = sys.executable, "-I", "-S", lookout.__file__, orders
-            process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[shared.fileno()]))
-            stack.callback(process.kill)
-            # The last resort, for when compiled code holds the interpreter on every rank.
-            nowhere = stack.enter_context(open(os.devnull, "wb"))
-            faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS + 1.5, file=nowhere, exit=True)
-            stack.callback(faulthandler.cancel_dump_traceback_later)
-            # Rank 0 goes first, since each abort adds a banner to the log.
-            self._end = threading.Timer(seconds + _GRACE_SECONDS + 0.7 * bool(transport.rank), _end_job, [transport])
-            self._end.daemon = True
-            self._end.start()
-            stack.callback(self._end.cancel)
+            self._page = self._post_lookout(stack, transport.rank, seconds)
+            self._end = self._set_timers(stack, transport, seconds + lookout.GRACE_SECONDS)
             self._cleanup = stack.pop_all()
+
+    def _post_lookout(self, stack: ExitStack, rank: int, seconds: float) -> mmap.mmap:
+        shared = stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        shared.write(bytes(lookout.NOTE_BYTES))
+        faulthandler.register(lookout.DUMP_STACK, shared, all_threads=False)
+        stack.callback(faulthandler.unregister, lookout.DUMP_STACK)
+        who, abort = (rank, socket.gethostname(), os.getpid()), abort_request(1)
+        orders = lookout.Orders(seconds, self._deadline, *who, shared.fileno(), _library_folders(), abort)
+        process = subprocess.Popen(
+            [sys.executable, "-I", "-S", lookout.__file__, json.dumps(orders)],
+            stdin=subprocess.PIPE,
+            pass_fds=[shared.fileno(), abort[0]] if abort else [shared.fileno()],
+        )
+        stack.callback(stack.enter_context(process).kill)
+        return stack.enter_context(mmap.mmap(shared.fileno(), lookout.NOTE_BYTES))
+
+    @staticmethod
+    def _set_timers(stack: ExitStack, transport: Transport, seconds: float) -> threading.Timer:
+        # The last resort, for when compiled code holds the interpreter on every rank.
+        nowhere = stack.enter_context(open(os.devnull, "wb"))  # noqa: SIM115
+        faulthandler.dump_traceback_later(seconds + 2, file=nowhere, exit=True)
+        stack.callback(faulthandler.cancel_dump_traceback_later)
+        # Rank 0 goes first, since each abort adds a banner to the log.
+        timer = threading.Timer(seconds + 0.7 * bool(transport.rank), _end_job, [transport])
+        timer.daemon = True
+        timer.start()
+        stack.callback(timer.cancel)
+        return timer
 
     def follow(self, program: Program) -> Iterator[Instruction]:
         if id(program) not in self._notes:

@@ -4,6 +4,7 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -40,18 +41,22 @@ def test_an_interrupted_write_changes_nothing(earlier):
     assert contents(earlier.parent) == {"out": b"earlier"}
 
 
-def test_a_killed_write_changes_nothing(earlier):
-    if (nameless := atomic._open_nameless(earlier.parent)) is None:
-        pytest.skip("this file system has no nameless files")
-    nameless.close()
+@pytest.mark.parametrize("file_system", ["local", "nfs"])
+def test_a_killed_write_changes_nothing(earlier, file_system):
     script = """if True:
         import os, signal, sys
         from distexec.files.atomic import atomic_write
+        if sys.argv[2] == "nfs":
+            del os.O_TMPFILE
         with atomic_write(sys.argv[1]) as file:
             file.write(bytes(100_000))
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.killpg(0, signal.SIGKILL)  # as a launcher does
     """
-    assert subprocess.run([sys.executable, "-c", script, earlier], timeout=60).returncode == -signal.SIGKILL
+    command = sys.executable, "-c", script, earlier, file_system
+    assert subprocess.run(command, timeout=60, start_new_session=True).returncode == -signal.SIGKILL
+    deadline = time.monotonic() + 30
+    while len(os.listdir(earlier.parent)) > 1 and time.monotonic() < deadline:
+        time.sleep(0.02)
     assert contents(earlier.parent) == {"out": b"earlier"}
 
 
