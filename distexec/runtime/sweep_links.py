@@ -117,9 +117,11 @@ def _screen(cluster: Cluster, leaders: Sequence[int], thorough: bool) -> list[fl
     """For each host, the time for a byte on its link. Round a ring, a slow link shows on both sides of its host."""
 
     def per_byte(pairs: Sequence[tuple[int, int]]) -> list[float]:
-        flows = [(leaders[a], leaders[b]) for a, b in pairs]
+        """Of the slower direction."""
+        flows = [(leaders[a], leaders[b]) for pair in pairs for a, b in (pair, pair[::-1])]
         swept = _sweep(cluster, flows, _SIZES[False][:-1], _SECONDS_FOR_SCREENING[thorough])
-        return [fit_route(("", ""), timings).per_byte for timings in swept]
+        each_way = [fit_route(("", ""), timings).per_byte for timings in swept]
+        return list(map(max, each_way[::2], each_way[1::2]))
 
     count, onward = len(leaders), dict[int, float]()
     for turn in grouped(range(count), lambda n: "last" if count % 2 and n == count - 1 else n % 2):

@@ -114,6 +114,14 @@ def test_the_sweep_grows_with_the_kinds_and_finds_the_slow_hosts(monkeypatch):
     assert steps[0] == steps[1]
 
 
+@pytest.mark.parametrize("end", [0, 1], ids=["sending", "receiving"])
+def test_a_host_that_is_slow_one_way_is_found(monkeypatch, end):
+    links, groups = Network(monkeypatch, "abc", lambda *ends: 1e-8 if ends[end] == "c" else 1e-9).swept()
+    assert set(groups) == {"a", "b"}
+    per_byte = [links[pair].route.per_byte for pair in (("c", "like a"), ("like a", "c"))]
+    assert per_byte[end] == pytest.approx(10 * per_byte[1 - end], rel=0.02)
+
+
 @pytest.mark.parametrize("megabits", [2, 100, 1000])
 def test_the_quick_sweep_is_quick_on_a_slow_link(monkeypatch, megabits):
     network = Network(monkeypatch, "ab", lambda a, b: 8e-6 / megabits)
