@@ -11,7 +11,7 @@ import distexec.functions.task  # noqa: F401
 from distexec.trace.registry import SPELLINGS
 
 PAGE = Path(__file__).with_name("functions.md")
-NOT_NUMPYS = {"getitem": "x[key]", "setitem": "x[key] = y", "Task": "@distexec.task"}
+NOT_NUMPYS = {"getitem": "x[key]", "setitem": "x[key] = y", "Task": "@distexec.task", "_write": "distexec.save"}
 
 INTRODUCTION = """\
 # NumPy functions

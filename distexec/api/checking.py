@@ -1,5 +1,6 @@
 """The checking mode: every stage is run by the reference interpreter, and must agree with the stage before."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -7,11 +8,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from distexec.errors import InternalError
-from distexec.graph import Array, Graph
+from distexec.graph import Array, Graph, Region
 from distexec.graph.reference import check, evaluate
 from distexec.report.differences import difference
 from distexec.rewrite.passes import Pass, rewrites
-from distexec.tile.tasks import TaskGraph
+from distexec.tile.placement import Placement
 
 _SHAKEN_RUNS, _MARGIN = 4, 30
 _STEADY_DIGITS = 0.8
@@ -99,13 +100,18 @@ def optimise_checked(graph: Graph, passes: Sequence[Pass], inputs: Sequence[Arra
     return graph
 
 
-def check_tiling(tiled: TaskGraph, inputs: Sequence[Array]) -> None:
-    graph = tiled.graph
+def check_tiling(placement: Placement, inputs: Sequence[Array]) -> None:
+    tiled, graph = placement.tiled, placement.tiled.graph
     try:
         expected = _Yardstick(graph, inputs)
     except Exception:
         return
-    got = tiled.evaluate(inputs)
+    got, written = tiled.evaluate(inputs, placement.order), defaultdict(list)
+    for value, view in (output for task in tiled.tasks for output in task.outputs):
+        written[value].append(view.footprint())
+    outputs = {operand.value for operand in graph.outputs}
     for value, node in graph.producer.items():
+        if value not in outputs and Region.whole(graph.types[value].shape).minus(written[value]):
+            continue  # made only where it is used
         if found := expected.difference(np.asarray(got[value]), value):
             raise InternalError(f"tiling changed the result of {node.source}: {found}")

@@ -1,17 +1,18 @@
 """Running the tracer's segments on the cluster."""
 
-import functools
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from distexec.api.planning import Family, Plan, PlanCache, Settings, make_plan
-from distexec.api.shortcut import TRIVIAL_SECONDS
+from distexec.api import learning
+from distexec.api.plan_cache import Family, PlanCache
+from distexec.api.planner import Planner, Resident
+from distexec.api.planning import Plan, Settings
 from distexec.cost.profile import Profile
-from distexec.graph import Array
 from distexec.kernels.compiler import compiler
 from distexec.lower.program import SLOT_BYTES
 from distexec.report.notices import say_once
@@ -19,22 +20,13 @@ from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.runtime.worker import Worker, compile_kernels
-from distexec.tile.placement import Goal
-from distexec.tile.tasks import Holding, Piece
+from distexec.tile.tasks import Piece
 from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
 
-_REPEATS = 32
-"""A segment that has already recurred is expected to run this often, and is worth moving its inputs for."""
-
-
-class Resident:
-    """The pieces of a value that lie on the ranks. They are dropped when this is."""
-
-    def __init__(self, cluster: Cluster, name: int, pieces: Sequence[Piece]) -> None:
-        self.name, self.pieces = name, tuple(pieces)
-        weakref.finalize(self, cluster.forget, name, {piece.rank for piece in pieces}).atexit = False
+_MOST_SURPRISES = 3
+"""After this many, a segment's time is taken to vary by itself, and replanning to be no use."""
 
 
 class SegmentRun(NamedTuple):
@@ -49,37 +41,49 @@ class SegmentRun(NamedTuple):
     ended: float
 
 
-class Engine:
+class Engine(Planner):
     def __init__(self, cluster: Cluster, measure: Callable[[], Profile]) -> None:
-        self.cluster, self._measure = cluster, measure
-        self._calls = 0
+        super().__init__(measure)
+        self.cluster = cluster
         self.observers: list[Callable[[SegmentRun], None]] = []
-        self._between_calls = Settings(()), PlanCache()
+        self.corrects_profile = True
+        """Whether the kernels' real times are taken into the profile. Those of users' tasks always are."""
+        self.memory_limit: int | None = None
+        """That of the latest call."""
         self.begin()
-
-    @functools.cached_property
-    def profile(self) -> Profile:
-        return self._measure()
 
     def begin(self, settings: Settings | None = None, plans: PlanCache | None = None) -> CallStatistics:
         """Start a call or, with no arguments, the time between calls."""
-        self._calls += 1
-        self._settings, self._plans = (settings, plans) if settings and plans else self._between_calls
-        self.spread = self._settings.spread
-        self._statistics = CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
-        return self._statistics
+        self.calls += 1
+        self.settings, self.plans = (settings, plans) if settings and plans else self.between_calls
+        self.spread = self.settings.spread
+        if settings and settings.memory_limit != self.memory_limit:
+            self.memory_limit = settings.memory_limit
+            self.cluster.everywhere(_limit_pool, self.memory_limit)
+        self.statistics = CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
+        return self.statistics
 
-    def is_trivial(self, operations: int) -> bool:
-        return not self.spread and self._statistics.numpy_seconds <= TRIVIAL_SECONDS * operations
+    def drop(self, name: int, ranks: set[int], nbytes: Counter[int]) -> None:
+        super().drop(name, ranks, nbytes)
+        self.cluster.forget(name, ranks)
+
+    def prepare(self, plan: Plan) -> None:
+        programs = {rank: plan.lowered.programs[rank] for rank in plan.ranks}
+        on_cpus = (program for rank, program in programs.items() if rank < self.cluster.size)
+        if compile_kernels(on_cpus) and compiler().problem:  # here first, so that this host compiles once
+            say_once(f"{compiler().problem}, so fused operations run as NumPy in blocks; CC names the compiler")
+        plan.name = self.cluster.new_name()
+        self.cluster.ship(plan.name, programs)
+        weakref.finalize(plan, self.cluster.forget, plan.name, plan.ranks).atexit = False
+        has_room = self.settings.memory_limit is None and plan.placement.prefetches and not self.spread
+        if self.corrects_profile and has_room and learning.time_kernels(plan, self.profile, self.cluster):
+            plan.placement = plan.placement.timed(self.network)
 
     def run(self, segment: Segment) -> list[tuple[Value, Value]]:
         asked, structure = time.perf_counter(), Structure(segment)
-        if self._settings.check_passes:
+        if self.settings.check_passes:
             self._gather_inputs(structure)
-        scalars = structure.scalars()
-        holdings = self._holdings(structure, scalars)
-        family = self._plans.family(structure, self.profile)
-        plan = self._plan(structure, family, scalars, holdings)
+        plan, family, scalars, holdings = self.plan(structure)
         offsets = (np.array(structure.starts[entry], np.intp) for entry in sorted(family.moving))
         known = {**plan.graph.constants, **scalars, **dict(enumerate(offsets, len(structure.inputs)))}
         block = b"".join([known[value].tobytes().ljust(SLOT_BYTES) for value in plan.lowered.scalars])
@@ -91,23 +95,26 @@ class Engine:
         store.update((inputs[n], {0: structure.inputs[n].host}) for n in hosted)  # type: ignore[dict-item]
         started = time.perf_counter()
         try:
-            outcomes = cluster.on(plan.ranks, Worker.run, plan.name, block, inputs, results, not plan.is_distributed)
+            outcomes = cluster.on(plan.ranks, Worker.run, plan.name, block, inputs, results, not plan.uses_other_cores)
         except BaseException as error:  # with rank 0 alone at work, as on Ctrl-C or when memory runs out
             raise StepFailed(None, error) from None
         finally:
             cluster.local.forget(inputs[n] for n in hosted)
+        ended = time.perf_counter()
+        self._account(plan, outcomes)
+        values = structure.values_of(plan.graph, plan.lowered.results)
         residents = [
-            None if pieces == [Piece.on_host(plan.graph.types[value].shape)] else Resident(cluster, name, pieces)
-            for name, (value, pieces) in zip(results, plan.lowered.results.items())
+            Resident(self, name, pieces, value) if _stays(value, pieces, segment) else None
+            for name, value, pieces in zip(results, values, plan.lowered.results.values())
         ]
-        self._account(plan, family, outcomes)
         for observe in self.observers:
-            observe(SegmentRun(plan, outcomes, asked, started, time.perf_counter()))
+            observe(SegmentRun(plan, outcomes, asked, started, ended))
         try:
             self._raise_first_error(segment, plan, outcomes)
-            self._keep(structure, plan, results, residents)
+            self._keep(segment, plan, values, results, residents)
         finally:
             cluster.local.forget(name for name, resident in zip(results, residents) if resident is None)
+        self._learn(plan, family, outcomes, ended - started)
         spare = [value for n in hosted if holdings[n].is_spare and (value := structure.inputs[n]).landlord]
         self._move_out(results, spare)
         arrived = [value for value in segment.outputs if value.host is not None] if spare else []
@@ -122,66 +129,34 @@ class Engine:
 
     def _gather_inputs(self, structure: Structure) -> None:
         if away := [value for value in structure.inputs if value.host is None]:
-            settings, self._settings = self._settings, self._between_calls[0]
+            settings, self.settings = self.settings, self.between_calls[0]
             try:
                 self.run(Segment([], away, set(away), set(away)))
             finally:
-                self._settings = settings
+                self.settings = settings
 
-    def _holdings(self, structure: Structure, scalars: dict[int, Array]) -> dict[int, Holding]:
-        segment = structure.segment
-        # After an error the program may go on, with its arrays as they were.
-        may_overwrite = not any(step.op.can_raise for step in segment.steps)
-        holdings = {}
-        for n, value in enumerate(structure.inputs):
-            if n not in scalars:
-                is_kept = (segment.outlives(value) and not value.borrowed) or value in segment.gathered
-                is_writable = value.host is None or (value.host.flags.writeable and not value.borrowed)
-                pieces = value.remote.pieces if value.remote else (Piece.on_host(value.type.shape),)
-                holdings[n] = Holding(pieces, is_kept, may_overwrite and is_writable and not is_kept)
-        return holdings
-
-    def _plan(
-        self, structure: Structure, family: Family, scalars: dict[int, Array], holdings: dict[int, Holding]
-    ) -> Plan:
-        settings = self._settings
-        family.call, family.runs = self._calls, family.runs + 1 if family.call == self._calls else 1
-        is_resident = any(value.remote for value in structure.inputs)
-        key = tuple(holdings.values()), _REPEATS if is_resident else 1
-        plan = family.find(key, structure, scalars)
-        if family.runs > 2 and self.cluster.size > 1 and not (plan and plan.is_distributed):
-            key = key[0], _REPEATS
-            plan = family.find(key, structure, scalars)
-        if plan is None or settings.check_passes:
-            is_trivial = family.numpy_seconds <= TRIVIAL_SECONDS * len(structure.segment.steps)
-            worthwhile = settings.spread or is_resident or not is_trivial
-            goal = Goal(settings.scheduler, settings.spread, key[1]) if worthwhile else None
-            plan = make_plan(structure, family, holdings, self.profile, settings, goal)
-            self._ship(plan)
-            family.add(key, plan)
-            self._statistics.planned += 1
-        return plan
-
-    def _ship(self, plan: Plan) -> None:
-        programs = {rank: plan.lowered.programs[rank] for rank in plan.ranks}
-        if compile_kernels(programs.values()) and compiler().problem:  # here first, so that this host compiles once
-            say_once(f"{compiler().problem}, so fused operations run as NumPy in blocks; CC names the compiler")
-        plan.name = self.cluster.new_name()
-        self.cluster.ship(plan.name, programs)
-        weakref.finalize(plan, self.cluster.forget, plan.name, plan.ranks).atexit = False
-
-    def _account(self, plan: Plan, family: Family, outcomes: list[Outcome]) -> None:
-        statistics = self._statistics
-        statistics.segments += 1
-        statistics.predicted_seconds += plan.seconds
-        statistics.numpy_seconds += family.numpy_seconds
-        statistics.untiled.update((source[:2], name) for source, name in plan.untiled)
+    def _account(self, plan: Plan, outcomes: list[Outcome]) -> None:
+        """A GPU's figures count towards the rank that drives it."""
+        peaks: Counter[int] = Counter()
         for rank, outcome in zip(plan.ranks, outcomes):
-            (tasks, sent_bytes, peak_bytes), total = plan.loads[rank], statistics.ranks[rank]
+            (tasks, sent_bytes, peak_bytes), driver = plan.loads[rank], self.network.driver[rank]
+            total = self.statistics.ranks[driver]
             total.tasks, total.sent_bytes = total.tasks + tasks, total.sent_bytes + sent_bytes
             total.busy_seconds += outcome.busy_seconds
-            total.peak_bytes = max(total.peak_bytes, peak_bytes)
-        if self.profile.learn([timing for outcome in outcomes for timing in outcome.timed]) and not self.spread:
+            peaks[driver] += self.held[rank] + peak_bytes
+            total.peak_bytes = max(total.peak_bytes, peaks[driver])
+            total.device = "gpu" if driver != rank and tasks else total.device
+
+    def _learn(self, plan: Plan, family: Family, outcomes: list[Outcome], seconds: float) -> None:
+        """When the prediction was far off, the next such segment is planned anew."""
+        is_new = self.profile.learn([timing for outcome in outcomes for timing in outcome.timed])
+        if self.corrects_profile and not is_new:
+            is_new = learning.is_far_off(plan, seconds) and family.surprises < _MOST_SURPRISES
+            if is_new or learning.is_instructive(plan, seconds):
+                self.profile = learning.learn_from(plan, self.profile, outcomes, judge_ranks=is_new)
+                plan.placement = plan.placement.timed(self.network)
+            family.surprises += is_new
+        if is_new and not self.spread:
             family.plans.clear()
 
     def _raise_first_error(self, segment: Segment, plan: Plan, outcomes: list[Outcome]) -> None:
@@ -190,17 +165,32 @@ class Engine:
         ]
         if failures:
             step, rank, source, error = min(failures, key=lambda failure: failure[:2])
-            error.add_note(f"distexec: raised on rank {rank}, by the operation at {source}")
+            where = f"{'the GPU of ' * self.network.is_gpu(rank)}rank {self.network.driver[rank]}"
+            error.add_note(f"distexec: raised on {where}" + f", by the operation at {source}" * bool(source.line))
             failures.clear()
             for outcome in outcomes:  # a frame in the traceback has it, and that cycle would keep every array alive
                 outcome.error = None
-            raise StepFailed(segment.steps[step], error)
+            raise StepFailed(segment.steps[step] if source.line else None, error)
 
-    def _keep(self, structure: Structure, plan: Plan, names: list[int], residents: list[Resident | None]) -> None:
-        outputs = dict(zip((operand.value for operand in plan.graph.outputs), structure.segment.outputs))
-        for (number, pieces), name, resident in zip(plan.lowered.results.items(), names, residents):
-            value = outputs.get(number) or structure.inputs[number]
-            if pieces[0] == Piece.on_host(value.type.shape):
+    def _keep(
+        self, segment: Segment, plan: Plan, values: list[Value], names: list[int], residents: list[Resident | None]
+    ) -> None:
+        for value, pieces, name, resident in zip(values, plan.lowered.results.values(), names, residents):
+            if value.reader and value.host is None and value not in segment.gathered:
+                self.from_files.add(value)
+            elif pieces[0] == Piece.on_host(value.type.shape):
                 host = self.cluster.local.store.pop(name)[0]
                 value.host = host if value.host is None else value.host
+                self.from_files.discard(value)
             value.remote = resident
+
+
+def _stays(value: Value, pieces: list[Piece], segment: Segment) -> bool:
+    """Whether the ranks' stores keep a result. One that is whole on rank 0 and nowhere else is just an array."""
+    if value.reader and value.host is None and value not in segment.gathered:
+        return bool(pieces)
+    return pieces != [Piece.on_host(value.type.shape)]
+
+
+def _limit_pool(worker: Worker, nbytes: int | None) -> None:
+    worker.pool.limit = nbytes

@@ -12,9 +12,11 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from distexec.api import session as sessions
 from distexec.api.peek import peek
-from distexec.api.planning import PlanCache, Settings
+from distexec.api.plan_cache import PlanCache
+from distexec.api.planning import Settings
 from distexec.api.shortcut import Shortcut, sizes_of
 from distexec.errors import UsageError
+from distexec.files.sizes import parse_size
 from distexec.graph.export import to_networkx
 from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.rewrite.passes import optimise, select
@@ -67,13 +69,15 @@ class Jitted(Generic[P, R]):
     def _call_traced(self, session: sessions.Session, sizes: Hashable, args: Any, keywords: Any) -> R:
         engine, start = session.engine, time.perf_counter()
         self._latest = statistics = engine.begin(self._settings, self._plans.setdefault(session, PlanCache()))
+        # A checkpoint stands between the two, and must see the same segments on any number of ranks.
+        session.tracer.largest_stored = engine.largest_stored(on_any_ranks=session.tracer.runner is not engine)
         invocation = Invocation(session.tracer, self._function, args, keywords)
         try:
             result: R = invocation.run(self._gather)
             for ((code, offset), reason), count in invocation.forced.items():
                 statistics.forced[code.co_filename, line_of(code, offset), reason] += count
             statistics.is_plain = invocation.went_plain
-            must_trace = self._settings.spread or self._settings.check_passes or invocation.had_residents
+            must_trace = self._settings.check_passes or invocation.had_residents or engine.is_bound
             if self._gather and not must_trace and session.tracer.runner is engine:
                 self._shortcut.after_traced(sizes, time.perf_counter() - start, invocation.operations, statistics)
             return result
@@ -128,15 +132,17 @@ def jit(  # type: ignore[misc]
     scheduler: str = "auto",
     spread: bool = False,
     gather: bool = True,
+    memory_limit: int | str | None = None,
     check_passes: bool = False,
 ) -> Any:
     """Make a NumPy function run on the ranks. It also works as a decorator, with or without keywords.
 
     `mode` selects the rewrites, and `scheduler` the scheduler. `spread` tiles everything over every rank, even where
-    one would be quicker. With `gather=False`, results stay on the ranks. `check_passes` holds each stage of the
-    compiler against the reference interpreter, at every call.
+    one would be quicker. With `gather=False`, results stay on the ranks. `memory_limit`, such as "2GB", bounds the
+    arrays on each rank. `check_passes` holds each stage of the compiler against the reference interpreter.
     """
     if scheduler not in SCHEDULERS:
         raise UsageError(f"there is no scheduler {scheduler!r}; choose from {', '.join(SCHEDULERS)}")
-    settings = Settings(select(mode), scheduler, spread, check_passes)
+    limit = None if memory_limit is None else parse_size(memory_limit)
+    settings = Settings(select(mode), scheduler, spread, check_passes, limit)
     return Jitted(function, settings, gather) if function is not None else lambda f: Jitted(f, settings, gather)

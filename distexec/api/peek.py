@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from distexec.graph import Graph, Source
+import numpy as np
+
+from distexec.errors import UsageError
+from distexec.graph import Array, Graph, Source
 from distexec.graph.reference import interpret
 from distexec.trace.containers import copied
 from distexec.trace.frames import line_of
 from distexec.trace.invocation import Invocation
-from distexec.trace.segment import Segment, select
+from distexec.trace.segment import Segment
 from distexec.trace.structure import Structure
 from distexec.trace.tracer import Tracer
 from distexec.trace.values import Value
@@ -26,19 +29,33 @@ class _Stop(BaseException):
     """Not an `Exception`, so that the user's `except` lets it through."""
 
 
-class _PeekingTracer(Tracer):
+class DryTracer(Tracer):
     spread = True
 
     def __init__(self) -> None:
         super().__init__(self)
-        self.peek: Peek | None = None
-        self.is_over = False
+        self.last: Segment | None = None
+        self._stopped_at: Source | None = None
+        self._is_over = False
+
+    def trace(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Source | None:
+        """On a copy of the arguments. Returns the line at which it stopped, if any."""
+        try:
+            with suppress(_Stop):
+                Invocation(self, *copied((function, args, keywords))).run()
+        finally:
+            self._is_over = True
+        if self.last is not None:
+            self.see(self.last, is_last=True)
+        return self._stopped_at
+
+    def see(self, segment: Segment, is_last: bool) -> None:
+        pass
 
     def run(self, segment: Segment) -> Iterable[tuple[Value, Value]]:
         """Only for arrays that the function left behind, as in a global, once someone asks for them."""
         structure = Structure(segment)
-        inputs = [value.host for value in structure.inputs if value.host is not None]
-        for value, result in zip(segment.outputs, interpret(structure.graph(), inputs)):
+        for value, result in zip(segment.outputs, interpret(structure.graph(), list(map(_contents, structure.inputs)))):
             value.host = result
         return ()
 
@@ -46,25 +63,30 @@ class _PeekingTracer(Tracer):
         return False
 
     def flush(self, wanted: Iterable[Value] = (), reason: str | None = None) -> None:
-        if self.is_over:
+        if self._is_over:
             super().flush(wanted, reason)
             return
         missing = [value for value in wanted if value.host is None]
         if not missing and self.recording:
             return  # only a cut, which a graph that is not run can do without
-        if self.peek is None:
-            structure = Structure(select(missing, list(self.named), self._fallible))
-            line = Source(self.site[0].co_filename, line_of(*self.site)) if self.recording else None
-            self.peek = Peek(structure, structure.graph(), line)
+        if self.last is None:
+            self.last = self.segment_for(missing)
+            self._stopped_at = Source(self.site[0].co_filename, line_of(*self.site)) if self.recording else None
         raise _Stop
 
 
+def _contents(value: Value) -> Array:
+    if value.host is not None:
+        return value.host
+    if value.reader is None:
+        raise UsageError("this array was only planned, and never computed")
+    value.reader.run([], [contents := np.empty(*value.type)])
+    return contents
+
+
 def peek(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Peek:
-    tracer = _PeekingTracer()
-    try:
-        with suppress(_Stop):
-            Invocation(tracer, *copied((function, args, keywords))).run()
-    finally:
-        tracer.is_over = True
-    assert tracer.peek is not None
-    return tracer.peek
+    tracer = DryTracer()
+    stopped_at = tracer.trace(function, args, keywords)
+    assert tracer.last is not None
+    structure = Structure(tracer.last)
+    return Peek(structure, structure.graph(), stopped_at)

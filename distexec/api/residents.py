@@ -15,7 +15,7 @@ from distexec.trace.values import Value
 def put(array: ArrayLike) -> Any:
     """A copy of the array that stays on the ranks between calls. `np.asarray` fetches it."""
     if type(array) is LazyArray:
-        return np.copy(array)
+        return array.__copy__()
     copy = np.array(array, order="C")
     if copy.dtype.kind not in "biufc":
         raise UsageError(f"put takes an array of numbers, not of {copy.dtype}")
@@ -25,6 +25,6 @@ def put(array: ArrayLike) -> Any:
     session, value = current(), Value.of(copy)
     with session.tracer.lock:
         resident = session.tracer.fresh(value)
-        if session.size > 1 and copy.ndim:
+        if session.engine.network.size > 1 and copy.ndim:
             session.engine.run(Segment([], [value], set(), set()))
     return resident

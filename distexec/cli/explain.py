@@ -5,19 +5,25 @@ from collections import Counter
 from pathlib import Path
 
 from distexec.api import session
+from distexec.api.forecast import forecast
 from distexec.api.peek import peek
-from distexec.api.planning import Settings, boundary_of
+from distexec.cli.destinations import check_destinations
 from distexec.cli.model_file import add_model_arguments, load_models
+from distexec.cli.planning_flags import add_planning_arguments, settings_of
+from distexec.cost.profile_file import read_profile
+from distexec.files.atomic import atomic_write
 from distexec.graph.export import to_text
 from distexec.kernels.kernel import kernels_in
-from distexec.rewrite.passes import rewrites, select, up_to
-from distexec.tile.placement import Goal, place
-from distexec.tile.tasks import Holding, Piece
+from distexec.rewrite.passes import rewrites, up_to
+from distexec.tile.network import Network
+from distexec.tile.placement import Placement
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL.py")
     add_model_arguments(parser)
+    add_planning_arguments(parser)
+    parser.add_argument("--dot", metavar="FILE.dot", help="write the partitioned graph, for Graphviz")
     parser.add_argument(
         "--after", metavar="PASS", help="print only the graph after this pass or stage, or after 'trace'"
     )
@@ -25,13 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from distexec.report.summary import duration
-
-    passes = list(Settings(select(options.mode)).usable_passes(session.current().engine.profile))
+    check_destinations({"--dot": options.dot}, {"the model": options.model, "the profile": options.profile})
+    profile = session.current().engine.profile if options.profile is None else read_profile(options.profile)
+    settings = settings_of(options)
+    passes = list(settings.usable_passes(profile))
     if options.after:
         passes = up_to(passes, options.after)
-    (model,) = load_models([options.model], options.set, options.inputs)
-    structure, graph, stopped_at = peek(model.function, (), model.arguments)
+    (model,) = load_models([options.model], options.set, options.inputs, settings.memory_limit)
+    _, graph, stopped_at = peek(model.function, (), model.arguments)
     if stopped_at:
         print(f"# This goes as far as {stopped_at}, where Python needs a value.")
     fired = [f"traced: {len(graph.nodes)} operations"]
@@ -44,14 +51,24 @@ def run(options: argparse.Namespace) -> int:
     for kernel, count in Counter(kernels_in(node.op for node in graph.nodes)).items():
         print(f"{count} x {kernel.name}", *[kernel.source] * options.source, sep="\n")
 
-    profile, scalars = session.current().engine.profile, structure.scalars()
-    holdings = {n: Holding((Piece.on_host(x.type.shape),)) for n, x in enumerate(structure.inputs) if n not in scalars}
-    boundary = boundary_of(graph, structure, holdings, len(profile.ranks))
-    placement = place(graph, boundary, profile, Goal(options.scheduler, options.spread))
-    print(f"\n# Tiling and placement, predicted to take {duration(placement.seconds)}")
+    planner, plans, _ = forecast(model.function, model.arguments, profile, settings)
+    for plan, count in Counter(plans).items():
+        _print_placement(plan.placement, planner.network, count)
+    if options.dot:
+        from distexec.report.dot import to_dot
+
+        with atomic_write(options.dot) as file:
+            file.write((to_dot(plans[0].placement) if plans else "digraph {}\n").encode())
+    return 0
+
+
+def _print_placement(placement: Placement, network: Network, count: int) -> None:
+    from distexec.report.summary import duration
+
+    times = f", {count} times" if count > 1 else ""
+    print(f"\n# Tiling and placement, predicted to take {duration(placement.seconds)}{times}")
     for number in placement.order:
-        task = placement.tiled.tasks[number]
+        task, rank = placement.tiled.tasks[number], placement.rank[number]
         writes = ", ".join(f"v{value}{view.footprint()}" for value, view in task.outputs)
         line = f"{Path(task.source.file).name}:{task.source.line}"
-        print(f"rank {placement.rank[number]}: {writes} = {task.op.name}  # {line}")
-    return 0
+        print(f"{'GPU of ' * network.is_gpu(rank)}rank {network.driver[rank]}: {writes} = {task.op.name}  # {line}")

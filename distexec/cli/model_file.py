@@ -10,10 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from distexec.api.files import load_if_large
 from distexec.errors import UsageError
 from distexec.files.inputs import read_inputs
 from distexec.report.notices import say_once
 from distexec.schedule import SCHEDULERS
+
+_LARGE_INPUT = 128 << 20
+"""Bytes. From here on, each rank reads its own part of a .npy input."""
 
 Arguments = dict[str, Any]
 
@@ -42,10 +46,13 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--spread", action="store_true", help="tile and use every rank even where one would be faster")
 
 
-def load_models(specs: Sequence[str], settings: Sequence[str], input_specs: Sequence[str]) -> list[Model]:
+def load_models(
+    specs: Sequence[str], settings: Sequence[str], input_specs: Sequence[str], memory_limit: int | None = None
+) -> list[Model]:
     keywords = dict(map(_parse_setting, settings))
     loaded = [_load(spec) for spec in specs]
-    arrays = read_inputs(input_specs, say_once)
+    smallest = _LARGE_INPUT if memory_limit is None else min(_LARGE_INPUT, memory_limit // 4)
+    arrays = read_inputs(input_specs, say_once, lambda path: load_if_large(path, smallest))
     if len({stem for stem, _, _ in loaded}) < len(loaded):
         raise UsageError("two models have the same file name, so their results could not be told apart")
     for flag, names, functions in (

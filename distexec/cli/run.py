@@ -7,18 +7,24 @@ import logging
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from distexec.api.jit import jit
+from distexec.api import session
+from distexec.api.jit import Jitted, jit
 from distexec.cli import checkpoint, devices, reports, timeout
+from distexec.cli.destinations import check_destinations
 from distexec.cli.model_file import Arguments, Model, add_model_arguments, load_models
+from distexec.cli.planning_flags import add_planning_arguments, settings_of
 from distexec.errors import UsageError
-from distexec.files.atomic import atomic_write, check_writable
+from distexec.files.atomic import atomic_write
 from distexec.files.results import write_results
 from distexec.report.differences import difference
 from distexec.report.notices import logger
+from distexec.trace.containers import Substitution
+from distexec.trace.lazy import LazyArray
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "models", nargs="+", metavar="MODEL.py", help="runs model(); MODEL.py:name picks another function"
     )
     add_model_arguments(parser)
+    add_planning_arguments(parser)
+    parser.add_argument("--plan", metavar="FILE.json", help="use a saved plan")
+    parser.add_argument("--save-plan", metavar="FILE.json", help="save the plans of all the segments that ran")
     parser.add_argument("--output", metavar="FILE.npz", help="save the results, in place of printing a few values")
     parser.add_argument("--check", action="store_true", help="also run plain NumPy, compare, and print the speed-up")
     parser.add_argument("--tolerance", type=float, help="for --check; by default 1e-9, or 1e-4 in float32")
@@ -49,14 +58,17 @@ def _run(options: argparse.Namespace) -> int:
         raise UsageError("--repeat must be at least 1, and --tolerance at least 0")
     if options.quiet:
         logger.setLevel(logging.ERROR)
-    for path in filter(None, (options.output, options.stats)):
-        check_writable(path)
-    compile_model = jit(
-        mode=options.mode, scheduler=options.scheduler, spread=options.spread, check_passes=options.check_passes
-    )
-    models = load_models(options.models, options.set, options.inputs)
+    destinations = {"--output": options.output, "--stats": options.stats, "--save-plan": options.save_plan}
+    check_destinations(destinations, {"the profile": options.profile, **{f"the model {m}": m for m in options.models}})
+    settings, engine = replace(settings_of(options), check_passes=options.check_passes), session.current().engine
+    if options.profile is not None:
+        session.current().use_profile(options.profile)
+    if options.plan is not None:
+        engine.saved.read(options.plan, engine.network)
+    engine.saved.recorded = [] if options.save_plan else None
+    models = load_models(options.models, options.set, options.inputs, settings.memory_limit)
     together = _Together([model.function for model in models])
-    step = compile_model(together.function)
+    step = Jitted(together.function, settings, gather=True)
     with reports.applied(options) as watching, checkpoint.applied(options, models):
         for _ in range(options.repeat):
             results: Any = None  # so that two sets are never held at once
@@ -66,6 +78,8 @@ def _run(options: argparse.Namespace) -> int:
             results = _named(models, results, arguments)
         if options.output:
             write_results(options.output, results)
+    if options.save_plan:
+        engine.saved.write(options.save_plan, engine.network)
     if options.stats:
         with atomic_write(options.stats) as file:
             file.write(json.dumps(step.stats, indent=1).encode() + b"\n")
@@ -76,7 +90,7 @@ def _run(options: argparse.Namespace) -> int:
     if not options.check:
         return 0
 
-    arguments = [copy.deepcopy(model.arguments) for model in models]
+    arguments = [Substitution(_real)(copy.deepcopy(model.arguments)) for model in models]
     start = time.perf_counter()
     returned = together.call(together.function, arguments)
     seconds, ours = time.perf_counter() - start, step.stats["seconds"][-1]
@@ -114,7 +128,7 @@ def _named(models: Sequence[Model], returned: Sequence[Any], arguments: Sequence
         for name, array in _flattened(used):
             if isinstance(array, np.ndarray) and not _same_bytes(array, before.get(name)):
                 own[name if name not in own or own[name] is array else f"{name}.argument"] = array
-        results |= {f"{model.stem}.{name}" if len(models) > 1 else name: value for name, value in own.items()}
+        results |= {f"{model.stem}.{name}" if len(models) > 1 else name: _real(x) for name, x in own.items()}
     return results
 
 
@@ -128,7 +142,13 @@ def _flattened(named: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
             yield str(name), value
 
 
+def _real(array: Any) -> Any:
+    return np.asarray(array) if type(array) is LazyArray else array
+
+
 def _same_bytes(array: Any, other: Any) -> bool:
+    if type(array) is type(other) is LazyArray and array.cell.value and array.cell.value is other.cell.value:
+        return True  # without reading a file
     return isinstance(other, np.ndarray) and np.array_equal(array, other, equal_nan=array.dtype.kind in "fcmM")
 
 

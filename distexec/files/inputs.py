@@ -16,20 +16,23 @@ _TABLES = (".csv", ".tsv", ".txt")
 _COLLECTIONS = (".npz", ".safetensors")
 _FORMS = "give a .npz or .safetensors file, a folder of .npy files, or NAME=FILE with a .npy, .csv, .tsv or .txt file"
 
+Notify = Callable[[str], None]
+OpenNpy = Callable[[Path], np.ndarray]
 
-def read_inputs(specs: Sequence[str], notify: Callable[[str], None]) -> dict[str, np.ndarray]:
-    """The arrays of each PATH or NAME=FILE, writable and in memory. `notify` is told what was skipped or converted."""
+
+def read_inputs(specs: Sequence[str], notify: Notify, open_npy: OpenNpy = read_npy) -> dict[str, np.ndarray]:
+    """The arrays of each PATH or NAME=FILE. `notify` is told what was skipped or converted."""
     arrays: dict[str, np.ndarray] = {}
     sources: dict[str, str] = {}
     for spec in specs:
-        for name, array in _read_spec(spec, notify):
+        for name, array in _read_spec(spec, notify, open_npy):
             if name in arrays:
                 raise UsageError(f"the input {name!r} is given twice, by {sources[name]} and {spec}; leave one out")
             arrays[name], sources[name] = array, spec
     return arrays
 
 
-def _read_spec(spec: str, notify: Callable[[str], None]) -> list[tuple[str, np.ndarray]]:
+def _read_spec(spec: str, notify: Notify, open_npy: OpenNpy) -> list[tuple[str, np.ndarray]]:
     name, equals, file = spec.partition("=")
     named = bool(equals) and os.sep not in name and not os.path.exists(spec)  # "lr=0.1/weights.npz" may be a path
     if not spec or (named and not (name and file)):
@@ -38,7 +41,7 @@ def _read_spec(spec: str, notify: Callable[[str], None]) -> list[tuple[str, np.n
     try:
         if not path.exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-        return [(name, _read_one(path, notify))] if named else _read_many(path, notify)
+        return [(name, _read_one(path, notify, open_npy))] if named else _read_many(path, notify, open_npy)
     except OSError as error:
         cause = error.strerror or error
         raise UsageError(f"cannot read {error.filename or path}: {cause}; check the path and the file") from None
@@ -46,21 +49,21 @@ def _read_spec(spec: str, notify: Callable[[str], None]) -> list[tuple[str, np.n
         raise UsageError(f"{path} does not fit in the free memory; ask for more") from None
 
 
-def _read_one(path: Path, notify: Callable[[str], None]) -> np.ndarray:
+def _read_one(path: Path, notify: Notify, open_npy: OpenNpy) -> np.ndarray:
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in _COLLECTIONS:
         raise UsageError(f"{path} names its own arrays; give it without a name, as --inputs {path}")
     if suffix == ".npy":
-        return read_npy(path)
+        return open_npy(path)
     if suffix in _TABLES:
         return read_table(path, notify)
     raise UsageError(f"cannot tell how to read {path}; {_FORMS}")
 
 
-def _read_many(path: Path, notify: Callable[[str], None]) -> list[tuple[str, np.ndarray]]:
+def _read_many(path: Path, notify: Notify, open_npy: OpenNpy) -> list[tuple[str, np.ndarray]]:
     suffix = path.suffix.lower()
     if path.is_dir():
-        arrays = read_npy_folder(path)
+        arrays = read_npy_folder(path, open_npy)
     elif suffix == ".npz":
         arrays = read_npz(path)
     elif suffix == ".safetensors":

@@ -5,6 +5,7 @@ import lzma
 import math
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO
@@ -14,6 +15,7 @@ from numpy.lib import format as npy_format
 
 from distexec.errors import UsageError
 from distexec.files.memory import check_fits
+from distexec.files.stored import Layout, StoredArray, stamp_of
 
 _MAX_HEADER_BYTES = 100_000
 _DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, UnicodeDecodeError, RuntimeError)
@@ -27,11 +29,22 @@ def read_npy(path: Path) -> np.ndarray:
         return _read_array(file, str(path))
 
 
-def read_npy_folder(folder: Path) -> list[tuple[str, np.ndarray]]:
+def locate_npy(path: Path) -> tuple[StoredArray, bool]:
+    """Reads only the header. If the flag is set, the file holds the array transposed."""
+    with path.open("rb") as file:
+        stamp = stamp_of(file.fileno())
+        layout, is_transposed = _check_header(file, stamp[0], str(path))
+    return StoredArray(str(path), stamp, layout), is_transposed
+
+
+def read_npy_folder(folder: Path, read: Callable[[Path], np.ndarray] = read_npy) -> list[tuple[str, np.ndarray]]:
     # Hidden files include the "._x.npy" that macOS leaves beside each file that it copies.
     paths = sorted(path for path in folder.iterdir() if path.suffix.lower() == ".npy" and path.name[0] != ".")
-    check_fits(folder, sum(path.stat().st_size for path in paths))
-    return [(path.stem, read_npy(path)) for path in paths]
+    arrays, nbytes = [], 0
+    for path in paths:
+        arrays.append((path.stem, array := read(path)))
+        check_fits(folder, nbytes := nbytes + array.nbytes * (type(array) is np.ndarray))
+    return arrays
 
 
 def read_npz(path: Path) -> list[tuple[str, np.ndarray]]:
@@ -56,14 +69,14 @@ def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarra
         return _read_array(file, where)
 
 
-def _check_header(file: IO[bytes], size: int, where: str) -> None:
+def _check_header(file: IO[bytes], size: int, where: str) -> tuple[Layout, bool]:
     """Raise UsageError unless the header describes a plain array that fills the rest of the `size` bytes."""
     head = io.BytesIO(file.read(_MAX_HEADER_BYTES))  # a header may lie about its own length too
     try:
         # Version 3 differs from 2 only in the encoding of field names, which leaves the sizes alone.
         first_version = npy_format.read_magic(head) == (1, 0)
         read_header = npy_format.read_array_header_1_0 if first_version else npy_format.read_array_header_2_0
-        shape, _, dtype = read_header(head)
+        shape, is_transposed, dtype = read_header(head)
     except (ValueError, TypeError, IndexError, SyntaxError, TokenError, RecursionError):
         raise UsageError(f"{where} is truncated, damaged or not a .npy file; save it again with numpy.save") from None
     if dtype.hasobject:
@@ -74,6 +87,7 @@ def _check_header(file: IO[bytes], size: int, where: str) -> None:
         raise UsageError(
             f"{where} {fault}: its header claims {claimed:,} bytes of data and {held:,} follow; copy or save it again"
         )
+    return Layout(head.tell(), shape[::-1] if is_transposed else shape, dtype), is_transposed
 
 
 def _read_array(file: IO[bytes], where: str) -> np.ndarray:

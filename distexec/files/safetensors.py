@@ -1,9 +1,7 @@
 """Reading .safetensors files: the length of a JSON header in 8 bytes, the header, then the tensors end to end."""
 
 import json
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +9,7 @@ import numpy as np
 
 from distexec.errors import UsageError
 from distexec.files.memory import check_fits
+from distexec.files.stored import Layout, StoredArray, stamp_of
 
 _MAX_HEADER_BYTES = 100_000_000
 _DTYPES = {
@@ -22,31 +21,17 @@ _DTYPES = {
 }
 
 
-@dataclass(frozen=True)
-class StoredTensor:
-    """Where a tensor lies in its file, in C order."""
-
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    bfloat16: bool
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-
 def read_safetensors(path: Path, notify: Callable[[str], None]) -> list[tuple[str, np.ndarray]]:
     tensors = locate_tensors(path)
     check_fits(path, sum(tensor.nbytes * (2 if tensor.bfloat16 else 1) for tensor in tensors.values()))
     if any(tensor.bfloat16 for tensor in tensors.values()):
         notify(f"{path}: read bfloat16 tensors as float32, which holds them exactly")
-    return [(name, _read_tensor(path, tensor)) for name, tensor in tensors.items()]
+    return [(name, tensor.read_all()) for name, tensor in tensors.items()]
 
 
-def locate_tensors(path: Path) -> dict[str, StoredTensor]:
+def locate_tensors(path: Path) -> dict[str, StoredArray]:
     """The file's table of contents, checked against its size. Reads no tensor."""
-    size = path.stat().st_size
+    size, _ = stamp = stamp_of(path)
     with path.open("rb") as file:
         header_bytes = int.from_bytes(file.read(8), "little")
         if header_bytes > min(size - 8, _MAX_HEADER_BYTES):
@@ -55,14 +40,16 @@ def locate_tensors(path: Path) -> dict[str, StoredTensor]:
     position = 8 + header_bytes
     try:
         entries = json.loads(header).items()
-        tensors = {name: _locate(path, name, entry, position) for name, entry in entries if name != "__metadata__"}
+        tensors = {
+            name: _locate(path, stamp, name, entry, position) for name, entry in entries if name != "__metadata__"
+        }
     except UsageError:
         raise
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise UsageError(f"{path} has a damaged header; copy or save it again") from None
 
-    for tensor in sorted(tensors.values(), key=lambda tensor: (tensor.offset, tensor.nbytes)):
-        if tensor.offset != position:
+    for tensor in sorted(tensors.values(), key=lambda tensor: (tensor.layout.offset, tensor.nbytes)):
+        if tensor.layout.offset != position:
             raise UsageError(f"{path} is damaged: its tensors overlap or leave a gap; copy or save it again")
         position += tensor.nbytes
     if position != size:
@@ -71,21 +58,16 @@ def locate_tensors(path: Path) -> dict[str, StoredTensor]:
     return tensors
 
 
-def _locate(path: Path, name: str, entry: dict[str, Any], data_start: int) -> StoredTensor:
+def _locate(path: Path, stamp: tuple[int, int], name: str, entry: dict[str, Any], data_start: int) -> StoredArray:
     kind, shape, (begin, end) = entry["dtype"], tuple(entry["shape"]), entry["data_offsets"]
     if kind not in _DTYPES:
         raise UsageError(f"{name!r} in {path} has the dtype {kind!r}, which NumPy lacks; save it as float32")
     if not all(type(number) is int and number >= 0 for number in (*shape, begin, end)):
         raise ValueError("sizes are natural numbers")
-    tensor = StoredTensor(data_start + begin, shape, np.dtype(_DTYPES[kind]), bfloat16=kind == "BF16")
+    tensor = StoredArray(
+        str(path), stamp, Layout(data_start + begin, shape, np.dtype(_DTYPES[kind])), bfloat16=kind == "BF16"
+    )
     if tensor.nbytes != end - begin:
         raise UsageError(f"{name!r} in {path} is damaged: {end - begin:,} bytes for the shape {shape}; save it again")
     np.broadcast_to(False, shape)  # raises on shapes that no array can have
     return tensor
-
-
-def _read_tensor(path: Path, tensor: StoredTensor) -> np.ndarray:
-    values = np.fromfile(path, tensor.dtype, math.prod(tensor.shape), offset=tensor.offset)
-    if tensor.bfloat16:  # the upper half of a float32
-        values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
-    return values.reshape(tensor.shape)

@@ -6,7 +6,7 @@ import pickle
 import re
 import sys
 from collections.abc import Callable, Sequence
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -154,12 +154,13 @@ def _pickled(task: Task) -> Array:
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        data = cloudpickle.dumps(task)
+        _Pickler(stream := io.BytesIO()).dump(task)
     except pickle.PicklingError:
         raise Untraceable from None
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+    data = stream.getvalue()
     grain = max(4096, 1 << len(data).bit_length() >> 3)
     return np.frombuffer(data + bytes(-len(data) % grain), np.uint8)
 
@@ -171,6 +172,15 @@ def _users_modules(imported: int) -> list[ModuleType]:
     return [
         m for m in modules.values() if (path := vars(m).get("__file__") or "").endswith(".py") and is_users_file(path)
     ]
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, x: Any) -> Any:
+        """cloudpickle drops the name of a function's file, which tracebacks need."""
+        if type(x) is not CodeType:
+            return super().reducer_override(x)
+        build, fields = self.dispatch_table[CodeType](x)
+        return build, tuple(x.co_filename if type(f) is str and f == "<dynamic-code>" else f for f in fields)
 
 
 class _Unpickler(pickle.Unpickler):

@@ -1,6 +1,6 @@
 """The typed dataflow graph that every stage reads and writes."""
 
-from distexec.graph.graph import Graph, Node, Operand, Source
+from distexec.graph.graph import Graph, Node, Operand, Pin, Source
 from distexec.graph.op import WHOLE, Alias, Array, Arrays, ArrayType, Op, Signature, Tile, Types, Work
 from distexec.graph.region import Region, Shape
 from distexec.graph.view import FIXED, View, dense_strides
@@ -16,6 +16,7 @@ __all__ = [
     "Node",
     "Op",
     "Operand",
+    "Pin",
     "Region",
     "Shape",
     "Signature",

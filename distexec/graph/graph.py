@@ -11,13 +11,17 @@ from typing import NamedTuple
 from distexec.graph.op import Array, ArrayType, Op, Types
 from distexec.graph.view import View
 
+Pin = int | str | None
+"""Where an operation must run: on a rank, on a "cpu" or a "gpu", or anywhere."""
+
 
 class Source(NamedTuple):
-    """The user's line that a node came from, and its place among the segment's steps."""
+    """The user's line that a node came from, its place among the segment's steps, and where it was told to run."""
 
     file: str = "<unknown>"
     line: int = 0
     step: int = 0
+    pin: Pin = None
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

@@ -131,5 +131,10 @@ class Op(ABC):
         return False
 
     @property
+    def touches_files(self) -> bool:
+        """Then it is no pure function, and is never run just to be timed."""
+        return False
+
+    @property
     def name(self) -> str:
         return type(self).__name__.lower()

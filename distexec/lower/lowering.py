@@ -4,16 +4,17 @@ All ranks follow one global order of the tasks. A send follows the task that mak
 a wait precedes the first task that needs it. So every wait is for something earlier in that order.
 """
 
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from distexec.graph import Alias, Operand, Region, Source, View
 from distexec.lower.buffers import Buffer, Buffers, Storage
-from distexec.lower.messages import BEFORE_ALL, Message, find_messages
 from distexec.lower.program import (
     SCALARS,
     SLOT_BYTES,
+    TAGS,
     Allocate,
     Free,
     Instruction,
@@ -25,13 +26,17 @@ from distexec.lower.program import (
     Window,
 )
 from distexec.ops.elementwise import Cast
+from distexec.tile.messages import BEFORE_ALL, Message
+from distexec.tile.network import Network
 from distexec.tile.placement import Placement
 from distexec.tile.tasks import Boundary, Piece, Task
+from distexec.tile.timing import is_prefetched
 
 _PACKED_SHARE = 1 / 16
 """A message this small beside its buffer is copied, so that the buffer is free at once. Halos are."""
 _MOST_POSTED = 64
 """Matching slows down with the number of receives that are posted."""
+_MOST_PREFETCHED = 16
 
 
 class Lowered(NamedTuple):
@@ -40,23 +45,30 @@ class Lowered(NamedTuple):
     """The values in the slots of the scalars' storage."""
     results: dict[int, list[Piece]]
     """Where each output and each kept input lies afterwards. `Program.kept` numbers them in this order."""
+    peak_at: list[Source]
+    """By rank: the line at which it holds the most."""
 
 
-def lower(placement: Placement, boundary: Boundary, ranks: int) -> Lowered:
-    graph, tasks = placement.tiled.graph, placement.tiled.tasks
+def lower(placement: Placement, boundary: Boundary, network: Network) -> Lowered:
+    graph, tasks, ranks = placement.tiled.graph, placement.tiled.tasks, network.size
     known = {*graph.inputs, *graph.constants} - set(boundary.inputs)
     scalars = sorted(known & {value for task in tasks for value, _ in task.needs})
     kept = [operand.value for operand in graph.outputs] + [v for v, held in boundary.inputs.items() if held.is_kept]
-    lowered = Lowered([], scalars, {value: [] for value in kept})
+    lowered = Lowered([], scalars, {value: [] for value in kept}, [])
     turns: list[dict[int, Task]] = [{} for _ in range(ranks)]
     for turn, number in enumerate(placement.order):
         turns[placement.rank[number]][turn] = tasks[number]
-    messages: list[list[Message]] = [[] for _ in range(ranks)]
-    for message in find_messages(placement, boundary):
-        messages[message.sender].append(message)
-        messages[message.receiver].append(message)
+    messages: list[list[tuple[Message, int]]] = [[] for _ in range(ranks)]
+    counts: Counter[tuple[int, int]] = Counter()
+    for message in placement.messages:
+        pair = message.sender, message.receiver
+        for rank in pair:
+            messages[rank].append((message, 1 + counts[pair] % TAGS))
+        counts[pair] += 1
     for rank in range(ranks):
-        lowered.programs.append(_Rank(rank, turns[rank], messages[rank], placement, boundary, lowered).program())
+        writer = _Rank(rank, turns[rank], messages[rank], placement, boundary, lowered)
+        lowered.programs.append(writer.program(writer.prefetched(network) if placement.prefetches else deque()))
+        lowered.peak_at.append(writer.peak_at)
     return lowered
 
 
@@ -65,7 +77,7 @@ class _Rank:
         self,
         rank: int,
         tasks: dict[int, Task],
-        messages: list[Message],
+        messages: list[tuple[Message, int]],
         placement: Placement,
         boundary: Boundary,
         lowered: Lowered,
@@ -73,8 +85,9 @@ class _Rank:
         self.rank, self.tasks, self.boundary, self.results = rank, tasks, boundary, lowered.results
         self.types, self.order, self.end = placement.tiled.types, placement.order, len(placement.order)
         self.slots = {value: slot for slot, value in enumerate(lowered.scalars)}
-        self.incoming = [message for message in messages if message.receiver == rank]
-        self.outgoing = [message for message in messages if message.sender == rank]
+        self.incoming = [message for message, _ in messages if message.receiver == rank]
+        self.tags = [tag for message, tag in messages if message.receiver == rank]
+        self.outgoing = [(message, tag) for message, tag in messages if message.sender == rank]
         self.pieces = [
             (v, n, p) for v, held in boundary.inputs.items() for n, p in enumerate(held.pieces) if p.rank == rank
         ]
@@ -82,8 +95,10 @@ class _Rank:
         self.buffers.leave_room([x.value for x in placement.tiled.graph.outputs], boundary.inputs)
         self.instructions: list[Instruction] = []
         self.bound: list[tuple[int, int, int]] = []
+        self.posted: set[int] = set()
         self.live: dict[Storage, None] = {}
-        self.peak_bytes = 0
+        self.live_bytes = self.peak_bytes = 0
+        self.source = self.peak_at = placement.tiled.tasks[placement.order[-1]].source if placement.order else Source()
         self._note_lifetimes()
 
     def _touched(self) -> Iterator[tuple[int, Region]]:
@@ -102,7 +117,7 @@ class _Rank:
                 self.buffers.under(operand).write(operand.view.footprint(), turn)
         for message in self.incoming:
             self.buffers.around(message.value, message.region).write(message.region, message.before)
-        for message in self.outgoing:
+        for message, _ in self.outgoing:
             buffer = self.buffers.around(message.value, message.region)
             buffer.use(message.after)
             buffer.is_lent |= not _is_packed(message, buffer)
@@ -110,31 +125,38 @@ class _Rank:
             for buffer in self.buffers.of.get(value, ()):
                 buffer.is_kept = True
 
-    def program(self) -> Program:
+    def prefetched(self, network: Network) -> deque[int]:
+        """The messages to post long before they are needed. Not into a value that may take over another's memory."""
+        aliases = {task.outputs[0].value for task in self.tasks.values() if task.op.alias is not Alias.NONE}
+        return deque(n for n, x in enumerate(self.incoming) if is_prefetched(x, network) and x.value not in aliases)
+
+    def program(self, prefetched: deque[int]) -> Program:
         sends, arrivals = defaultdict(list), defaultdict(list)
-        for message in self.outgoing:
-            sends[message.after].append(message)
+        for message, tag in self.outgoing:
+            sends[message.after, message.is_relayed].append((message, tag))
         for number, message in enumerate(self.incoming):
             arrivals[message.before].append(number)
         self._bind_inputs()
-        self._send(sends[BEFORE_ALL])
+        self._send(sends[BEFORE_ALL, False])
         self._free(BEFORE_ALL, list(self.live))
-        posted: set[int] = set()
         for turn, following in zip([*self.tasks, self.end], [*self.tasks, self.end, None][1:]):
+            self.source = self.tasks[turn].source if turn in self.tasks else self.source
             for start in range(0, len(arrivals[turn]), _MOST_POSTED):
                 batch = arrivals[turn][start : start + _MOST_POSTED]
-                self._post([number for number in batch if number not in posted])
+                self._post(batch)
                 self.instructions += map(Wait, batch)
+            self._send(sends[turn, True])
             if following is None:
                 break
             task = self.tasks[turn]
             shares = self.buffers.try_to_alias(task, turn)
             # The next task's data may arrive during this one, unless it is to land where this one still reads.
             early = [n for n in arrivals[following][:_MOST_POSTED] if not shares or not self._lands_in(n, task)]
-            self._post(early)
-            posted.update(early)
+            while prefetched and self.incoming[prefetched[0]].before <= turn:
+                prefetched.popleft()
+            self._post([*early, *itertools.islice(prefetched, _MOST_PREFETCHED)])
             self._run(task, self.order[turn], shares)
-            self._send(sends[turn])
+            self._send(sends[turn, False])
             touched = (self.buffers.under(x).storage for x in task.inputs + task.outputs if x.value not in self.slots)
             self._free(turn, [storage for storage in touched if storage])
         kept = tuple(self._kept())
@@ -160,7 +182,6 @@ class _Rank:
                     Cast(buffer.type.dtype), (held.window(view),), (self._allocated(buffer).window(view),), Source()
                 )
                 self.instructions.append(copy)
-        self.peak_bytes = sum(storage.nbytes for storage in self.live)
 
     def _allocated(self, buffer: Buffer) -> Buffer:
         if buffer.storage is None:
@@ -168,7 +189,9 @@ class _Rank:
             storage.allocation = len(self.instructions)
             self.instructions.append(Allocate(storage.number, storage.nbytes))
             self.live[storage] = None
-            self.peak_bytes = max(self.peak_bytes, sum(storage.nbytes for storage in self.live))
+            self.live_bytes += storage.nbytes
+            if self.live_bytes > self.peak_bytes:
+                self.peak_bytes, self.peak_at = self.live_bytes, self.source
         return buffer
 
     def _window(self, operand: Operand) -> Window:
@@ -183,23 +206,27 @@ class _Rank:
             learns = next((work for work in task.load.work if work.kind.startswith("task ")), None)
             self.instructions.append(Run(task.op, inputs, outputs, task.source, shares, learns, number))
 
-    def _send(self, messages: Sequence[Message]) -> None:
-        for message in messages:
+    def _send(self, messages: Sequence[tuple[Message, int]]) -> None:
+        for message, tag in messages:
             buffer = self.buffers.around(message.value, message.region)
             window = buffer.window(View.box(message.region))
-            self.instructions.append(Send(window, message.receiver, message.tag, _is_packed(message, buffer)))
+            self.instructions.append(Send(window, message.receiver, tag, _is_packed(message, buffer)))
 
     def _post(self, numbers: Sequence[int]) -> None:
         for number in numbers:
+            if number in self.posted:
+                continue
+            self.posted.add(number)
             message = self.incoming[number]
             buffer = self._allocated(self.buffers.around(message.value, message.region))
             window, packed = buffer.window(View.box(message.region)), not message.region.is_dense_in(buffer.box)
-            self.instructions.append(Receive(number, window, message.sender, message.tag, packed))
+            self.instructions.append(Receive(number, window, message.sender, self.tags[number], packed))
 
     def _free(self, turn: int, storages: Sequence[Storage]) -> None:
         for storage in storages:
             if storage in self.live and all(x.last_use <= turn and not x.is_kept for x in storage.buffers):
                 del self.live[storage]
+                self.live_bytes -= 0 if storage.allocation is None else storage.nbytes
                 self.instructions.append(Free(storage.number))
 
     def _kept(self) -> Iterator[tuple[int, int, Window]]:

@@ -89,6 +89,7 @@ class Program:
     kept: tuple[tuple[int, int, Window], ...]
     """Each is a result, the number of its piece, and where that lies at the end."""
     peak_bytes: int
+    """Of what it allocates."""
 
     @property
     def tasks(self) -> int:

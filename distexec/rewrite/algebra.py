@@ -26,7 +26,7 @@ def _applies(node: Node, ufunc: np.ufunc) -> bool:
 
 def log_sum_exp(g: Builder, node: Node) -> Operand | None:
     """`log(sum(exp(x)))`, with the largest of `x` taken out first."""
-    total = g.producer.get(node.inputs[0].value) if _applies(node, np.log) else None
+    total = g.maker(node.inputs[0].value) if _applies(node, np.log) else None
     if total is None or not isinstance(total.op, Reduce) or total.op.ufunc is not np.add:
         return None
     (x,) = g.made_by(total.inputs[0], np.exp) or (None,)
@@ -43,7 +43,7 @@ def log_sum_exp(g: Builder, node: Node) -> Operand | None:
 def _is_shifted(g: Builder, x: Operand) -> bool:
     """Whether this is what `log_sum_exp` makes."""
     shift = g.made_by(x, np.subtract)
-    chosen = None if shift is None else g.producer.get(shift[1].value)
+    chosen = None if shift is None else g.maker(shift[1].value)
     return chosen is not None and isinstance(chosen.op, Where) and g.made_by(chosen.inputs[0], np.isfinite) is not None
 
 

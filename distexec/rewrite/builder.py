@@ -59,16 +59,21 @@ class Builder:
     def assume(self, *operands: Operand) -> None:
         self.assumed.update(operand.value for operand in operands)
 
+    def maker(self, value: int) -> Node | None:
+        """The node that makes a value, unless it is pinned otherwise than the present one, and so is to stay apart."""
+        node = self.producer.get(value)
+        return node if node is not None and node.source.pin == self.source.pin else None
+
     def made_by(self, operand: Operand, ufunc: np.ufunc) -> list[Operand] | None:
         """If the operand is a result of this ufunc, its arguments, under the same view."""
-        node = self.producer.get(operand.value)
+        node = self.maker(operand.value)
         if node is None or not isinstance(node.op, Elementwise) or node.op.ufunc is not ufunc:
             return None
         return [argument.then(operand.view) for argument in node.inputs]
 
     def sole_producer(self, operand: Operand, kind: type[Op]) -> Node | None:
         """The node of this kind that makes exactly this operand, if nothing else uses it."""
-        node = self.producer.get(operand.value)
+        node = self.maker(operand.value)
         fits = node is not None and isinstance(node.op, kind) and self.uses[operand.value] <= 1
         return node if fits and operand == self.whole(operand.value) else None
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from distexec.graph import ArrayType, Graph, Node, Operand, Region, View, Work
+from distexec.graph import ArrayType, Graph, Node, Operand, Pin, Region, View, Work
 from distexec.ops.call import Call
-from distexec.ops.elementwise import Cast
+from distexec.ops.elementwise import Cast, Iota
 from distexec.ops.linalg import Eliminate, Factor, Solve, SolveTriangular
 from distexec.ops.product import Gemm
 from distexec.ops.update import Piece, Update
@@ -17,7 +17,7 @@ from distexec.rewrite.builder import Builder, apply_rule
 SMALLEST_BLOCKED = 2000
 """The order from which a factorisation is cut into panels. Below it, their copies and messages cost what they gain."""
 _PANELS = 10
-_SMALLEST_SHARED = 16
+_SMALLEST_SHARED, _SMALLEST_SPLIT_INVERSE = 16, 512
 
 Span = tuple[int, int]
 
@@ -27,17 +27,29 @@ def _order_of_solve(node: Node) -> int:
     return shape[0] if len(shape) == 2 else 0
 
 
+def invert_by_columns(g: Builder, node: Node) -> Operand | None:
+    """NumPy inverts by solving for the identity. Spelt out so, the columns can be split over the ranks."""
+    op, type = node.op, g.types[node.outputs[0]]
+    if not isinstance(op, Call) or op.function is not np.linalg.inv or type.dtype.char not in "dD":
+        return None
+    if len(type.shape) != 2 or type.shape[0] < _SMALLEST_SPLIT_INVERSE or g.type_of(node.inputs[0]) != type:
+        return None
+    counts = g.emit(Iota(0, type.shape[0]))
+    rows, columns = (Operand(counts.value, counts.view.rearranged(type.shape, (axis,))) for axis in range(2))
+    return g.emit(Solve(), node.inputs[0], g.emit(Cast(type.dtype), g.ufunc(np.equal, rows, columns)))
+
+
 def share_factors(graph: Graph) -> Graph:
     """One factorisation for all solves with a matrix. Their right-hand sides can then be split over the ranks."""
-    factored: dict[Operand, list[Operand]] = {}
+    factored: dict[tuple[Operand, Pin], list[Operand]] = {}
 
     def rule(g: Builder, node: Node) -> Operand | None:
         if _order_of_solve(node) < _SMALLEST_SHARED:
             return None
-        matrix, sides = node.inputs
-        if matrix not in factored:
-            factored[matrix] = g.emit_all(Factor(), matrix)
-        return g.emit(Eliminate(and_solve=True), *factored[matrix], sides)
+        (matrix, sides), key = node.inputs, (node.inputs[0], node.source.pin)
+        if key not in factored:
+            factored[key] = g.emit_all(Factor(), matrix)
+        return g.emit(Eliminate(and_solve=True), *factored[key], sides)
 
     return apply_rule(graph, rule)
 
@@ -82,7 +94,7 @@ def blocked_lu(graph: Graph) -> Graph:
         return panels, _assembled(g, g.type_of(matrix), upper)
 
     def rule(g: Builder, node: Node) -> Operand | None:
-        if _order_of_solve(node) < SMALLEST_BLOCKED:
+        if _order_of_solve(node) < SMALLEST_BLOCKED or node.source.pin is not None:
             return None
         (matrix, sides), forward = node.inputs, []
         if matrix not in factored:
@@ -101,7 +113,12 @@ def blocked_cholesky(g: Builder, node: Node) -> Operand | None:
     op, type = node.op, g.types[node.outputs[0]]
     if not isinstance(op, Call) or op.function is not np.linalg.cholesky or dict(op.keywords).get("upper"):
         return None
-    if len(type.shape) != 2 or type.shape[0] < SMALLEST_BLOCKED or type.dtype.kind != "f":
+    if (
+        len(type.shape) != 2
+        or type.shape[0] < SMALLEST_BLOCKED
+        or type.dtype.kind != "f"
+        or node.source.pin is not None
+    ):
         return None
     (matrix,), order, double = node.inputs, type.shape[0], np.dtype(np.float64)
     matrix = matrix if g.type_of(matrix).dtype == double else g.emit(Cast(double), matrix)

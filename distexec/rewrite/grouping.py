@@ -79,6 +79,8 @@ class Grouping:
             return None
         if sum(len(getattr(self.nodes[n].op, "terms", ())) for n in (*first.loops, *second.loops)) > _MOST_TERMS:
             return None
+        if self.nodes[max(first.loops)].source.pin != self.nodes[max(second.loops)].source.pin:
+            return None
         ties = [] if common is None else [(common, next(self._reads(first, common)))]
         for n, own in first.loops.items():
             for value, dims in zip(self.nodes[n].outputs, self.signatures[n].outputs):

@@ -17,7 +17,7 @@ def integer_products(g: Builder, node: Node) -> Operand | None:
 
 
 def _narrowest(g: Builder, operand: Operand) -> Operand:
-    while (node := g.producer.get(operand.value)) is not None and isinstance(node.op, Cast):
+    while (node := g.maker(operand.value)) is not None and isinstance(node.op, Cast):
         (source,), wide = node.inputs, node.op.dtype
         narrow = g.type_of(source).dtype
         if narrow == wide or not np.can_cast(narrow, wide) or source.value in g.overwritten:

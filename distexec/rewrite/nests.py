@@ -34,6 +34,8 @@ def form_nests(graph: Graph) -> Graph:
             return False
         if any(len(contents[nest]) + n > _MOST_TERMS for nest, n in Counter(nest for nest, _ in places).items()):
             return False
+        if any(graph.nodes[nest].source.pin != node.source.pin for nest, _ in places):
+            return False
         last = max(nest for nest, _ in places)
         if any(position < overwritten.get(value, -1) < last for value, _ in node.inputs):
             return False
@@ -106,10 +108,10 @@ def read_through_concatenations(g: Builder, node: Node) -> Operand | None:
 
 def _parts(g: Builder, operands: tuple[Operand, ...], n: int) -> list[tuple[Region, tuple[Operand, ...]]] | None:
     """If operand `n` is a concatenation, the region that each of its pieces fills, and the operands there."""
-    joined, view = g.producer.get(operands[n].value), operands[n].view
+    joined, view = g.maker(operands[n].value), operands[n].view
     if joined is None or not isinstance(joined.op, Update) or joined.op.has_base:
         return None
-    if any(isinstance(getattr(g.producer.get(value), "op", None), Nest) for value, _ in joined.inputs[1:]) and all(
+    if any(isinstance(getattr(g.maker(value), "op", None), Nest) for value, _ in joined.inputs[1:]) and all(
         g.uses[value] <= 1 for value, _ in joined.inputs
     ):
         return None  # its pieces will be computed straight into place

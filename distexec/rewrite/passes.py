@@ -47,6 +47,7 @@ PASSES = [
     Pass("softplus", "stabilise", "stabilize", sweep(algebra.softplus)),
     Pass("log_sum_exp", "stabilise", "stabilize", sweep(algebra.log_sum_exp)),
     Pass("constant_powers", "specialise", "fast_run", sweep(algebra.constant_powers)),
+    Pass("invert_by_columns", "specialise", "fast_run", sweep(factorisations.invert_by_columns)),
     Pass("blocked_lu", "specialise", "fast_run", factorisations.blocked_lu),
     Pass("blocked_cholesky", "specialise", "fast_run", sweep(factorisations.blocked_cholesky)),
     Pass("share_factors", "specialise", "fast_run", factorisations.share_factors),

@@ -58,7 +58,7 @@ def join_products(graph: Graph) -> Graph:
     """Narrow products of one matrix, as with attention's heads, become one wide product, which packs it once."""
     families: dict[Operand, list[Operand]] = defaultdict(list)
     for node in graph.nodes:
-        if _is_matrix_product(node) and node.inputs[1].value in graph.inputs:
+        if _is_matrix_product(node) and node.inputs[1].value in graph.inputs and node.source.pin is None:
             (rows, inner), columns = node.inputs[0].view.shape, node.inputs[1].view.shape[1]
             if _SHORTEST_FOR_BLAS <= columns <= _NARROW and min(rows / 4, inner) > _NARROW:
                 families[node.inputs[0]].append(node.inputs[1])
@@ -67,7 +67,12 @@ def join_products(graph: Graph) -> Graph:
 
     def rule(g: Builder, node: Node) -> Operand | None:
         left = lefts.get(node.outputs[0])
-        if left is None or len(rights := families[left]) < 3 or node.inputs[1] not in rights:
+        if (
+            left is None
+            or node.source.pin is not None
+            or len(rights := families[left]) < 3
+            or node.inputs[1] not in rights
+        ):
             return None
         if (left, node.inputs[1]) not in parts:
             (inner, _), dtype = g.type_of(rights[0])
@@ -111,7 +116,7 @@ def thin_products(g: Builder, node: Node) -> Operand | None:
 
 def _is_lone_pass(g: Builder, matrix: Operand) -> bool:
     """Whether a wide matrix is read in only this way. Then `gemv` wins, by streaming several rows at once."""
-    shape, maker = g.types[matrix.value].shape, g.producer.get(matrix.value)
+    shape, maker = g.types[matrix.value].shape, g.maker(matrix.value)
     if len(shape) != 2 or min(shape) < _SHORTEST_FOR_BLAS or shape[1] < _LONG_ROW or not matrix.view.is_solid:
         return False
     products = (user for user in g.consumers.get(matrix.value, ()) if isinstance(user.op, MatMul))

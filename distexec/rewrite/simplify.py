@@ -21,7 +21,7 @@ def merge(graph: Graph) -> Graph:
     def rule(g: Builder, node: Node) -> list[Operand] | None:
         known = [g.constants.get(value) for value, _ in node.inputs]
         key = [x if k is None else (k.dtype, k.tobytes(), x.view) for x, k in zip(node.inputs, known)]
-        twin = seen.setdefault((node.op, *key), node)
+        twin = seen.setdefault((node.op, node.source.pin, *key), node)
         if twin is node or g.is_output_copy(node):
             return None
         g.assume(*(x for pair in zip(node.inputs, twin.inputs) if pair[0] != pair[1] for x in pair))
@@ -45,7 +45,7 @@ identities = pattern_rule(
 def drop_copies(g: Builder, node: Node) -> Operand | None:
     """Values never change, so a copy is needless, unless it saves something from being overwritten in place."""
     (source, *_) = node.inputs or (None,)
-    if source is None or source.value in g.overwritten:
+    if source is None or source.value in g.overwritten or node.source.pin is not None:
         return None
     if isinstance(node.op, Reshape):
         if (earlier := g.sole_producer(source, Reshape)) is not None:
@@ -71,7 +71,7 @@ def bypass_updates(g: Builder, node: Node) -> list[Operand] | None:
 
 
 def _before_update(g: Builder, operand: Operand) -> Operand | None:
-    node = g.producer.get(operand.value)
+    node = g.maker(operand.value)
     if node is None or not isinstance(node.op, Update) or node.op.parts:
         return None
     written = sum(piece.view.size for piece in node.op.pieces) / node.op.type.size

@@ -55,7 +55,7 @@ def _absorbed(
 ) -> Pieces:
     """The piece, with the operation that makes its operand moved inside."""
     value, view = operands[0]
-    maker = g.producer.get(value)
+    maker = g.maker(value)
     if piece.op or maker is None or len(maker.outputs) > 1 or g.uses[value] > 1 or not may_wait(maker):
         return [(piece, operands)]
     undo = View.whole(g.types[value].shape).inside(view) if view.size == g.types[value].size else None

@@ -23,6 +23,8 @@ class Pool:
         self._free: list[tuple[Array, float]] = []
         self._leases: dict[int, weakref.ref[Array]] = {}
         self._leased = self._most_leased = 0
+        self.limit: int | None = None
+        """Bytes, beyond which it keeps no free block."""
 
     def take(self, nbytes: int) -> Array | bytearray:
         if nbytes < SMALLEST_POOLED:
@@ -30,6 +32,7 @@ class Pool:
         block = self._reuse(nbytes)
         if block is None:
             limit = _SLACK * max(self._most_leased, self._leased + nbytes)
+            limit = min(limit, self.limit or limit)
             while self._free and self._leased + nbytes + sum(len(free) for free, _ in self._free) > limit:
                 self._free.pop(0)
             padded = np.empty(nbytes + nbytes // 64 + _ALIGNMENT, np.uint8)  # with room for a halo next time

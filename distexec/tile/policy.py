@@ -2,135 +2,178 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from distexec.cost.profile import Profile
-from distexec.graph import Alias, ArrayType, Graph, Node, Region
+from distexec.graph import Graph, Node, Region
 from distexec.graph.region import coalesced
-from distexec.tile.tasks import Boundary, Split, Task, TaskGraph, loop_extents
+from distexec.tile.network import Network, Team
+from distexec.tile.remaking import Remade
+from distexec.tile.tasks import Boundary, Cut, Split, Task, TaskGraph, signature_of
 
 _SHORT_RUN_BYTES = 512
 _WAVE_BYTES = 4 << 20
 _LATENCIES_TO_ROAM = 8
 """A task shorter than this many messages stays with its operands, since to the scheduler sending is free."""
+_MIXING_PENALTY = 1.15
+"""An operation that CPUs and GPUs share leaves its result in pieces that suit no later one."""
 
 
 class Style(NamedTuple):
-    shares: tuple[float, ...]
-    """Of each split operation, by rank."""
+    team: Team
+    shares: Sequence[float]
+    """By rank: its part of each split operation, beside other ranks of its kind."""
     patience: float = 1
     """Over how many operations moving an array is expected to pay off."""
     waves: int = 1
     """The most tiles a rank gets of one operation. With several, a rank computes while the rest of its data travels."""
     spread: bool = False
     """Split whatever can be split."""
+    prefer_gpus: bool = False
 
 
-def untiled(graph: Graph) -> TaskGraph:
-    tiled, last_use = TaskGraph.of(graph), _last_uses(graph)
-    for node in graph.nodes:
-        tiled.tasks += tiled.cut(node, None, _is_in_place(node, last_use))[0]
-    return tiled
+class Untiled:
+    """Leaves every operation whole, for the scheduler to place."""
+
+    def __init__(self, network: Network, team: Team) -> None:
+        self.network, self.team = network, team
+
+    def choose(self, tiled: TaskGraph, node: Node, in_place: bool, team: Team | None) -> Split:
+        return Split.whole(*self.network.allowed(node.op, tiled.input_types(node), node.source, self.team))
+
+    def note(self, tasks: Sequence[Task]) -> None:
+        pass
 
 
-def _last_uses(graph: Graph) -> dict[int, Node | None]:
-    last: dict[int, Node | None] = {value: node for node in graph.nodes for value, _ in node.inputs}
-    return last | dict.fromkeys(operand.value for operand in graph.outputs)
-
-
-def _is_in_place(node: Node, last_use: dict[int, Node | None]) -> bool:
-    return node.op.alias is Alias.OVERWRITES and last_use[node.inputs[0].value] is node
-
-
-def tile(graph: Graph, boundary: Boundary, profile: Profile, style: Style) -> TaskGraph:
-    tiler = _Tiler(graph, boundary, profile, style)
-    last_use = _last_uses(graph)
-    for node in graph.nodes:
-        for join in tiler.add(node, _is_in_place(node, last_use)):
-            tiler.add(join, first_loop=1)  # its loop 0 runs over the partial results
-    return tiler.tiled
-
-
-class _Tiler:
-    def __init__(self, graph: Graph, boundary: Boundary, profile: Profile, style: Style) -> None:
-        self.tiled, self.profile, self.style = TaskGraph.of(graph), profile, style
-        self.ranks = range(len(profile.ranks))
-        self.route = profile.route(0, len(profile.ranks) - 1)
-        self.held: dict[int, dict[int, list[Region]]] = defaultdict(lambda: defaultdict(list))
-        """By value and rank, assuming that each task runs where it was meant to."""
+class Tiler:
+    def __init__(self, graph: Graph, boundary: Boundary, network: Network, remade: Remade, style: Style) -> None:
+        self.network, self.profile, self.remade, self.style = network, network.profile, remade, style
+        self.held: dict[int, dict[int, list[Region]]] = defaultdict(dict)
+        """By value and rank, assuming that each task runs on the first of its ranks."""
         for value, holding in boundary.inputs.items():
             for piece in holding.pieces:
-                self.held[value][piece.rank] += piece.valid
+                self.held[value].setdefault(piece.rank, []).extend(piece.valid)
         self.scalars = {*graph.inputs, *graph.constants} - set(boundary.inputs)
         self.readers = Counter(
             read for node in graph.nodes for read in {(x.value, x.view.footprint()) for x in node.inputs}
         )
+        self.reuse: dict[int, int] = {}
+        """For each operand of the present node: how many nodes read the same region."""
 
-    def add(self, node: Node, in_place: bool = False, first_loop: int = 0) -> list[Node]:
-        """Append the node's tasks. Returns the nodes that join their partial results."""
-        types = tuple(ArrayType(view.shape, self.tiled.types[value].dtype) for value, view in node.inputs)
-        reuse = {value: self.readers[value, view.footprint()] or 1 for value, view in node.inputs}
-        whole = self.tiled.cut(node, None, in_place)
-        alone, home = min((self._estimate(whole[0][0], rank, reuse), rank) for rank in self._holders(node))
-        best, chosen = float("inf") if self.style.spread else alone, whole
-        waves = max(1, min(self.style.waves, whole[0][0].load.traffic // (_WAVE_BYTES * len(self.ranks))))
-        for loop, extent in list(enumerate(loop_extents(node.op, types)))[first_loop:]:
-            if extent > 1 and best > 2 * self.route.latency and (split := self._split(loop, extent, waves)):
-                cut = tasks, _, partials = self.tiled.cut(node, split, in_place)
-                seconds: Counter[int | None] = Counter()
-                for task in tasks:
-                    seconds[task.rank] += self._estimate(task, task.rank or 0, reuse)  # type: ignore[assignment]
-                joining = sum(2 * self.route.latency + t.nbytes * self.route.per_byte for t in partials)
-                total = max(seconds.values()) + joining + 2 * self.route.latency
-                total *= (1 + 0.01 * loop) * (len(self.ranks) / len(seconds) if self.style.spread else 1)
-                if total < best:
-                    best, chosen = total, cut
-        tasks, joins, partials = chosen
-        if chosen is whole and alone < _LATENCIES_TO_ROAM * self.route.latency:
-            tasks = [tasks[0]._replace(rank=home)]
-        self.tiled.tasks += tasks
-        self.tiled.types += partials
+    def choose(self, tiled: TaskGraph, node: Node, in_place: bool, team: Team | None) -> Split:
+        types, style = tiled.input_types(node), self.style
+        allowed = self.network.allowed(node.op, types, node.source, team or style.team, style.prefer_gpus and not team)
+        if len(allowed) == 1 and style.waves == 1:
+            return Split.whole(*allowed)
+        self.reuse = {value: self.readers[value, view.footprint()] or 1 for value, view in node.inputs}
+        (whole,) = tiled.cut(node, Split.whole(*allowed), in_place).tasks
+        alone, home = min((self.estimate(tiled, whole, rank), rank) for rank in self._likely_homes(node, allowed))
+        latency = self.network.route(allowed[0], allowed[-1]).latency if len(allowed) > 1 else 0.0
+        others = [rank for rank in allowed if rank != home] if alone >= _LATENCIES_TO_ROAM * latency else []
+        best, chosen = float("inf") if style.spread else alone, Split.whole(home, *others)
+        for shares, penalty in self.crews(tiled, whole, allowed):
+            waves = max(1, min(style.waves, whole.load.traffic // (_WAVE_BYTES * len(shares))))
+            if len(shares) == 1 and waves > 1 and home in shares and self._lacks_much(tiled, whole, home):
+                penalty, best = 1.0, best if chosen.bounds else float("inf")  # only to overlap with its copies
+            for loop, extent in enumerate(signature_of(node.op, types).extents):
+                if extent > 1 and best > 2 * latency and (split := split_in(loop, extent, shares, waves)):
+                    total = self.seconds(tiled, node, tiled.cut(node, split, in_place)) * penalty * (1 + 0.01 * loop)
+                    total *= len(allowed) / len(set(split.ranks)) if style.spread else 1
+                    if total < best:
+                        best, chosen = total, split
+        return chosen
+
+    def note(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
             for value, region in (*task.needs, *((value, view.footprint()) for value, view in task.outputs)):
-                held = self.held[value][home if task.rank is None else task.rank]
-                held[:] = coalesced(held + region.minus(held))
-        return joins
+                held = self.held[value].setdefault(task.ranks[0], [])
+                if added := region.minus(held):
+                    held[:] = coalesced(held + added)
 
-    def _holders(self, node: Node) -> set[int]:
-        return {0, *(rank for value, _ in node.inputs for rank in itertools.islice(self.held[value], 4))}
+    def _likely_homes(self, node: Node, allowed: Team) -> set[int]:
+        holders = {rank for value, _ in node.inputs for rank in itertools.islice(self.held[value], 4)}
+        gpus = self.network.by_device(allowed)[1][:1] if self.network.gpus else ()
+        return {allowed[0], *gpus, *holders.intersection(allowed)}
 
-    def _split(self, loop: int, extent: int, waves: int) -> Split | None:
-        shares = [(rank, self.style.shares[rank] / waves) for rank in self.ranks[:extent] for _ in range(waves)]
-        total = sum(share for _, share in shares)
-        ends = [round(extent * end / total) for end in itertools.accumulate(share for _, share in shares)]
-        parts = {end: rank for end, (rank, _) in reversed(list(zip(ends, shares))) if end}
-        bounds = sorted(parts)
-        return Split(loop, (0, *bounds), tuple(map(parts.get, bounds))) if len(bounds) > 1 else None
+    def crews(self, tiled: TaskGraph, whole: Task, allowed: Team) -> Iterator[tuple[Mapping[int, float], float]]:
+        """The ways to share out an operation, each with a penalty."""
+        cpus, gpus = self.network.by_device(allowed) if self.network.gpus else (allowed, ())
+        if cpus and gpus and self.style.spread:
+            yield dict.fromkeys(allowed, 1.0), 1.0
+            return
+        for crew in filter(None, (cpus, gpus)):
+            yield {rank: self.style.shares[rank] for rank in crew}, 1.0
+        if cpus and gpus:
+            yield {rank: 1 / self.estimate(tiled, whole, rank) for rank in allowed}, _MIXING_PENALTY
 
-    def _estimate(self, task: Task, rank: int, reuse: dict[int, int]) -> float:
-        rates = self.profile.ranks[rank].rates
-        seconds = self.profile.seconds(self.profile.ranks[rank], task.load)
-        for value, region in task.needs:
-            if value not in self.scalars:
-                shape, dtype = self.tiled.types[value]
-                missing = region.size - sum(
-                    part.size for other in self.held[value][rank] if (part := region.overlap(other))
-                )
-                penalty = _scatter(region, shape, dtype.itemsize) if shape else 0
-                seconds += penalty * min(region.size * dtype.itemsize, task.load.traffic) * rates["memory"] / 4
-                if missing > 0:
-                    moving = missing * dtype.itemsize * self.route.per_byte * (1 + min(penalty, 1))
-                    seconds += self.route.latency + moving / reuse[value] / self.style.patience
-        for value, view in task.outputs:
-            if value < len(self.tiled.types):
-                shape, dtype = self.tiled.types[value]
-                penalty = _scatter(view.footprint(), shape, dtype.itemsize)
-                seconds += penalty * min(view.size * dtype.itemsize, task.load.traffic) * rates["memory"] / 4
+    def seconds(self, tiled: TaskGraph, node: Node, cut: Cut) -> float:
+        by_rank: dict[int, float] = defaultdict(float)
+        for task in cut.tasks:
+            by_rank[task.ranks[0]] += self.estimate(tiled, task, task.ranks[0])
+        return max(by_rank.values()) + self.joining(tiled, node, cut)
+
+    def joining(self, tiled: TaskGraph, node: Node, cut: Cut) -> float:
+        first, last = cut.tasks[0].ranks[0], cut.tasks[-1].ranks[0]
+        nbytes = sum(tiled.types[node.outputs[place]].nbytes for place in cut.partial)
+        crew = len({task.ranks for task in cut.tasks})
+        seconds = 3 * nbytes * (len(cut.tasks) // crew - 1) * self.profile.ranks[first].rates["memory"]
+        if first != last:
+            route = self.network.route(last, first)
+            seconds += 2 * route.latency * (1 + len(cut.partial)) + nbytes * min(crew, 3) * route.per_byte
         return seconds
 
+    def missing(self, value: int, region: Region, rank: int) -> int:
+        held = self.held[value].get(rank, ())
+        return region.size - sum(part.size for other in held if (part := region.overlap(other)) is not None)
 
-def _scatter(region: Region, shape: Sequence[int], itemsize: int) -> int:
+    def _lacks_much(self, tiled: TaskGraph, task: Task, rank: int) -> bool:
+        """Whether a rank would wait for a large operand, or be the only one to have a large result of the segment."""
+        lacking = (
+            self.missing(value, region, rank) * tiled.types[value].dtype.itemsize for value, region in task.needs
+        )
+        is_result = any(x.value == output.value for x in task.outputs for output in tiled.graph.outputs)
+        return self.network.is_gpu(rank) and (is_result or sum(lacking) >= _WAVE_BYTES)
+
+    def estimate(self, tiled: TaskGraph, task: Task, rank: int) -> float:
+        place = self.profile.ranks[rank]
+        seconds, per_byte, traffic = self.profile.seconds(place, task.load), place.rates["memory"], task.load.traffic
+        for value, region in task.needs:
+            if value not in self.scalars:
+                shape, dtype = tiled.types[value]
+                penalty = scatter(region, shape, dtype.itemsize) if shape else 0
+                seconds += penalty * min(region.size * dtype.itemsize, traffic) * per_byte / 4
+                if (missing := self.missing(value, region, rank) * dtype.itemsize) > 0:
+                    fixed, rate = self._fetching(value, rank)
+                    seconds += fixed + missing * rate * (1 + min(penalty, 1)) / self.reuse[value] / self.style.patience
+        for value, view in task.outputs:
+            shape, dtype = tiled.types[value]
+            penalty = scatter(view.footprint(), shape, dtype.itemsize) if shape else 0
+            seconds += penalty * min(view.size * dtype.itemsize, traffic) * per_byte / 4
+        return seconds
+
+    def _fetching(self, value: int, rank: int) -> tuple[float, float]:
+        """The seconds to get some of a value to a rank, and those for each byte. The farther of two holders counts."""
+        if value in self.remade and (value not in self.remade.boundary.inputs or not self.network.is_gpu(rank)):
+            rates = self.profile.ranks[rank].rates
+            return rates["task"], 2 * rates["memory"]
+        held = self.held[value]
+        holders = [other for other in (next(iter(held), rank), next(reversed(held), rank)) if other != rank]
+        routes = (self.network.route(other, rank) for other in holders or [0 if rank else self.network.size - 1])
+        route = max(routes, key=lambda route: route.per_byte)
+        return route.latency, route.per_byte
+
+
+def split_in(loop: int, extent: int, shares: Mapping[int, float], waves: int) -> Split | None:
+    waves = min(waves, extent)
+    parts = [(rank, share) for rank, share in itertools.islice(shares.items(), extent) for _ in range(waves)]
+    total = sum(share for _, share in parts)
+    ends = [round(extent * end / total) for end in itertools.accumulate(share for _, share in parts)]
+    ranks = {end: rank for end, (rank, _) in reversed(list(zip(ends, parts))) if end}
+    bounds = sorted(ranks)
+    return Split(loop, (0, *bounds), tuple(ranks[end] for end in bounds)) if len(bounds) > 1 else None
+
+
+def scatter(region: Region, shape: Sequence[int], itemsize: int) -> int:
     """How badly a region is scattered through its array: 0 if it is one run of memory."""
     if region.is_dense_in(Region.whole(tuple(shape))):
         return 0

@@ -10,19 +10,38 @@ from typing import NamedTuple
 import numpy as np
 
 from distexec.cost.profile import Load
-from distexec.graph import Alias, Array, ArrayType, Graph, Node, Op, Operand, Region, Shape, Source, Types, View, Work
+from distexec.graph import (
+    WHOLE,
+    Alias,
+    Array,
+    ArrayType,
+    Graph,
+    Node,
+    Op,
+    Operand,
+    Region,
+    Shape,
+    Signature,
+    Source,
+    Types,
+    View,
+)
 from distexec.graph.region import coalesced, disjoint_hulls
-from distexec.ops.reduction import Reduce
 
 _NEARLY_ALL = 7 / 8
 
 
 class Split(NamedTuple):
-    """Part `n` does `loop` from `bounds[n]` to `bounds[n + 1]`, on `ranks[n]` or, if that is `None`, anywhere."""
+    """Part `n` does `loop` from `bounds[n]` to `bounds[n + 1]`, on `ranks[n]`."""
 
     loop: int
     bounds: tuple[int, ...]
-    ranks: tuple[int | None, ...]
+    ranks: tuple[int, ...]
+
+    @staticmethod
+    def whole(*ranks: int) -> Split:
+        """One task, on whichever of these ranks the scheduler chooses."""
+        return Split(WHOLE, (), ranks)
 
 
 class Task(NamedTuple):
@@ -32,9 +51,17 @@ class Task(NamedTuple):
     needs: tuple[tuple[int, Region], ...]
     """The regions of values that must be on its rank. Reads that overlap, as a stencil's do, make one region."""
     load: Load
-    rank: int | None
+    ranks: tuple[int, ...]
+    """Those that may run it."""
     source: Source
     is_cuttable: bool
+
+    def renamed(self, reads: Mapping[int, int], writes: Mapping[int, int]) -> Task:
+        return self._replace(
+            inputs=tuple(Operand(reads.get(value, value), view) for value, view in self.inputs),
+            outputs=tuple(Operand(writes.get(value, value), view) for value, view in self.outputs),
+            needs=tuple((reads.get(value, value), region) for value, region in self.needs),
+        )
 
 
 class Piece(NamedTuple):
@@ -58,6 +85,8 @@ class Holding(NamedTuple):
     """Later segments may read it, so copies of it stay where they arrive."""
     is_spare: bool = False
     """Its memory may be overwritten."""
+    reader: Op | None = None
+    """Makes any region of it, from a file."""
 
 
 @dataclass(frozen=True)
@@ -68,62 +97,80 @@ class Boundary:
     deliveries: Sequence[tuple[int, int, Region]]
     """Each is an output, a rank, and the region that must end up there."""
 
+    @property
+    def is_scattered(self) -> bool:
+        return any(piece.rank for holding in self.inputs.values() for piece in holding.pieces)
+
+    @property
+    def reaches_beyond_rank_0(self) -> bool:
+        return self.is_scattered or any(rank for _, rank, _ in self.deliveries)
+
+
+class Cut(NamedTuple):
+    tasks: list[Task]
+    partial: tuple[int, ...]
+    """The places, among the node's results, of those to which each task only contributes."""
+
 
 @dataclass
 class TaskGraph:
     graph: Graph
     types: list[ArrayType]
-    """The graph's, and those of partial results."""
+    """The graph's, and those of partial results and other temporaries."""
     tasks: list[Task] = field(default_factory=list)
+    splits: list[Split] = field(default_factory=list)
+    """The decisions that gave the tasks, in the order in which they were taken."""
 
     @staticmethod
     def of(graph: Graph) -> TaskGraph:
         return TaskGraph(graph, list(graph.types))
 
-    def cut(
-        self, node: Node, split: Split | None, in_place: bool = False
-    ) -> tuple[list[Task], list[Node], list[ArrayType]]:
-        """The node's tasks, the nodes that join their partial results, and the types of those new values."""
-        types = tuple(ArrayType(view.shape, self.types[value].dtype) for value, view in node.inputs)
-        views = tuple(view for _, view in node.inputs)
+    def input_types(self, node: Node | Task) -> Types:
+        return tuple([ArrayType(view.shape, self.types[value].dtype) for value, view in node.inputs])
+
+    def value_like(self, value: int) -> int:
+        self.types.append(self.types[value])
+        return len(self.types) - 1
+
+    def cut(self, node: Node, split: Split, in_place: bool = False) -> Cut:
+        if split.loop == WHOLE:
+            return Cut(self._tasks(node, [(None, split.ranks)], in_place), ())
+        signature = signature_of(node.op, self.input_types(node))
+        whole = Region.whole(signature.extents)
+        spans = zip(split.bounds, split.bounds[1:], split.ranks)
+        tasks = self._tasks(node, [(whole.along(split.loop, a, b), (rank,)) for a, b, rank in spans], in_place)
+        return Cut(tasks, tuple(n for n, dims in enumerate(signature.outputs) if split.loop not in dims))
+
+    def task_for(self, node: Node, value: int, region: Region, rank: int) -> Task:
+        """The least part of a node that makes this region of one of its results."""
+        signature = signature_of(node.op, self.input_types(node))
+        box = Region.whole(signature.extents)
+        loops = signature.outputs[node.outputs.index(value)]
+        for loop, (start, stop), length in zip(loops, region, self.types[value].shape):
+            if loop != WHOLE:
+                rounds = signature.extents[loop]  # fewer than the length, if each makes several elements
+                box = box.along(loop, start * rounds // length, -(-stop * rounds // length))
+        return self._tasks(node, [(box or None, (rank,))], False)[0]
+
+    def _tasks(self, node: Node, parts: Iterable[tuple[Region | None, tuple[int, ...]]], in_place: bool) -> list[Task]:
+        types, views = self.input_types(node), tuple(view for _, view in node.inputs)
         # Numbering the operands' values from 0 lets every round of a loop share one cache entry.
         values = list(dict.fromkeys(value for value, _ in node.inputs))
         bases = tuple((values.index(value), self.types[value].shape) for value, _ in node.inputs)
-        spans = [None] if split is None else [(split.loop, *span) for span in zip(split.bounds, split.bounds[1:])]
-        partial: dict[int, int] = {}
-        joins: list[Node] = []
-        new_types: list[ArrayType] = []
-        if split is not None:
-            signature = _signature(node.op, types)
-            for n, (value, dims) in enumerate(zip(node.outputs, signature.outputs)):
-                if split.loop not in dims:
-                    combine, (shape, dtype) = signature.combine[n], self.types[value]
-                    assert combine is not None
-                    partial[value] = len(self.types) + len(new_types)
-                    new_types.append(ArrayType((len(spans), *shape), dtype))
-                    stack = Operand(partial[value], View.whole(new_types[-1].shape))
-                    joins.append(Node(Reduce(combine, (0,)), (stack,), (value,), node.source))
-        tasks, is_cuttable = [], max(loop_extents(node.op, types), default=1) > 1
-        for n, span in enumerate(spans):
-            op, reads, writes, needs, work, traffic = _tile(node.op, types, views, bases, span, in_place)
-            outputs = tuple(
-                Operand(partial[value], _layer(n, region)) if value in partial else Operand(value, View.box(region))
-                for value, region in zip(node.outputs, writes)
-            )
-            inputs = tuple(Operand(values[number], view) for number, view in reads)
-            named = tuple((values[number], region) for number, region in needs)
-            tasks.append(
-                Task(
-                    op, inputs, outputs, named, Load(work, traffic), split and split.ranks[n], node.source, is_cuttable
-                )
-            )
-        return tasks, joins, new_types
+        tasks, is_cuttable = [], max(signature_of(node.op, types).extents, default=1) > 1
+        for box, ranks in parts:
+            op, reads, writes, needs, load = _tile(node.op, types, views, bases, box, in_place)
+            inputs = tuple([Operand(values[number], view) for number, view in reads])
+            named = tuple([(values[number], region) for number, region in needs])
+            outputs = tuple(map(Operand, node.outputs, writes))
+            tasks.append(Task(op, inputs, outputs, named, load, ranks, node.source, is_cuttable))
+        return tasks
 
-    def evaluate(self, inputs: Sequence[Array]) -> dict[int, Array]:
-        """Every value as the tasks make it, for checking against the graph."""
+    def evaluate(self, inputs: Sequence[Array], order: Iterable[int]) -> dict[int, Array]:
+        """Every value as far as the tasks make it, for checking against the graph."""
         values = {**self.graph.constants, **dict(zip(self.graph.inputs, inputs, strict=True))}
         with np.errstate(all="ignore"):
-            for task in self.tasks:
+            for task in map(self.tasks.__getitem__, order):
                 values.update((value, np.empty(*self.types[value])) for value, _ in task.outputs if value not in values)
                 reads, writes = (
                     [view.apply(values[value]) for value, view in xs] for xs in (task.inputs, task.outputs)
@@ -132,24 +179,24 @@ class TaskGraph:
         return values
 
 
-def _layer(n: int, region: Region) -> View:
-    return View.box(Region(((n, n + 1), *region))).rearranged(region.shape, range(-1, len(region)))
+@lru_cache(maxsize=4096)
+def signature_of(op: Op, types: Types) -> Signature:
+    return op.signature(types)
 
 
-_signature = lru_cache(maxsize=4096)(lambda op, types: op.signature(types))
-
-
-def loop_extents(op: Op, types: Types) -> Shape:
-    return _signature(op, types).extents  # type: ignore[no-any-return]
+@lru_cache(maxsize=4096)
+def _label(op: Op, types: Types) -> str:
+    """The amount of work tells apart kernels whose names list the same operations."""
+    shapes = " ".join(dict.fromkeys(map(repr, types or op.result_types(types))))
+    return f"{op.name} {shapes} {sum(amount for _, amount in op.work(types)):.3g}"
 
 
 class _Tile(NamedTuple):
     op: Op
     reads: list[tuple[int, View]]
-    writes: tuple[Region, ...]
+    writes: tuple[View, ...]
     needs: list[tuple[int, Region]]
-    work: Sequence[Work]
-    traffic: int
+    load: Load
 
 
 @lru_cache(maxsize=16384)
@@ -158,13 +205,14 @@ def _tile(
     types: Types,
     views: tuple[View, ...],
     bases: tuple[tuple[int, Shape], ...],
-    span: tuple[int, int, int] | None,
+    box: Region | None,
     in_place: bool,
 ) -> _Tile:
+    label = _label(op, types)
     parts: Iterable[Region | None] = [Region.whole(type.shape) for type in types]
-    writes = tuple(Region.whole(type.shape) for type in op.result_types(types)) if span is None else ()
-    if span is not None:
-        op, parts, writes = op.tile(types, Region.whole(loop_extents(op, types)).along(*span))
+    writes = tuple(Region.whole(type.shape) for type in op.result_types(types)) if box is None else ()
+    if box is not None:
+        op, parts, writes = op.tile(types, box)
     kept = [
         (base, view.part(part), type.dtype)
         for base, view, type, part in zip(bases, views, types, parts)
@@ -177,11 +225,12 @@ def _tile(
         regions = coalesced(disjoint_hulls(_widened(view.footprint(), shape) for view in own))
         needs += [(number, region) for region in regions]
         read_bytes += min(sum(r.size for r in regions), sum(view.distinct_size for view in own)) * dtype.itemsize
-    traffic = op.traffic(types, in_place and op.alias is Alias.OVERWRITES)
+    results, traffic = op.result_types(types), op.traffic(types, in_place and op.alias is Alias.OVERWRITES)
     if traffic is None:
         is_free = op.alias is Alias.SAME_BYTES and views[0] == View.whole(bases[0][1])
-        traffic = 0 if is_free else read_bytes + sum(type.nbytes for type in op.result_types(types))
-    return _Tile(op, [(number, view) for (number, _), view, _ in kept], writes, needs, op.work(types), traffic)
+        traffic = 0 if is_free else read_bytes + sum(type.nbytes for type in results)
+    load = Load(op.work(types), traffic, max(types + results, key=lambda type: type.nbytes).dtype.name, label)
+    return _Tile(op, [(number, view) for (number, _), view, _ in kept], tuple(map(View.box, writes)), needs, load)
 
 
 def _widened(region: Region, shape: Shape) -> Region:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from distexec.trace.frames import Site
+from distexec.trace.frames import Place, Site, place_of
 
 SEGMENT_STEPS = 1000
 """About how many steps a segment has. More would take long to plan; fewer would pay the ranks' round trip too often."""
@@ -14,12 +14,13 @@ class Cutter:
     """Watches the second half of a segment, picks a place in the program, and from then on cuts only there."""
 
     def __init__(self) -> None:
-        self._place: Site | None = None
-        self._visits: Counter[Site] = Counter()
-        self._live: dict[Site, int] = {}
+        self._place: Place | None = None
+        self._visits: Counter[Place] = Counter()
+        self._live: dict[Place, int] = {}
 
-    def is_due(self, site: Site, steps: int, live_bytes: Callable[[], int]) -> bool:
+    def is_due(self, at: Site, steps: int, live_bytes: Callable[[], int]) -> bool:
         """Asked before each operation, once the segment has `WATCHED_FROM` steps."""
+        site = place_of(*at)
         if self._place is not None and steps < 3 * SEGMENT_STEPS:
             return steps >= SEGMENT_STEPS and site == self._place
         self._visits[site] += 1

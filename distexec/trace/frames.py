@@ -1,6 +1,7 @@
 """Questions about the Python stack: whose code is this, which line, and is it inside a `try`?"""
 
 import dis
+import itertools
 import os
 import site
 import sys
@@ -12,6 +13,8 @@ import numpy as np
 
 Site = tuple[CodeType, int]
 """A place in the user's program: its code, and the offset of the instruction."""
+Place = tuple[CodeType, tuple[int | None, ...]]
+"""The same by lines and columns. An offset moves when Python specialises the instruction."""
 
 
 def _folders(*paths: str) -> tuple[str, ...]:
@@ -45,27 +48,31 @@ def line_of(code: CodeType, offset: int) -> int:
     return next((line for start, stop, line in code.co_lines() if start <= offset < stop and line), code.co_firstlineno)
 
 
-def is_guarded(frame: FrameType | None, outermost: FrameType | None) -> bool:
-    """Whether a `try` or a `with` below `outermost` would see an exception raised now."""
-    while frame is not None and frame is not outermost:
-        if not is_our_file(frame.f_code.co_filename) and _has_handler(frame.f_code, frame.f_lasti):
-            return True
+@lru_cache(maxsize=4096)
+def place_of(code: CodeType, offset: int) -> Place:
+    return code, next(itertools.islice(code.co_positions(), offset // 2, None))
+
+
+def is_guarded(frame: FrameType | None, outermost: FrameType | None, harmless: int = 0) -> bool:
+    """Whether a `try` or a `with` below `outermost` would see an exception raised now, but for some `harmless` ones."""
+    while frame is not None and frame is not outermost and harmless >= 0:
+        if not is_our_file(frame.f_code.co_filename):
+            harmless -= _handlers(frame.f_code, frame.f_lasti)
         frame = frame.f_back
-    return False
+    return harmless < 0
 
 
 @lru_cache(maxsize=4096)
-def _has_handler(code: CodeType, offset: int) -> bool:
+def _handlers(code: CodeType, offset: int) -> int:
     # Generators and comprehensions have entries in the table too, but those only tidy up and raise again.
-    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    entries, count = dis.Bytecode(code).exception_entries, 0  # type: ignore[attr-defined]
     for _ in entries:
         target = next((entry.target for entry in entries if entry.start <= offset < entry.end), None)
         if target is None:
             break
-        if code.co_code[target] == dis.opmap["PUSH_EXC_INFO"]:
-            return True
+        count += code.co_code[target] == dis.opmap["PUSH_EXC_INFO"]
         offset = target
-    return False
+    return count
 
 
 def is_shuffling(frame: FrameType) -> bool:

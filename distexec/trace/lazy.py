@@ -169,7 +169,12 @@ class LazyArray:
         return lambda *args, **keywords: tracer.call(Member(name), (self, *args), keywords)
 
     def __copy__(self) -> Any:
-        return self if self.is_scalar else np.copy(self)
+        if self.is_scalar:
+            return self
+        tracer, value = self.cell.tracer, self.cell.value
+        if not tracer.recording and value is not None and self.selection.distinct_size == self.size == value.type.size:
+            return tracer.fresh(value, self.selection)  # values never change, so it may stay where it is
+        return np.copy(self)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()

@@ -59,10 +59,11 @@ class Runner(Protocol):
         """Whether the segments so far, which took this many operations to record, are better left to NumPy."""
 
 
-def select(wanted: list[Value], named: list[Value], must_run: list[Step]) -> Segment:
+def select(wanted: list[Value], named: list[Value], must_run: list[Step], largest: float = math.inf) -> Segment:
     """The segment that gathers `wanted`, and stores those `named` values that are worth it.
 
     A value far larger than what it is cheaply made from stays pending, as a recipe; its ingredients are stored.
+    So does any of more than `largest` bytes.
     """
     steps = _ancestry([value.step for value in wanted + named] + list(must_run))
     failed: dict[Step | None, BaseException] = {}
@@ -71,11 +72,11 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step]) -> Seg
     for step in steps:
         if error := step.error or (failed and next((failed[v.step] for v, _ in step.inputs if v.step in failed), None)):
             failed[step] = error
-        elif (
-            math.prod(step.types[0].shape) * 16 > _RECIPE_BYTES
-            and isinstance(step.op, Pointwise)
-            and not step.op.can_raise
-        ):
+        elif math.prod(step.types[0].shape) * 16 <= _RECIPE_BYTES or step.op.can_raise:
+            continue
+        elif step.types[0].nbytes > largest and not any(value.borrowed for value, _ in step.inputs):
+            recipes.add(step)
+        elif isinstance(step.op, Pointwise):
             sources = [basis.get(value.step) or (value.type.nbytes, 0) for value, _ in step.inputs]
             nbytes, depth = max(n for n, _ in sources), 1 + max(d for _, d in sources)
             if depth <= _RECIPE_DEPTH and not any(value.borrowed for value, _ in step.inputs):

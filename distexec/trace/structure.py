@@ -1,6 +1,6 @@
 """From a segment to a graph, and to the key under which its plan is found again."""
 
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Iterable, Set
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class Structure:
                 starts += target.starts
             else:
                 key.append(step.op)
+            if step.pin is not None:
+                key.append(("on", step.pin))
             first_result[step] = results
             results += len(step.types)
         key += [(self._label(value), value in segment.gathered) for value in segment.outputs]
@@ -86,7 +88,7 @@ class Structure:
             return Operand(len(types) - 1, widen)
 
         for position, step in enumerate(self.segment.steps):
-            source = Source(step.site[0].co_filename, line_of(*step.site), position)
+            source = Source(step.site[0].co_filename, line_of(*step.site), position, step.pin)
             op, operands = step.op, [operand(value, view, source) for value, view in step.inputs]
             if (target := _target(step)) is not None:
                 dims, offsets = moving_part(target)
@@ -96,6 +98,11 @@ class Structure:
         outputs = tuple(Operand(number(value), View.whole(value.type.shape)) for value in self.segment.outputs)
         constants = {n: scalar for n, scalar in self.scalars().items() if n not in varying}
         return Graph(tuple(types), inputs, tuple(nodes), outputs, constants)
+
+    def values_of(self, graph: Graph, numbers: Iterable[int]) -> list[Value]:
+        """Those that some inputs and outputs of its graph stand for, after any rewrites."""
+        outputs = dict(zip((operand.value for operand in graph.outputs), self.segment.outputs))
+        return [outputs.get(number) or self.inputs[number] for number in numbers]
 
     def with_kin(self, changed: Set[int]) -> frozenset[int]:
         """These entries of `starts`, and those that the same code made in other rounds, which may yet change."""

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from distexec.graph import Array, ArrayType, Op, Types, View
+from distexec.graph import Array, ArrayType, Op, Pin, Types, View
 from distexec.ops.elementwise import Cast
 from distexec.ops.update import Piece, Update
 from distexec.trace import registry
@@ -25,7 +25,7 @@ from distexec.trace.frames import Site, calling_frame, is_guarded
 from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.probe import in_memory_order
 from distexec.trace.registry import Untraceable
-from distexec.trace.segment import Runner, StepFailed, select
+from distexec.trace.segment import Runner, Segment, StepFailed, select
 from distexec.trace.values import Step, Value
 
 LARGEST_SNAPSHOT = 1 << 20
@@ -45,6 +45,9 @@ class Tracer:
         self.named: dict[Value, None] = {}
         """The pending values that cells hold."""
         self.segments = self._steps_ever = 0
+        self.largest_stored = math.inf
+        """Bytes. A larger value stays pending until it is asked for."""
+        self._loaded: weakref.WeakValueDictionary[Op, Value] = weakref.WeakValueDictionary()
         self._errstate = ErrorState()
         self._running = False
         """Whether the runner or NumPy has control. Whatever they call back is not recorded."""
@@ -57,6 +60,10 @@ class Tracer:
         self.arguments: list[Cell] = []
         self.cells: list[weakref.ref[Cell]] = []
         """Those made during this call."""
+        self.pins: list[Pin] = [None]
+        """The last is in force."""
+        self.pinning_blocks = 0
+        """How many of the `with` statements around the present operation only set a pin."""
         self.operations = 0
         self.forced: Counter[tuple[Site, str]] = Counter()
         """The places that ended a segment, with their reasons."""
@@ -141,7 +148,7 @@ class Tracer:
 
     def record(self, op: Op, inputs: list[tuple[Value, View]], types: Types = ()) -> list[Value]:
         types = types or op.result_types(tuple([ArrayType(view.shape, value.type.dtype) for value, view in inputs]))
-        step = Step(op, inputs, types, self.site, self._steps_ever)
+        step = Step(op, inputs, types, self.site, self._steps_ever, self.pins[-1])
         self._steps_ever += 1
         self._length += 1
         for value, _ in inputs:
@@ -149,7 +156,7 @@ class Tracer:
                 self._hurry = "a large array that is not an argument"
         if op.can_raise:
             self._fallible.append(step)
-            if is_guarded(self._frame, self._outermost):
+            if is_guarded(self._frame, self._outermost, self.pinning_blocks):
                 self._hurry = f"{op.name} inside try or with"
         return [Value(types[0], step)] if len(types) == 1 else [Value(t, step, n) for n, t in enumerate(types)]
 
@@ -169,6 +176,10 @@ class Tracer:
     def read(self, array: LazyArray) -> tuple[Value, View]:
         cell = array.cell
         if cell.tracer is self and (value := cell.value or cell.read()) is not None:
+            return value, array.selection
+        if cell.value is not None and (reader := cell.value.reader) is not None:  # loaded for other ranks
+            value = self._loaded.setdefault(reader, Value(cell.type))
+            value.reader = reader
             return value, array.selection
         return self.capture(np.asarray(cell.tracer.hand_out(array, to_write=False)))
 
@@ -240,7 +251,7 @@ class Tracer:
 
     def flush(self, wanted: Iterable[Value] = (), reason: str | None = None) -> None:
         """End the segment, with the `wanted` values whole on this rank."""
-        segment = select([value for value in wanted if value.host is None], list(self.named), self._fallible)
+        segment, lodgers = self.segment_for(wanted), []
         if segment.steps or segment.outputs:
             if reason is not None and self.recording:
                 self.forced[self.site, reason] += 1
@@ -256,12 +267,20 @@ class Tracer:
                 raise
             finally:
                 self._running = was_running
-            for value in segment.outputs:
-                value.step = None
-                self.named.pop(value, None)
-            for value, previous in lodgers:
-                if previous.landlord is not None and (cell := previous.landlord()) is not None:
-                    cell.lodge(value)
+        self.stored(segment)
+        for value, previous in lodgers:
+            if previous.landlord is not None and (cell := previous.landlord()) is not None:
+                cell.lodge(value)
+
+    def segment_for(self, wanted: Iterable[Value]) -> Segment:
+        missing = [value for value in wanted if value.host is None]
+        return select(missing, list(self.named), self._fallible, self.largest_stored)
+
+    def stored(self, segment: Segment) -> None:
+        """Start the next segment."""
+        for value in segment.outputs:
+            value.step = None
+            self.named.pop(value, None)
         self._length, self._hurry, self._fallible, self._undo = 0, None, [], []
 
     def _recover(self, step: Step | None, error: BaseException) -> None:

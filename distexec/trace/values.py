@@ -7,7 +7,7 @@ import weakref
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from distexec.graph import Array, ArrayType, Op, Types, View
+from distexec.graph import Array, ArrayType, Op, Pin, Types, View
 from distexec.trace.frames import Site
 
 if TYPE_CHECKING:
@@ -17,10 +17,13 @@ if TYPE_CHECKING:
 class Step:
     """One recorded operation."""
 
-    __slots__ = ("error", "inputs", "number", "op", "site", "types")
+    __slots__ = ("error", "inputs", "number", "op", "pin", "site", "types")
 
-    def __init__(self, op: Op, inputs: list[tuple[Value, View]], types: Types, site: Site, number: int) -> None:
+    def __init__(
+        self, op: Op, inputs: list[tuple[Value, View]], types: Types, site: Site, number: int, pin: Pin = None
+    ) -> None:
         self.op, self.inputs, self.types, self.site, self.number = op, inputs, types, site, number
+        self.pin = pin
         self.error: BaseException | None = None
 
     def fail(self, error: BaseException) -> None:
@@ -31,9 +34,9 @@ class Step:
 
 
 class Value:
-    """An immutable array: either pending, as a result of `step`, or stored, in `host` or `remote` or both."""
+    """An immutable array: either pending, as a result of `step`, or stored, in `host`, `remote` or a file."""
 
-    __slots__ = ("__weakref__", "borrowed", "holders", "host", "index", "landlord", "remote", "step", "type")
+    __slots__ = ("__weakref__", "borrowed", "holders", "host", "index", "landlord", "reader", "remote", "step", "type")
 
     def __init__(self, type: ArrayType, step: Step | None = None, index: int = 0, host: Array | None = None) -> None:
         self.type, self.step, self.index = type, step, index
@@ -41,6 +44,8 @@ class Value:
         """All of it, C-ordered, on this rank."""
         self.remote: Any = None
         """The runner's record of the parts that lie on the ranks."""
+        self.reader: Op | None = None
+        """Reads it from its file."""
         self.holders = 0
         """The number of cells that hold it."""
         self.landlord: weakref.ref[Cell] | None = None

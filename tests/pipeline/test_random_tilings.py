@@ -6,43 +6,53 @@ import numpy as np
 import pytest
 from case_tools import assert_same
 from random_programs import write_program
-from threaded import ranks
+from threaded import described, ranks
 
 from distexec import jit
-from distexec.api import planning
-from distexec.graph import ArrayType
+from distexec.tile.cutting import cut_graph
 from distexec.tile.placement import Placement
-from distexec.tile.tasks import Split, TaskGraph, loop_extents
+from distexec.tile.remaking import Remade
+from distexec.tile.scheduling import in_program_order
+from distexec.tile.search import Search
+from distexec.tile.tasks import Split, signature_of
+
+
+class AtRandom:
+    def __init__(self, rng, count):
+        self.rng, self.count = rng, count
+
+    def choose(self, tiled, node, in_place, team):
+        rng, extents = self.rng, signature_of(node.op, tiled.input_types(node)).extents
+        loops = [(loop, extent) for loop, extent in enumerate(extents) if extent > 1]
+        if not loops or rng.random() < 0.15:
+            return Split.whole(rng.randrange(self.count))
+        loop, extent = rng.choice(loops)
+        cuts = sorted(rng.sample(range(1, extent), rng.randint(1, min(extent - 1, rng.choice([4, 4, 11])))))
+        return Split(loop, (0, *cuts, extent), tuple(rng.choices(range(self.count), k=len(cuts) + 1)))
+
+    def note(self, tasks):
+        pass
 
 
 def place_at_random(rng):
-    def place(graph, boundary, profile, goal):
-        tiled, count = TaskGraph.of(graph), len(profile.ranks)
-        for first in graph.nodes:
-            queue = [first]
-            for node in queue:
-                types = tuple(ArrayType(view.shape, tiled.types[value].dtype) for value, view in node.inputs)
-                loops = [x for x in enumerate(loop_extents(node.op, types)) if x[1] > 1 and (node is first or x[0])]
-                split = None
-                if loops and rng.random() < 0.85:
-                    loop, extent = rng.choice(loops)
-                    cuts = sorted(rng.sample(range(1, extent), rng.randint(1, min(extent - 1, 4))))
-                    split = Split(loop, (0, *cuts, extent), (None,) * (len(cuts) + 1))
-                tasks, joins, partials = tiled.cut(node, split)
-                tiled.tasks += tasks
-                tiled.types += partials
-                queue += joins
-        where = [rng.randrange(count) for _ in tiled.tasks]
-        return Placement(tiled, where, range(len(where)), 1.0, 1.0, [1.0] * count)
+    def quickest(search):
+        remade = Remade(search.graph, search.boundary, search.network, rng.choice([None, None, 0, 200]))
+        tiled = cut_graph(search.graph, remade, search.network, AtRandom(rng, search.network.size))
+        return Placement.of(tiled, *in_program_order(tiled), remade, repeats=1)
 
-    return place
+    return quickest
+
+
+def on_some_hosts(rng):
+    hosts = rng.choices("abcd"[: rng.randint(1, 4)], k=rng.randint(1, 6))
+    return ranks(len(hosts), described(hosts))
 
 
 @pytest.mark.parametrize("seed", range(100))
 def test_random_program(seed, monkeypatch):
     rng = random.Random(seed)
-    monkeypatch.setattr(planning, "place", place_at_random(rng))
-    with ranks(rng.randint(1, 5)):
+    monkeypatch.setattr(Search, "quickest", place_at_random(rng))
+    with on_some_hosts(rng):
         write_program(rng).check(lambda function: jit(function, spread=True))
 
 
@@ -96,7 +106,7 @@ def random_numerics(rng):
 def test_random_numerics(seed, monkeypatch, small_limits):
     rng = random.Random(seed)
     if seed % 2:
-        monkeypatch.setattr(planning, "place", place_at_random(rng))
+        monkeypatch.setattr(Search, "quickest", place_at_random(rng))
     (function, lines), n = random_numerics(rng), rng.choice([7, 16, 67, 130, 261])
     ours, theirs = (list(np.random.default_rng(seed).standard_normal((2, n, n))) for _ in range(2))
     print(n, *lines, sep="\n")

@@ -1,0 +1,60 @@
+"""Planning a function for a described cluster without running it, as far as the first line that needs a value."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from distexec.api.peek import DryTracer
+from distexec.api.plan_cache import PlanCache
+from distexec.api.planner import Planner, Resident
+from distexec.api.planning import Plan, Settings
+from distexec.cost.profile import Profile
+from distexec.graph import Source
+from distexec.trace.segment import Segment
+from distexec.trace.structure import Structure
+from distexec.trace.values import Value
+
+
+class Forecast(NamedTuple):
+    planner: Planner
+    plans: list[Plan]
+    """One for each segment. A loop's rounds share theirs."""
+    stopped_at: Source | None
+
+    @property
+    def seconds(self) -> float:
+        return self.planner.statistics.predicted_seconds
+
+
+class _PlanningTracer(DryTracer):
+    """A long loop is cut as in a run, and its results are taken to lie where the plans would leave them."""
+
+    def __init__(self, planner: Planner) -> None:
+        super().__init__()
+        self.planner, self.plans = planner, list[Plan]()
+
+    def see(self, segment: Segment, is_last: bool) -> None:
+        if not segment.steps and not segment.outputs:
+            return
+        structure = Structure(segment)
+        self.plans.append(plan := self.planner.plan(structure).plan)
+        results = plan.lowered.results
+        for value, pieces in zip(structure.values_of(plan.graph, results), results.values()):
+            value.remote = Resident(self.planner, 0, pieces, value) if pieces else None
+        if not is_last:
+            self.stored(segment)
+
+    def flush(self, wanted: Iterable[Value] = (), reason: str | None = None) -> None:
+        wanted = list(wanted)
+        if self.recording and all(value.host is not None for value in wanted):
+            self.see(self.segment_for([]), is_last=False)
+        else:
+            super().flush(wanted, reason)
+
+
+def forecast(function: Callable[..., Any], keywords: dict[str, Any], profile: Profile, settings: Settings) -> Forecast:
+    planner = Planner(lambda: profile)
+    planner.settings, planner.plans, planner.saved.recorded = settings, PlanCache(), []
+    tracer = _PlanningTracer(planner)
+    tracer.largest_stored = planner.largest_stored(on_any_ranks=False)
+    stopped_at = tracer.trace(function, (), keywords)
+    return Forecast(planner, tracer.plans, stopped_at)

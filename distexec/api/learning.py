@@ -1,0 +1,119 @@
+"""Correcting the cost model: by timing a new plan's own kernels before it runs, and by every run after that."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from distexec.api.planning import Plan
+from distexec.cost.profile import Load, Profile, Rank
+from distexec.lower.program import Run, Wait
+from distexec.runtime.cluster import Cluster
+from distexec.runtime.executor import Outcome
+from distexec.runtime.rehearsal import Trial, rehearse, shortened
+
+_NOTICEABLE_SECONDS = 0.005
+_REHEARSAL_SECONDS, _TRIAL_SECONDS = 0.15, 0.03
+_NEGLIGIBLE_SHARE = 0.02
+_RUNS_TO_LEARN_FROM = 3
+_FAR_OFF_SECONDS, _FAR_OFF, _OFF = 0.02, 4.0, 1.5
+"""A prediction is far off if one run differs from it by the first factor, or two in a row by the second."""
+
+Sample = tuple[int, Load, float]
+"""A rank, and the seconds that a load took there."""
+
+
+def _place(plan: Plan, profile: Profile, rank: int) -> Rank:
+    return profile.ranks[rank] if rank or plan.uses_other_cores else profile.alone
+
+
+def time_kernels(plan: Plan, profile: Profile, cluster: Cluster) -> bool:
+    """Time the heaviest operations that have no times yet, on made-up data. Returns whether there were any."""
+    placement, tasks = plan.placement, plan.placement.tiled.tasks
+    ranks = [rank for rank in plan.ranks if rank < cluster.size] if plan.seconds > _NOTICEABLE_SECONDS else []
+    trials: dict[int, list[tuple[Trial, Load]]] = {}
+    for rank in ranks:
+        place, totals = _place(plan, profile, rank), defaultdict[str, float](float)
+        runs: dict[str, tuple[Run, Load, float]] = {}
+        for run in plan.lowered.programs[rank].instructions:
+            if type(run) is Run and run.task is not None and not run.learns and not run.op.touches_files:
+                label = tasks[run.task].load.label
+                totals[label] += (seconds := placement.end[run.task] - placement.start[run.task])
+                runs.setdefault(label, (run, tasks[run.task].load, seconds))
+        left, trials[rank] = _REHEARSAL_SECONDS, []
+        for label in sorted(totals, key=totals.__getitem__, reverse=True):
+            if (place.role, label) not in profile.factors and totals[label] > _NEGLIGIBLE_SHARE * plan.seconds:
+                run, load, seconds = runs[label]
+                trial, load = shortened(run, load, _TRIAL_SECONDS / seconds)
+                if (seconds := profile.seconds(place, load)) < left:
+                    left -= seconds
+                    trials[rank].append((trial, load))
+    if not any(trials.values()):
+        return False
+    parts = {rank: [trial for trial, _ in own] for rank, own in trials.items()}
+    timed = cluster.on(ranks, rehearse, plan.name, parts, not plan.uses_other_cores)
+    samples = [
+        (rank, load, seconds)
+        for rank, times in zip(ranks, timed)
+        for (_, load), seconds in zip(trials[rank], times)
+        if seconds is not None
+    ]
+    _set_factors(plan, profile, samples)
+    return True
+
+
+def is_far_off(plan: Plan, seconds: float) -> bool:
+    """Count a run of the plan."""
+    ratio = max(seconds, plan.seconds) / max(min(seconds, plan.seconds), 1e-9)
+    is_off = abs(seconds - plan.seconds) > _FAR_OFF_SECONDS and ratio > _OFF
+    plan.runs += 1
+    plan.misses = plan.misses + 1 if is_off and plan.runs > 1 else 0  # the first run also pays for fresh memory
+    return plan.misses > 1 or (is_off and ratio > _FAR_OFF)
+
+
+def is_instructive(plan: Plan, seconds: float) -> bool:
+    return 1 < plan.runs <= _RUNS_TO_LEARN_FROM and seconds > _NOTICEABLE_SECONDS and not plan.misses
+
+
+def learn_from(plan: Plan, profile: Profile, outcomes: Sequence[Outcome], judge_ranks: bool) -> Profile:
+    """The profile, with the operations' real times and, if asked, with ranks that lag behind the rest slowed."""
+    samples = list(_samples(plan, outcomes))
+    if judge_ranks:
+        totals = defaultdict[int, list[float]](lambda: [0.0, 0.0])
+        for rank, load, seconds in samples:
+            totals[rank][0] += seconds
+            totals[rank][1] += profile.seconds(_place(plan, profile, rank), load)
+        lags = {
+            r: took / meant for r, (took, meant) in totals.items() if r < profile.cpus and took > _NOTICEABLE_SECONDS
+        }
+        usual = statistics.median_low(lags.values()) if lags else 1.0
+        odd = {rank: lag / usual for rank, lag in lags.items() if not 1 / _OFF < lag / usual < _OFF}
+        if odd:
+            profile = replace(
+                profile, ranks=tuple(x.slowed(odd[n]) if n in odd else x for n, x in enumerate(profile.ranks))
+            )
+    _set_factors(plan, profile, samples)
+    return profile
+
+
+def _samples(plan: Plan, outcomes: Sequence[Outcome]) -> Iterator[Sample]:
+    tasks = plan.placement.tiled.tasks
+    for rank, outcome in zip(plan.ranks, outcomes):
+        timed = (x for x in plan.lowered.programs[rank].instructions if type(x) in (Run, Wait))
+        for run, start, end in zip(timed, outcome.spans[::2], outcome.spans[1::2]):
+            if type(run) is Run and run.task is not None and not run.learns:
+                yield rank, tasks[run.task].load, end - start
+
+
+def _set_factors(plan: Plan, profile: Profile, samples: Sequence[Sample]) -> None:
+    totals = defaultdict[tuple[str, str], list[float]](lambda: [0.0, 0.0])
+    for rank, load, seconds in samples:
+        place = _place(plan, profile, rank)
+        total = totals[place.role, load.label]
+        total[0] += seconds + place.rates["task"]
+        total[1] += profile.modelled(place, load)
+    for (role, label), (took, meant) in totals.items():
+        if took > _NEGLIGIBLE_SHARE * _NOTICEABLE_SECONDS:
+            profile.factors[role, label] = took / meant
+            if role != "gpu":  # or the way of running it that was never tried would always look the better
+                profile.factors.setdefault(("cpu" if role == "alone" else "alone", label), took / meant)

@@ -1,0 +1,107 @@
+"""Choosing a plan that fits the ranks' memory, or saying why there is none."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from distexec.api.planning import Plan
+from distexec.errors import UsageError
+from distexec.files.sizes import size_text
+from distexec.lower.lowering import lower
+from distexec.tile.network import Network
+from distexec.tile.placement import Placement
+from distexec.tile.search import Search
+from distexec.tile.tasks import Boundary
+
+_USABLE_SHARE = 0.8
+"""Of a rank's memory, when no limit is given. The interpreter and the caller's arrays need some too."""
+
+
+class TooLarge(UsageError):
+    pass
+
+
+class Room:
+    def __init__(self, network: Network, limit: int | None, held: Mapping[int, int]) -> None:
+        """`held` has the bytes that lie on each rank already."""
+        self.network, self.is_given, self.held = network, limit is not None, held
+        self.limits = [
+            limit if limit is not None and not rank.gpu else int(_USABLE_SHARE * rank.memory)
+            for rank in network.profile.ranks
+        ]
+
+    def spare(self, plan: Plan, rank: int) -> int:
+        return self.limits[rank] - self.held.get(rank, 0) - plan.loads[rank][2]
+
+    def fits(self, plan: Plan) -> bool:
+        return all(self.spare(plan, rank) >= 0 or not plan.loads[rank][2] for rank in plan.ranks)
+
+    def allows(self, plan: Plan) -> bool:
+        """With no limit given, a rank may take what the others on its host leave."""
+        if self.fits(plan) or self.is_given:
+            return self.fits(plan)
+        spare: Counter[int] = Counter()
+        for n, rank in enumerate(self.network.profile.ranks):
+            spare[self.network.site[n]] += rank.memory - self.held.get(n, 0) - plan.loads[n][2]
+        return min(spare.values()) >= 0
+
+    def plan_for(self, placement: Placement, boundary: Boundary) -> Plan:
+        return Plan(placement, lower(placement, boundary, self.network), boundary, self.network)
+
+    def fitted(self, placement: Placement, boundary: Boundary) -> Plan:
+        """Keeping every input for later segments if that fits, and else only as many files as fit."""
+        plan = self.plan_for(placement, boundary)
+        kept = {value for value, holding in boundary.inputs.items() if holding.is_kept}
+        if self.fits(plan) or not kept:
+            return plan
+        plan = self.plan_for(placement, _keeping(boundary, ()))
+        spare = [self.spare(plan, rank) for rank in range(self.network.size)]
+        chosen = []
+        for value, nbytes in _bytes_read(placement, boundary).items() if self.fits(plan) else ():
+            if value in kept and all(spare[rank] >= own for rank, own in nbytes.items()):
+                spare = [left - nbytes[rank] for rank, left in enumerate(spare)]
+                chosen.append(value)
+        fuller = self.plan_for(placement, _keeping(boundary, chosen)) if chosen else plan
+        return fuller if self.fits(fuller) else plan
+
+    def choose(self, search: Search, quickest: Placement) -> Plan:
+        tried = [self.fitted(quickest, search.boundary)]
+        if self.fits(tried[0]):
+            return tried[0]
+        room = min(self.limits[rank] - self.held.get(rank, 0) for rank in range(self.network.size))
+        for batch in search.leaner(max(room, min(self.limits) // 16)):
+            for placement in sorted(batch, key=lambda placement: placement.merit):
+                if placement is not quickest:
+                    tried.append(self.fitted(placement, search.boundary))
+                    if self.fits(tried[-1]):
+                        return tried[-1]
+        return next(filter(self.allows, tried), None) or self._refuse(tried)
+
+    def _refuse(self, tried: Sequence[Plan]) -> Plan:
+        shortest = [min((self.spare(plan, rank), rank) for rank in plan.ranks) for plan in tried]
+        (spare, rank), plan = max(zip(shortest, tried), key=lambda pair: pair[0][0])
+        limit, is_gpu = self.limits[rank], self.network.is_gpu(rank)
+        where = f"the GPU of rank {self.network.driver[rank]}" if is_gpu else f"rank {rank}"
+        bound = "the memory limit is" if self.is_given and not is_gpu else "it has room for"
+        source = plan.lowered.peak_at[rank]
+        raise TooLarge(
+            f"{source if source.line else 'fetching the array'} needs {size_text(limit - spare)} on {where}, and "
+            f"{bound} {size_text(limit)}; allow more, use more ranks, or write large results with distexec.save"
+        )
+
+
+def _keeping(boundary: Boundary, values: Iterable[int]) -> Boundary:
+    """What lies on the ranks stays there anyway. Only the copies that this segment makes are dropped."""
+    kept = set(values)
+    inputs = {value: holding._replace(is_kept=value in kept) for value, holding in boundary.inputs.items()}
+    return replace(boundary, inputs=inputs)
+
+
+def _bytes_read(placement: Placement, boundary: Boundary) -> dict[int, Counter[int]]:
+    """By file and rank."""
+    read: dict[int, Counter[int]] = {}
+    for task, rank in zip(placement.tiled.tasks, placement.rank):
+        value, view = task.outputs[0]
+        if value in boundary.inputs:
+            read.setdefault(value, Counter())[rank] += view.size * placement.tiled.types[value].dtype.itemsize
+    return read

@@ -1,0 +1,184 @@
+"""Finding or making the plan for each segment, given where earlier ones left their results."""
+
+import functools
+import weakref
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from distexec.api.checking import check_tiling, optimise_checked
+from distexec.api.memory import Room, TooLarge
+from distexec.api.plan_cache import Family, PlanCache
+from distexec.api.planning import Plan, Settings, boundary_of
+from distexec.api.saved_plans import SavedPlans
+from distexec.api.shortcut import TRIVIAL_SECONDS
+from distexec.cost.profile import Profile
+from distexec.graph import Array
+from distexec.lower.verify import verify
+from distexec.report.statistics import CallStatistics
+from distexec.rewrite.passes import optimise
+from distexec.tile.network import Network
+from distexec.tile.search import Goal, Search
+from distexec.tile.tasks import Holding, Piece
+from distexec.trace.structure import Structure
+from distexec.trace.values import Value
+
+_REPEATS = 32
+"""A segment that has already recurred is expected to run this often, and is worth moving its inputs for."""
+_TASKS_TO_TRACE = 7
+"""Recording an operation, and finding its plan again, takes about as long as starting this many tasks."""
+_STORED_SHARE = 0.4
+
+
+class Resident:
+    """The pieces of a value that lie on the ranks. They are dropped when this is."""
+
+    def __init__(self, planner: "Planner", name: int, pieces: Sequence[Piece], value: Value) -> None:
+        self.name, self.pieces = name, tuple(pieces)
+        nbytes: Counter[int] = Counter()
+        for piece in pieces[1:] if _is_the_callers(value) else pieces:
+            nbytes[piece.rank] += piece.box.size * value.type.dtype.itemsize
+        planner.held.update(nbytes)
+        weakref.finalize(self, planner.drop, name, {piece.rank for piece in pieces}, nbytes).atexit = False
+
+
+def _is_the_callers(value: Value) -> bool:
+    return value.host is not None and (value.landlord is not None or value.borrowed)
+
+
+class Planned(NamedTuple):
+    plan: Plan
+    family: Family
+    scalars: Mapping[int, Array]
+    holdings: Mapping[int, Holding]
+
+
+class Planner:
+    def __init__(self, measure: Callable[[], Profile]) -> None:
+        self._measure = measure
+        self.devices = "auto"
+        """With "gpu", whatever a GPU can run goes there."""
+        self.saved = SavedPlans()
+        self.held: Counter[int] = Counter()
+        """By rank: the bytes of resident values."""
+        self.from_files: weakref.WeakSet[Value] = weakref.WeakSet()
+        """Resident values that may be dropped to make room."""
+        self.settings, self.plans = self.between_calls = Settings(()), PlanCache()
+        self.statistics = CallStatistics([])
+        self.calls, self.spread = 0, False
+        self._network: Network | None = None
+
+    @functools.cached_property
+    def profile(self) -> Profile:
+        return self._measure()
+
+    @property
+    def network(self) -> Network:
+        if self._network is None or self._network.profile is not self.profile:
+            self._network = Network(self.profile)
+        return self._network
+
+    @property
+    def room(self) -> Room:
+        return Room(self.network, self.settings.memory_limit, self.held)
+
+    def largest_stored(self, on_any_ranks: bool) -> float:
+        """Bytes. A larger value is better made again than kept between segments."""
+        room = self.room
+        return _STORED_SHARE * (room.limits[0] if on_any_ranks and room.is_given else sum(room.limits))
+
+    def drop(self, name: int, ranks: set[int], nbytes: Counter[int]) -> None:
+        self.held.subtract(nbytes)
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether the present call asks for something that plain NumPy would not honour."""
+        return self.spread or self.devices == "gpu" or self.statistics.is_bound
+
+    def is_trivial(self, operations: int) -> bool:
+        return not self.is_bound and self.statistics.numpy_seconds <= TRIVIAL_SECONDS * operations
+
+    def prepare(self, plan: Plan) -> None:
+        """Called once for each new plan."""
+
+    def plan(self, structure: Structure) -> Planned:
+        family, scalars = self.plans.family(structure, self.profile), structure.scalars()
+        family.call, family.runs = self.calls, family.runs + 1 if family.call == self.calls else 1
+        try:
+            planned = self._find(structure, family, scalars)
+        except TooLarge:
+            if not (cached := [value for value in self.from_files if value.remote]):
+                raise
+            for value in cached:
+                value.remote = None
+            planned = self._find(structure, family, scalars)
+        statistics, tracing = self.statistics, _TASKS_TO_TRACE * self.profile.ranks[0].rates["task"]
+        statistics.segments += 1
+        statistics.predicted_seconds += planned.plan.seconds + tracing * len(structure.segment.steps)
+        statistics.numpy_seconds += family.numpy_seconds
+        statistics.is_bound |= planned.plan.is_bound
+        statistics.untiled.update((source[:2], name) for source, name in planned.plan.untiled)
+        return planned
+
+    def _find(self, structure: Structure, family: Family, scalars: Mapping[int, Array]) -> Planned:
+        settings, holdings = self.settings, _holdings(structure, scalars)
+        stays = any(x.remote or (x.reader and x.holders) for x in structure.inputs)
+        key = tuple(holdings.values()), _REPEATS if stays else 1
+        plan = family.find(key, structure, scalars)
+        if family.runs > 2 and self.network.size > 1 and (plan is None or plan.placement.is_alone):
+            key = key[0], _REPEATS
+            plan = family.find(key, structure, scalars)
+        if plan is None or settings.check_passes or not self.room.allows(plan):
+            is_trivial = family.numpy_seconds <= TRIVIAL_SECONDS * len(structure.segment.steps)
+            goal = Goal(settings.scheduler, settings.spread, key[1], self.devices == "gpu")
+            is_worthwhile = settings.spread or goal.prefer_gpus or stays or not is_trivial
+            plan = self._make(structure, family, holdings, goal, is_worthwhile)
+            self.prepare(plan)
+            family.add(key, plan)
+            self.statistics.planned += 1
+        return Planned(plan, family, scalars, holdings)
+
+    def _make(
+        self, structure: Structure, family: Family, holdings: Mapping[int, Holding], goal: Goal, is_worthwhile: bool
+    ) -> Plan:
+        graph, network, room = structure.graph(family.moving, family.varying), self.network, self.room
+        passes, inputs = self.settings.usable_passes(self.profile), None
+        if self.settings.check_passes:
+            offsets = [np.array(structure.starts[entry], np.intp) for entry in sorted(family.moving)]
+            inputs = [value.host for value in structure.inputs if value.host is not None] + offsets
+            graph = optimise_checked(graph, passes, inputs)
+        elif is_worthwhile:
+            graph = optimise(graph, passes)
+        boundary = boundary_of(graph, structure.segment, holdings, self._homes(structure, room))
+        plan = self.saved.find(graph, boundary, room)
+        if plan is None:
+            search = Search(graph, boundary, network, goal)
+            plan = room.choose(search, search.quickest() if is_worthwhile else search.alone())
+        if inputs is not None:
+            check_tiling(plan.placement, inputs)
+        verify(plan.lowered.programs)
+        self.saved.record(plan)
+        return plan
+
+    def _homes(self, structure: Structure, room: Room) -> Sequence[int]:
+        """Where `put` lays an array: on the GPUs, if it leaves them room to work."""
+        gpus, nbytes = self.network.gpus, sum(value.type.nbytes for value in structure.segment.outputs)
+        fits = all(2 * nbytes / len(gpus) <= room.limits[gpu] - self.held[gpu] for gpu in gpus)
+        return gpus if gpus and fits else self.network.cpus
+
+
+def _holdings(structure: Structure, scalars: Mapping[int, Array]) -> dict[int, Holding]:
+    segment = structure.segment
+    # After an error the program may go on, with its arrays as they were.
+    may_overwrite = not any(step.op.can_raise for step in segment.steps)
+    holdings = {}
+    for n, value in enumerate(structure.inputs):
+        if n not in scalars:
+            is_kept = (segment.outlives(value) and not value.borrowed) or value in segment.gathered
+            is_writable = value.host is None or (value.host.flags.writeable and not value.borrowed)
+            reader = value.reader if value.host is None else None
+            pieces = value.remote.pieces if value.remote else () if reader else (Piece.on_host(value.type.shape),)
+            holdings[n] = Holding(pieces, is_kept, may_overwrite and is_writable and not is_kept, reader)
+    return holdings

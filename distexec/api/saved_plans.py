@@ -1,0 +1,142 @@
+"""Plans as files: each segment's fingerprint, tiling, ranks and order. They are checked as they are carried out."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from distexec.api.memory import Room
+from distexec.api.planning import Plan
+from distexec.files.atomic import atomic_write
+from distexec.files.fields import Field, read_json
+from distexec.graph import Graph
+from distexec.report.notices import say_once
+from distexec.tile.network import Network
+from distexec.tile.placement import Decisions
+from distexec.tile.replay import Unusable, replay
+from distexec.tile.tasks import Boundary, Split
+from distexec.trace.fingerprint import describe
+
+FORMAT = 1
+
+
+class _Entry(NamedTuple):
+    fingerprint: str
+    residency: str
+    """A digest of where the inputs lay. The same decisions work, if less well, wherever they lie."""
+    decisions: Decisions
+
+
+class SavedPlans:
+    def __init__(self) -> None:
+        self.recorded: list[Plan] | None = None
+        """A list, to collect the plans that are made."""
+        self._path: Path | None = None
+        self._entries: dict[str, list[_Entry]] = {}
+
+    def read(self, path: str | os.PathLike[str], network: Network) -> None:
+        top = read_json(Path(path))
+        if (format := _integer(top["format"])) != FORMAT:
+            top["format"].fail(f"is {format}, and this distexec reads only {FORMAT}; upgrade it, or plan again")
+        entries = [_entry(field) for field in top["segments"].items()]
+        saved, here = [field["device"].text() for field in top["ranks"].items()], _devices(network)
+        if saved != here:
+            say_once(f"{path} is for {_counted(saved)}, not for {_counted(here)}, so the model is planned afresh")
+            return
+        self._path = Path(path)
+        for entry in entries:
+            self._entries.setdefault(entry.fingerprint, []).append(entry)
+
+    def find(self, graph: Graph, boundary: Boundary, room: Room) -> Plan | None:
+        if self._path is None:
+            return None
+        fault, residency = "its operations, shapes or mode differ", _residency(boundary)
+        for entry in sorted(self._entries.get(_fingerprint(graph), ()), key=lambda x: x.residency != residency):
+            try:
+                plan = room.fitted(replay(graph, boundary, room.network, entry.decisions), boundary)
+            except Unusable as error:
+                fault = str(error)
+                continue
+            if room.allows(plan):
+                return plan
+            fault = "it needs more memory than the ranks have"
+        if graph.nodes:
+            say_once(f"{self._path} does not fit the segment up to {graph.nodes[-1].source}: {fault}; planning afresh")
+        return None
+
+    def record(self, plan: Plan) -> None:
+        if self.recorded is not None:
+            self.recorded.append(plan)
+
+    def write(self, path: str | os.PathLike[str], network: Network, **more: Any) -> None:
+        """Of plans for one segment, the latest."""
+        segments = {(x["fingerprint"], x["residency"]): x for x in map(_fields, self.recorded or ())}
+        places = zip(network.profile.ranks, _devices(network))
+        head = {"format": FORMAT, **more, "ranks": [{"host": rank.host, "device": kind} for rank, kind in places]}
+        lines = [f" {json.dumps(name)}: {json.dumps(value)}," for name, value in head.items()]
+        body = ",\n".join(f"  {json.dumps(segment)}" for segment in segments.values())
+        with atomic_write(path) as file:
+            file.write("\n".join(["{", *lines, ' "segments": [', body, " ]", "}\n"]).encode())
+
+
+def _devices(network: Network) -> list[str]:
+    return ["gpu" if rank.gpu else "cpu" for rank in network.profile.ranks]
+
+
+def _counted(devices: Sequence[str]) -> str:
+    cpus, gpus = devices.count("cpu"), devices.count("gpu")
+    return f"{cpus} rank{'s' * (cpus != 1)}" + f" with {gpus} GPU{'s' * (gpus != 1)}" * bool(gpus)
+
+
+def _digest(x: Any) -> str:
+    return hashlib.sha256(describe(x).encode()).hexdigest()[:32]
+
+
+def _fingerprint(graph: Graph) -> str:
+    return _digest((graph.types, [(*node[:3], node.source.pin) for node in graph.nodes], graph.outputs))
+
+
+def _residency(boundary: Boundary) -> str:
+    return _digest([(value, holding.pieces) for value, holding in boundary.inputs.items()])
+
+
+def _fields(plan: Plan) -> dict[str, Any]:
+    splits, ranks, order, transient_over = plan.placement.decisions
+    return {
+        "fingerprint": _fingerprint(plan.graph),
+        "residency": _residency(plan.boundary),
+        "predicted_seconds": plan.seconds,
+        **({} if transient_over is None else {"transient_over": transient_over}),
+        "tiling": [
+            {"loop": split.loop, "bounds": split.bounds, "ranks": split.ranks}
+            if split.bounds
+            else {"ranks": split.ranks}
+            for split in splits
+        ],
+        "ranks": list(ranks),
+        "order": list(order),
+    }
+
+
+def _entry(field: Field) -> _Entry:
+    splits = [
+        Split(_integer(x["loop"]), tuple(_integers(x["bounds"])), tuple(_integers(x["ranks"])))
+        if "bounds" in x or "loop" in x
+        else Split.whole(*_integers(x["ranks"]))
+        for x in field["tiling"].items()
+    ]
+    transient_over = _integer(field["transient_over"]) if "transient_over" in field else None
+    decisions = Decisions(splits, list(_integers(field["ranks"])), list(_integers(field["order"])), transient_over)
+    return _Entry(field["fingerprint"].text(), field["residency"].text(), decisions)
+
+
+def _integer(field: Field) -> int:
+    if not (number := field.number()).is_integer():
+        field.fail(f"must be a whole number, not {number:g}")
+    return int(number)
+
+
+def _integers(field: Field) -> Iterator[int]:
+    return map(_integer, field.items())

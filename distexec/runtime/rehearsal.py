@@ -1,0 +1,96 @@
+"""Timing some of a program's tasks on made-up data, with their real strides and all ranks busy."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from distexec.cost.profile import Load
+from distexec.graph import Array, ArrayType, Op, Region
+from distexec.lower.program import Run, Window
+from distexec.runtime.worker import Worker
+
+_MOST_BYTES = 96 << 20
+_FEWEST_ROUNDS = 8
+
+
+class Trial(NamedTuple):
+    task: int
+    box: Region | None
+    """The part of the task's loops to run, if not all."""
+
+
+def shortened(run: Run, load: Load, share: float) -> tuple[Trial, Load]:
+    """About this share of a task, cut along a long loop, and what that part asks of its rank."""
+    assert run.task is not None
+    share = min(share, _MOST_BYTES / max(load.traffic, 1))
+    extents = run.op.signature(_types(run.inputs)).extents
+    loop = next((loop for loop, extent in enumerate(extents) if extent * share >= _FEWEST_ROUNDS), None)
+    if share > 0.7 or not extents:
+        return Trial(run.task, None), load
+    loop = extents.index(max(extents)) if loop is None else loop
+    box = Region.whole(extents).along(loop, 0, max(1, round(extents[loop] * share)))
+    op, inputs, outputs = _part(run, box)
+    traffic = load.traffic * _distinct_bytes(inputs + outputs) // _distinct_bytes(run.inputs + run.outputs)
+    return Trial(run.task, box), load._replace(work=op.work(_types(inputs)), traffic=traffic)
+
+
+def rehearse(worker: Worker, name: int, trials: Mapping[int, Sequence[Trial]], alone: bool) -> list[float | None]:
+    runs = {run.task: run for run in worker.programs[name].instructions if type(run) is Run}
+    with nullcontext() if alone else worker.sharing_cores(), np.errstate(all="ignore"):
+        return [_time(runs[task], box) for task, box in trials[worker.transport.rank]]
+
+
+def _time(run: Run, box: Region | None) -> float | None:
+    """Nothing, if the operation refuses the data."""
+    op, reads, writes = (run.op, run.inputs, run.outputs) if box is None else _part(run, box)
+    try:
+        inputs, outputs = _made_up(reads, writes, op.can_raise)
+        outputs[0] = inputs[0] if run.in_place else outputs[0]
+        for _ in range(2):
+            start = time.perf_counter()
+            op.run(inputs, outputs)
+        return time.perf_counter() - start
+    except Exception:
+        return None
+
+
+def _made_up(reads: Sequence[Window], writes: Sequence[Window], op_may_refuse: bool) -> tuple[list[Array], list[Array]]:
+    """Operands that share a storage share memory here too. Pages that no window shows cost nothing."""
+    ends: dict[int, int] = {}
+    for window in (*reads, *writes):
+        reach = sum((extent - 1) * max(stride, 0) for extent, stride in zip(window.shape, window.strides))
+        ends[window.storage] = max(ends.get(window.storage, 0), window.offset + reach + window.dtype.itemsize)
+    storages = {storage: np.zeros(end, np.uint8) for storage, end in ends.items()}
+    inputs, outputs = (
+        [np.ndarray(w.shape, w.dtype, storages[w.storage], *w[3:]) for w in ws] for ws in (reads, writes)
+    )
+    rng = np.random.default_rng(0)
+    for array in inputs:
+        distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+        shape = distinct.shape[-2 if op_may_refuse else -1 :]  # equal rows are quick to make, but singular
+        distinct[...] = rng.uniform(0.5, 1, shape) if array.dtype.kind in "fc" else array.ndim > 0
+    return inputs, outputs
+
+
+def _part(run: Run, box: Region) -> tuple[Op, tuple[Window, ...], tuple[Window, ...]]:
+    op, reads, writes = run.op.tile(_types(run.inputs), box)
+    inputs = tuple(_narrowed(window, region) for window, region in zip(run.inputs, reads) if region is not None)
+    return op, inputs, tuple(map(_narrowed, run.outputs, writes))
+
+
+def _narrowed(window: Window, region: Region) -> Window:
+    offset = window.offset + sum(start * stride for (start, _), stride in zip(region, window.strides))
+    return window._replace(shape=region.shape, offset=offset)
+
+
+def _types(windows: Sequence[Window]) -> tuple[ArrayType, ...]:
+    return tuple(ArrayType(window.shape, window.dtype) for window in windows)
+
+
+def _distinct_bytes(windows: Sequence[Window]) -> int:
+    return sum(
+        window._replace(shape=tuple(n for n, s in zip(window.shape, window.strides) if s)).nbytes for window in windows
+    )

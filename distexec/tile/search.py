@@ -1,0 +1,152 @@
+"""Scheduling several tilings on the measured times, and keeping the quickest. One rank is always among them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from distexec.graph import Graph
+from distexec.tile.cutting import Chooser, cut_graph
+from distexec.tile.network import Network, Team
+from distexec.tile.placement import Placement
+from distexec.tile.policy import Style, Tiler, Untiled
+from distexec.tile.remaking import Remade
+from distexec.tile.scheduling import in_program_order, schedule
+from distexec.tile.streaming import Streamer
+from distexec.tile.tasks import Boundary, Split
+
+_PATIENCE, _WAVES, _FEW_NODES = 16, 8, 32
+_THREADS_DISCOUNT = 0.4
+_CLEARLY_BETTER = 0.96
+"""Predictions are not exact, so a more elaborate plan must promise at most this share of a simpler one's time."""
+_MOST_TASKS_TRIED = 8_000
+"""Once the candidates have had this many tasks together, only a smaller team is still tried."""
+_LARGEST_STREAMED_TILE = 32 << 20
+
+
+class Goal(NamedTuple):
+    scheduler: str = "auto"
+    spread: bool = False
+    repeats: int = 1
+    """For how many segments like this one the inputs are expected to stay where they are put."""
+    prefer_gpus: bool = False
+
+
+class Search:
+    def __init__(self, graph: Graph, boundary: Boundary, network: Network, goal: Goal) -> None:
+        self.graph, self.boundary, self.network, self.goal = graph, boundary, network, goal
+        self.remade = Remade(graph, boundary, network)
+        self.found: list[Placement] = []
+        self._tried: list[list[Split]] = []
+
+    def alone(self) -> Placement:
+        """On rank 0, but for what is pinned."""
+        tiled = cut_graph(self.graph, self.remade, self.network, Untiled(self.network, (0,)))
+        self.found.append(Placement.of(tiled, *in_program_order(tiled), self.remade, self.goal.repeats))
+        return self.found[-1]
+
+    def quickest(self) -> Placement:
+        alone, profile, goal = self.alone(), self.network.profile, self.goal
+        if self.network.size == 1:
+            return alone
+        # Planning takes time for each task, so a long segment of short tasks gets less of it.
+        latency = min(self.network.route(0, rank).latency for rank in (1, self.network.size - 1))
+        latencies = alone.seconds / max(len(self.graph.nodes), 1) / latency
+        is_long, is_forced = len(self.graph.nodes) > _FEW_NODES, goal.spread or goal.prefer_gpus
+        is_hopeless = alone.seconds < 2 * profile.round_trip or (is_long and latencies < 3)
+        if is_hopeless and not is_forced and not self.boundary.is_scattered:
+            return alone
+        candidates = self._candidates(is_thorough=not is_long or latencies >= 30)
+        best = next(candidates)
+        for other in candidates:
+            best = other if other.merit < _CLEARLY_BETTER * best.merit else best
+        # Alone, rank 0 has every core for BLAS. That is timed on an ideal product, and seldom gains as much.
+        tasks = alone.tiled.tasks if alone.is_alone else []
+        sharing, threaded = (sum(profile.seconds(r, t.load) for t in tasks) for r in (profile.ranks[0], profile.alone))
+        to_beat = alone.merit + min(sharing - threaded, _THREADS_DISCOUNT * threaded)
+        return best if is_forced or best.merit < _CLEARLY_BETTER * to_beat else alone
+
+    def leaner(self, room: int) -> Iterator[list[Placement]]:
+        """Ever more frugal batches of placements, for when the quickest needs more than `room` bytes on a rank."""
+        network, goal = self.network, self.goal
+        yield list(self.found)
+        styles = [self._style(network.cpus), self._style((0,))][: 1 if goal.spread else len(network.cpus)]
+        styles += [self._style(network.cpus + network.gpus)._replace(prefer_gpus=True)] * bool(network.gpus)
+        for over, budget in ((room * network.size // 4, room // 4), (room // 8, room // 8), (room // 64, room // 32)):
+            remade, batch = Remade(self.graph, self.boundary, network, over), []
+            for style in styles:
+                budget = max(1, min(budget, _LARGEST_STREAMED_TILE))
+                streamer = Streamer(self.graph, self.boundary, network, remade, style, budget)
+                tiled = cut_graph(self.graph, remade, network, streamer)
+                batch.append(Placement.of(tiled, *in_program_order(tiled), remade, goal.repeats))
+            yield batch
+
+    def _style(self, team: Team) -> Style:
+        return Style(team, self.network.speeds, _PATIENCE * self.goal.repeats, spread=self.goal.spread)
+
+    def _attempt(self, way: Style | Chooser) -> list[Placement]:
+        """Nothing, if that tiling has been tried."""
+        chooser = Tiler(self.graph, self.boundary, self.network, self.remade, way) if isinstance(way, Style) else way
+        tiled, goal = cut_graph(self.graph, self.remade, self.network, chooser), self.goal
+        if tiled.splits in self._tried:
+            return []
+        self._tried.append(tiled.splits)
+        ranks, order = schedule(tiled, self.remade, self.boundary, self.network, goal.scheduler, goal.repeats)
+        self.found.append(Placement.of(tiled, ranks, order, self.remade, goal.repeats))
+        return self.found[-1:]
+
+    @property
+    def _may_go_on(self) -> bool:
+        return sum(len(placement.order) for placement in self.found) < _MOST_TASKS_TRIED
+
+    def _candidates(self, is_thorough: bool) -> Iterator[Placement]:
+        network, goal = self.network, self.goal
+        everyone = self._style(network.cpus + network.gpus)
+        if goal.spread and not goal.prefer_gpus:
+            yield from self._attempt(everyone)
+            return
+        if network.gpus:
+            yield from self._attempt(on_gpus := everyone._replace(prefer_gpus=True))
+            if len(self.graph.nodes) <= _FEW_NODES:
+                yield from self._attempt(on_gpus._replace(waves=_WAVES))
+            if goal.prefer_gpus:
+                return
+            yield from self._attempt(everyone)
+            yield from self._attempt(everyone._replace(patience=1))
+        if len(network.cpus) > 1:
+            yield from self._on_cpus(is_thorough)
+
+    def _on_cpus(self, is_thorough: bool) -> Iterator[Placement]:
+        network, style = self.network, self._style(self.network.cpus)
+        found = self._attempt(style)
+        yield from found
+        if found and is_thorough and self._may_go_on:
+            yield from self._attempt(style._replace(patience=1))
+            yield from self._attempt(Untiled(network, network.cpus + network.gpus))
+            yield from self._in_waves(style, found[0])
+        at_home = tuple(rank for rank in network.cpus if not network.host[rank])
+        while found and len(style.team) > 2 and self._is_wasteful(found[0], style.team):
+            half = style.team[: len(style.team) // 2]
+            style, before = style._replace(team=at_home if len(half) < len(at_home) < len(style.team) else half), found
+            found = [placement for placement in self._attempt(style) if placement.merit < 1.1 * before[0].merit]
+            yield from found
+        if 1 < len(at_home) < len(style.team) and self._may_go_on:
+            yield from self._attempt(style._replace(team=at_home))
+
+    def _is_wasteful(self, placement: Placement, team: Team) -> bool:
+        """Whether half the team could be as quick."""
+        return sum(placement.end) - sum(placement.start) < placement.merit * len(team) / 2
+
+    def _in_waves(self, style: Style, latest: Placement) -> Iterator[Placement]:
+        """Ranks that wait for their data, or spend long receiving it, do better in waves and with smaller shares.
+
+        Not so if arrays stay on the ranks: later segments would inherit the uneven pieces, and gain nothing.
+        """
+        boundary = self.boundary
+        stays = boundary.is_scattered or self.goal.repeats > 1 or len(boundary.deliveries) < len(self.graph.outputs)
+        for _ in range(1 if stays else 3):
+            is_balanced = min(latest.busy[rank] for rank in style.team) > 0.93 * latest.seconds
+            if is_balanced or len(self.graph.nodes) > _FEW_NODES or not self._may_go_on:
+                break
+            shares = [share / max(busy, latest.seconds / 4) for share, busy in zip(style.shares, latest.busy)]
+            style = style._replace(waves=_WAVES) if style.waves == 1 else style._replace(shares=shares)
+            for latest in self._attempt(style):
+                yield latest
