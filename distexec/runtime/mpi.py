@@ -16,6 +16,7 @@ import numpy as np
 
 from distexec.errors import UsageError
 from distexec.graph import Array
+from distexec.runtime import launcher
 from distexec.runtime.progress import Progress
 from distexec.runtime.transport import wait_until
 
@@ -30,12 +31,22 @@ def was_launched() -> bool:
 
 
 def _library() -> Any:
+    """Starts MPI, unless the program has. Importing would too, but the launcher must be checked first."""
     try:
+        import mpi4py
+
+        if "mpi4py.MPI" not in sys.modules:
+            mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
         from mpi4py import MPI
     except (ImportError, RuntimeError, OSError):
+        launcher.end_job_at_exit(2)
         raise UsageError(
             "found no MPI library: load your cluster's MPI module, or install distexec's extra mpich or openmpi"
         ) from None
+    if not MPI.Is_initialized():
+        launcher.check_launcher(MPI.Get_library_version())
+        MPI.Init_thread()
+        launcher.leave_nothing_behind()
     return MPI
 
 
@@ -166,4 +177,4 @@ class MpiTransport:
     def abort(self, status: int) -> None:
         sys.stderr.flush()
         time.sleep(0.2)  # the launcher drops what it has not yet passed on
-        self._communicator.Abort(status)
+        self._mpi.COMM_WORLD.Abort(status)  # on any other communicator, MPICH's launcher mostly exits with 9
