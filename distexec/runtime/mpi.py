@@ -26,8 +26,14 @@ _COMMANDS = 0
 _LAUNCHERS_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 
 
+def _ranks_started() -> str:
+    """As the innermost launcher says. A shell from `srun --pty` is one process, whatever the size of its step."""
+    names = _LAUNCHERS_SIZES if "SLURM_PTY_PORT" in os.environ else (*_LAUNCHERS_SIZES, "SLURM_STEP_NUM_TASKS")
+    return next((os.environ[name] for name in names if name in os.environ), "1")
+
+
 def was_launched() -> bool:
-    return any(name in os.environ for name in (*_LAUNCHERS_SIZES, "PMIX_RANK", "PMI_RANK"))
+    return _ranks_started() != "1" or any(name in os.environ for name in (*_LAUNCHERS_SIZES, "PMIX_RANK", "PMI_RANK"))
 
 
 def _library() -> Any:
@@ -96,12 +102,12 @@ class MpiTransport:
     @staticmethod
     def of_world() -> MpiTransport:
         world = _library().COMM_WORLD
-        for name in _LAUNCHERS_SIZES:
-            if world.Get_size() == 1 and os.environ.get(name, "1") != "1":
-                raise UsageError(
-                    f"the launcher started {os.environ[name]} ranks, but MPI sees 1: "
-                    "use the mpirun that belongs to the MPI library that mpi4py loads"
-                )
+        if world.Get_size() == 1 and _ranks_started() != "1":
+            raise UsageError(
+                f"the launcher started {_ranks_started()} ranks, but MPI sees 1: "
+                "use the mpirun that belongs to the MPI library that mpi4py loads"
+                + (", or give srun the --mpi that fits that library" if "SLURM_STEP_ID" in os.environ else "")
+            )
         return MpiTransport(world)
 
     @staticmethod
