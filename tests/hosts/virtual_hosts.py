@@ -135,7 +135,6 @@ def _environment(folder: Path) -> dict[str, str]:
         "HOME": f"{folder}/home",
         "PYTHONPATH": str(ROOT),
         "DISTEXEC_CACHE": f"{folder}/home/.cache",
-        "HYDRA_LAUNCHER_EXEC": f"{folder}/bin/ssh",
         "UCX_TLS": "tcp,self",  # or MPICH finds that the hosts share a kernel, and bypasses the link
         "OMPI_MCA_pml": "ob1",
         "OMPI_MCA_btl": "self,sm,tcp",
