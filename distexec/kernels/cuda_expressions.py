@@ -1,0 +1,75 @@
+"""Where CUDA needs other expressions than C to give NumPy's results."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from distexec.graph import Op
+from distexec.kernels import c_expressions
+from distexec.kernels.c_expressions import C_TYPES, DType
+from distexec.ops.elementwise import Cast, Elementwise
+
+OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+"""For NVRTC and nvcc alike: no contraction into FMA, and subnormals as on the host."""
+
+PREAMBLE = "\n".join(
+    [
+        "#define _Bool bool",
+        *(
+            f"#define int{bits}_t signed {name}\n#define uint{bits}_t unsigned {name}"
+            for bits, name in {8: "char", 16: "short", 32: "int", 64: "long long"}.items()
+        ),
+        "#define __builtin_inf() __longlong_as_double(0x7ff0000000000000LL)",
+        "#define __builtin_inff() __int_as_float(0x7f800000)",
+        "#define __builtin_nan(tag) __longlong_as_double(0x7ff8000000000000LL)",
+        "#define __builtin_copysign(a, b) copysign((double)(a), b)",
+        "#define __builtin_copysignf copysignf",
+        *(
+            f"#define __builtin_{name}{suffix} {name}{suffix}"
+            for name in ("sqrt", "fabs", "floor", "ceil", "trunc", "rint")
+            for suffix in ("", "f")
+        ),
+        "\n",
+    ]
+)
+"""The names that the C expressions use. NVRTC has no headers."""
+
+_WRAPPING = ("add", "subtract", "multiply", "negative", "square")
+
+
+def expression(op: Op, arguments: Sequence[str], first: DType) -> str:
+    """To be assigned to a variable of the result's type. `first` is the dtype of the first argument."""
+    if isinstance(op, Cast) and first.kind == "f" and op.dtype.kind in "iu":
+        return _to_integer(arguments[0], op.dtype)
+    if op.name == "hypot":  # CUDA's is two units off, and so overflows on the largest number
+        a, b = (f"__builtin_fabs{'f' * (first == np.float32)}({x})" for x in arguments)
+        return (
+            f"{a} > 0x1p27f * {b} ? {a} : {b} > 0x1p27f * {a} ? {b} : {c_expressions.expression(op, arguments, first)}"
+        )
+    if not isinstance(op, Elementwise) or first.kind not in "iu":
+        return c_expressions.expression(op, arguments, first)
+    # There is no -fwrapv, so whatever may overflow is done unsigned.
+    unsigned = "(uint64_t)" if first.itemsize == 8 else "(uint32_t)"
+    if op.name in _WRAPPING:
+        return c_expressions.expression(op, [unsigned + argument for argument in arguments], first)
+    negated = f"({C_TYPES[first]})-{unsigned}{arguments[0]}"
+    return c_expressions.expression(op, arguments, first).replace(f"? -{arguments[0]} :", f"? {negated} :")
+
+
+def _to_integer(x: str, dtype: DType) -> str:
+    """As on x86, where what does not fit becomes the lowest integer and is then cut short. CUDA would saturate."""
+    bits = 64 if dtype.itemsize == 8 or dtype == np.uint32 else 32
+    signed = f"({x} >= -0x1p{bits - 1}f && {x} < 0x1p{bits - 1}f ? (int{bits}_t){x} : {_lowest(bits)})"
+    return f"{x} >= 0x1p63f ? ({x} < 0x1p64f ? (uint64_t){x} : 0) : {signed}" if dtype == np.uint64 else signed
+
+
+def _lowest(bits: int) -> str:
+    return f"(int{bits}_t)(1ULL << {bits - 1})"
+
+
+def identity(name: str, dtype: DType) -> str:
+    """Where a reduction by this ufunc starts."""
+    if name not in ("maximum", "minimum") or dtype.kind not in "iu":
+        return c_expressions.identity(name, dtype)
+    lowest = _lowest(8 * dtype.itemsize) if dtype.kind == "i" else "0"
+    return f"({C_TYPES[dtype]}){'' if name == 'maximum' else '~'}{lowest}"
