@@ -1,6 +1,7 @@
 """Which ranks `jit` runs on."""
 
 import atexit
+import functools
 import operator
 import os
 import signal
@@ -16,6 +17,7 @@ from distexec.cost.clusters import Misfit, matched
 from distexec.cost.profile import Profile
 from distexec.cost.profile_file import read_profile
 from distexec.errors import UsageError
+from distexec.gpu import discovery
 from distexec.report.notices import say_once
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.mpi import MpiTransport, was_launched
@@ -28,22 +30,53 @@ from distexec.trace.tracer import Tracer
 class Session:
     """Some ranks, as rank 0 sees them. Only `size` is public."""
 
-    def __init__(self, transport: Transport, profile: Callable[[Cluster], Profile] = cached_profile) -> None:
+    def __init__(self, transport: Transport, profile: Callable[[Cluster], Profile] | None = None) -> None:
         self.size = transport.size
         self.cluster = cluster = Cluster(transport)
-        self.engine = Engine(cluster, lambda: profile(cluster))
+        self.engine = Engine(cluster, lambda: (profile or self._own_profile)(cluster))
+        self._devices = "auto"
         self.tracer = Tracer(self.engine)
         self.in_call = threading.Lock()
 
-    def with_gpus(self, profile: Profile) -> Profile:
-        """The MPI ranks' profile, and after them the GPUs that they drive."""
-        return profile
+    def _own_profile(self, cluster: Cluster) -> Profile:
+        return self.with_gpus(cached_profile(cluster), afresh=False)
+
+    @functools.cached_property
+    def _findings(self) -> list[discovery.Finding]:
+        return discovery.find_gpus(self.cluster)
+
+    def _cards(self) -> list[discovery.Card]:
+        findings = [] if self._devices == "cpu" else self._findings
+        for obstacle in (finding.obstacle for finding in findings if finding.is_fault):
+            say_once(f"{obstacle}, so the CPUs do its work")
+        return [card for finding in findings for card in finding.cards]
+
+    def use_devices(self, kind: str) -> None:
+        """Before the profile is first needed. `kind` is "auto", "cpu" or "gpu"."""
+        if kind == "gpu" and not any(finding.cards for finding in self._findings):
+            raise UsageError(f"--devices gpu needs a GPU, but {self._findings[0].obstacle or 'there is none'}")
+        self._devices = self.engine.devices = kind
+
+    def with_gpus(self, profile: Profile, afresh: bool = True) -> Profile:
+        """The MPI ranks' profile, and after them the GPUs that they drive, timed now or else taken from the cache."""
+        cards = self._cards()
+        return discovery.attached(self.cluster, profile, discovery.measured(self.cluster, cards, afresh), cards)
+
+    def with_present_gpus(self, profile: Profile) -> Profile:
+        """Less those of its GPUs that are not there."""
+        described = profile.ranks[profile.cpus :]
+        present = discovery.attached(self.cluster, profile, described, self._cards() if described else [])
+        if len(present.ranks) < len(profile.ranks) and self._devices != "cpu":
+            say_once(f"{len(profile.ranks) - len(present.ranks)} of the profile's GPUs are not here, and are left out")
+        if self._devices == "gpu" and len(present.ranks) == present.cpus:
+            return self.with_gpus(present, afresh=False)
+        return present
 
     def use_profile(self, path: str | os.PathLike[str]) -> None:
         """In place of the timing sweep, if it fits these ranks."""
         profile = read_profile(path)
         try:
-            self.engine.profile = matched(profile, self.cluster.hosts)
+            self.engine.profile = self.with_present_gpus(matched(profile, self.cluster.hosts))
         except Misfit as misfit:
             say_once(f"{path} {misfit}, so the ranks are measured afresh")
 

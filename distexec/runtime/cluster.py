@@ -1,21 +1,25 @@
 """Rank 0's handle on all the ranks."""
 
+import io
 import itertools
 import os
 import pickle
+import pkgutil
 import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import cloudpickle
+import numpy as np
 
 from distexec.errors import UsageError
 from distexec.lower.program import Program
 from distexec.ops.threads import shares_of_cores
+from distexec.runtime.routing import through_drivers
 from distexec.runtime.transport import Transport
 from distexec.runtime.worker import Worker, next_message
 
@@ -42,11 +46,28 @@ def _interrupt_deferred() -> Iterator[None]:
             raise KeyboardInterrupt
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """SciPy's ufuncs name no module, so pickle would take any that has them, even one that only rank 0 has."""
+
+    def reducer_override(self, x: Any) -> Any:
+        name = x.__name__ if type(x) is np.ufunc else ""
+        if name and getattr(sys.modules.get("scipy.special"), name, None) is x:
+            return pkgutil.resolve_name, (f"scipy.special:{name}",)
+        return super().reducer_override(x)
+
+
+def _pickled_programs(command: object) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(command)
+    return file.getvalue()
+
+
 class Cluster:
     def __init__(self, transport: Transport) -> None:
         self.transport, self.size = transport, transport.size
         self.local = Worker(transport)
         self.is_open = True
+        self.drivers: dict[int, int] = {}
+        """The MPI rank that drives each GPU."""
         self._names = itertools.count()
         self._forgotten: list[list[int]] = [[] for _ in range(self.size)]
         self.hosts, self.cores, versions = zip(*self.everywhere(Worker.introduce))
@@ -64,10 +85,13 @@ class Cluster:
 
     def forget(self, name: int, ranks: Iterable[int]) -> None:
         """Other ranks hear of it with their next command."""
-        self.local.forget([name])
-        for rank in ranks:
+        self.local.forget_everywhere([name])
+        for rank in self._mpi_ranks(ranks):
             if rank:
                 self._forgotten[rank].append(name)
+
+    def _mpi_ranks(self, ranks: Iterable[int]) -> list[int]:
+        return sorted({self.drivers.get(rank, rank) for rank in ranks})
 
     def catch_up(self) -> None:
         """Let ranks drop now what they are to forget."""
@@ -82,7 +106,15 @@ class Cluster:
         self.transport.post(dumps((forgotten, function, arguments, replies)), rank)
 
     def on(self, ranks: Sequence[int], function: Callable[..., T], *arguments: Any) -> list[T]:
-        """Call `function(worker, *arguments)` on these ranks at once. Rank 0 is the first of them."""
+        """Call `function(worker, *arguments)` on these ranks at once. Rank 0 is the first of them.
+
+        GPUs, which come last, take part only in `Worker.run`.
+        """
+        if ranks[-1] >= self.size:
+            assert cast(object, function) is Worker.run
+            replies = self.on(self._mpi_ranks(ranks), Worker.run_with_gpus, *arguments)
+            outcomes = {rank: outcome for reply in replies for rank, outcome in reply.items()}
+            return cast(list[T], [outcomes[rank] for rank in ranks])
         if len(ranks) == 1:
             return [function(self.local, *arguments)]
         if not self.is_open:
@@ -102,10 +134,15 @@ class Cluster:
         return self.on(range(self.size), function, *arguments)
 
     def ship(self, name: int, programs: dict[int, Program]) -> None:
+        if max(programs) >= self.size:
+            programs = through_drivers(programs, self.drivers)
+        parcels = {rank: {rank: Program((), (), (), 0)} for rank in self._mpi_ranks(programs)}
         for rank, program in programs.items():
+            parcels[self.drivers.get(rank, rank)][rank] = program
+        for rank, parcel in parcels.items():
             if rank and self.is_open:
-                self._command(rank, Worker.load, (name, program), replies=False, dumps=cloudpickle.dumps)
-        self.local.load(name, programs[0])
+                self._command(rank, Worker.load, (name, parcel), replies=False, dumps=_pickled_programs)
+        self.local.load(name, parcels[0])
 
     def close(self) -> None:
         for rank in range(1, self.size if self.is_open else 0):

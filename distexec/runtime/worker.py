@@ -1,12 +1,13 @@
 """What each rank holds, and the loop in which all but rank 0 serve."""
 
+import functools
 import pickle
 import socket
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Protocol
 
 import cloudpickle
 import numpy as np
@@ -22,6 +23,26 @@ from distexec.runtime.transport import Transport, wait_until
 from distexec.version import __version__
 
 
+class Gpus(Protocol):
+    """Those that a rank drives."""
+
+    def load(self, name: int, number: int, program: Program) -> None: ...
+
+    def takes_part(self, name: int) -> bool: ...
+
+    def forget(self, name: int) -> None: ...
+
+    def run(
+        self,
+        name: int,
+        scalars: bytes,
+        inputs: Sequence[int],
+        results: Sequence[int],
+        run_own: Callable[[Transport], Outcome],
+        computes: bool,
+    ) -> dict[int, Outcome]: ...
+
+
 class Worker:
     def __init__(self, transport: Transport) -> None:
         self.transport, self.pool = transport, Pool()
@@ -29,6 +50,7 @@ class Worker:
         self.store: dict[int, dict[int, Array]] = {}
         """The pieces of resident values that lie here, by the value's name and the piece's number."""
         self.threads: int | None = None
+        self.gpus: Gpus | None = None
 
     def introduce(self) -> tuple[str, frozenset[int], str]:
         return (
@@ -49,21 +71,51 @@ class Worker:
             self.store.pop(name, None)
             self.programs.pop(name, None)
 
-    def load(self, name: int, program: Program) -> None:
-        compile_kernels([program])
-        self.programs[name] = program
+    def forget_everywhere(self, names: Sequence[int]) -> None:
+        """On its GPUs too."""
+        self.forget(names)
+        if self.gpus is not None:
+            for name in names:
+                self.gpus.forget(name)
+
+    def load(self, name: int, programs: Mapping[int, Program]) -> None:
+        """Its own, and those of its GPUs."""
+        for rank, program in programs.items():
+            if rank == self.transport.rank:
+                compile_kernels([program])
+                self.programs[name] = program
+            elif self.gpus is not None:
+                self.gpus.load(name, rank, program)
 
     def run(
         self, name: int, scalars: bytes, inputs: Sequence[int], results: Sequence[int], alone: bool = False
     ) -> Outcome:
         """`inputs` and `results` are names in the store."""
+        return self._run(name, scalars, inputs, results, alone, self.transport)
+
+    def run_with_gpus(
+        self, name: int, scalars: bytes, inputs: Sequence[int], results: Sequence[int], alone: bool = False
+    ) -> dict[int, Outcome]:
+        """Its own outcome, and those of its GPUs."""
+        run_own = functools.partial(self._run, name, scalars, inputs, results, alone)
+        if self.gpus is None or not self.gpus.takes_part(name):
+            return {self.transport.rank: run_own(self.transport)}
+        outcomes = self.gpus.run(name, scalars, inputs, results, run_own, computes=self.programs[name].tasks > 0)
+        for rank, outcome in outcomes.items():
+            if outcome.error is not None and rank != self.transport.rank != 0:
+                outcome.error = _portable(outcome.error)
+        return outcomes
+
+    def _run(
+        self, name: int, scalars: bytes, inputs: Sequence[int], results: Sequence[int], alone: bool, via: Transport
+    ) -> Outcome:
         program = self.programs[name]
         storages: dict[int, Any] = {
             storage: self.store[inputs[value]][piece] for storage, value, piece in program.bound
         }
         storages[SCALARS] = bytearray(scalars)
         with nullcontext() if alone else self.sharing_cores():
-            outcome = execute(program, storages, self.transport, self.pool)
+            outcome = execute(program, storages, via, self.pool)
         for result, piece, window in program.kept if outcome.is_complete else ():
             whole = storages[window.storage]
             fits = type(whole) is np.ndarray and (whole.shape, whole.dtype) == (window.shape, window.dtype)
@@ -122,7 +174,7 @@ def serve(transport: Transport) -> None:
     try:
         while True:
             forgotten, function, arguments, replies = next_message(transport, 0)
-            worker.forget(forgotten)
+            worker.forget_everywhere(forgotten)
             if function is None:
                 return
             reply = function(worker, *arguments)
