@@ -16,8 +16,14 @@ if ! find_python || ! mpirun=$(command -v mpirun); then
     echo "$0: found no distexec or no mpirun: activate their environment, or run launch/setup.sh" >&2
     exit 2
 fi
-# By absolute paths, since a shell that ssh starts has no environment active. MPICH would refuse a host that lacks the
-# working folder, which only rank 0 needs.
+# MPICH refuses a host that lacks the working folder, which only rank 0 needs. And unless a signal ended it, MPICH waits
+# for ever for a rank that never started.
 # shellcheck disable=SC2016
-exec "$mpirun" --hostfile "$hostfile" --bind-to none --wdir / \
-    sh -c 'cd -- "$0" 2>/dev/null; exec "$@"' "$PWD" "$python" -Pm distexec run "$@"
+each_rank='
+cd -- "$0" 2>/dev/null
+"$1" -Pc "import importlib.util as u, sys; sys.exit(not u.find_spec(\"distexec\"))" && exec "$@"
+echo "$(uname -n) has no distexec in $1: install it at the same path on every host" >&2
+sleep 1
+kill $$'
+# By absolute paths, since a shell that ssh starts has no environment active.
+exec "$mpirun" --hostfile "$hostfile" --bind-to none --wdir / sh -c "$each_rank" "$PWD" "$python" -Pm distexec run "$@"

@@ -39,10 +39,10 @@ def was_launched() -> bool:
 def _library() -> Any:
     """Starts MPI, unless the program has. Importing would too, but the launcher must be checked first."""
     try:
-        import mpi4py
+        from mpi4py import rc
 
         if "mpi4py.MPI" not in sys.modules:
-            mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+            rc.initialize, rc.finalize = False, True
         from mpi4py import MPI
     except (ImportError, RuntimeError, OSError):
         launcher.end_job_at_exit(2)

@@ -7,12 +7,13 @@ import sys
 from collections import Counter
 
 import pytest
-from launching import EXAMPLES, ROOT, distexec, eventually, launch
+from launching import EXAMPLES, ROOT, SECONDS, distexec, eventually, launch, started
 from slurm import start_slurm
 from virtual_hosts import is_open_mpi
 
 SSH, SLURM = ROOT / "launch" / "ssh.sh", ROOT / "launch" / "slurm.sh"
 FLAGS = "--set=n=40", "--spread", "--check", "--stats", "the stats.json"
+TWO_NODES = "node1 slots=1\nnode2 slots=1\n" if is_open_mpi() else "node1:1\nnode2:1\n"
 
 
 def hosts_used(folder):
@@ -45,9 +46,19 @@ def test_ssh_runs_a_model_from_a_folder_that_only_the_first_host_has(hosts):
     folder = hosts.files_of("node1") / "my work"
     folder.mkdir()
     shutil.copy(EXAMPLES / "kalman.py", folder / "it's.py")
-    (folder / "my hosts").write_text("node1 slots=1\nnode2 slots=1\n" if is_open_mpi() else "node1:1\nnode2:1\n")
+    (folder / "my hosts").write_text(TWO_NODES)
     out, _ = launch(*hosts.on("node1", "env", "--chdir", folder.name, SSH, "my hosts", "it's.py", *FLAGS))
     assert "check passed" in out and hosts_used(folder) == ["node1", "node2"]
+
+
+@pytest.mark.slow
+def test_ssh_names_a_host_that_lacks_the_environment_and_ends_the_job(fresh_hosts):
+    (fresh_hosts.files_of("node1") / "hosts").write_text(TWO_NODES)
+    launch(*fresh_hosts.on("node2", "mount", "--bind", "/bin/false", sys.executable))
+    with started(*fresh_hosts.on("node1", SSH, "hosts", EXAMPLES / "kalman.py")) as job:
+        _, err = job.communicate(timeout=SECONDS)
+    assert job.returncode and "node2 has no distexec" in err
+    assert eventually(lambda: not fresh_hosts.processes(), 20), fresh_hosts.processes()
 
 
 @pytest.mark.slow

@@ -82,7 +82,8 @@ class Hosts:
 
     def on(self, host: str, *command: object) -> list[str]:
         """A command line that runs this on the host, in its home, with this Python's environment active."""
-        line = f'PATH={shlex.quote(str(PROGRAMS))}:"$PATH" exec {shlex.join(map(str, command))}'
+        path = f"PATH={self._folder}/bin:{PROGRAMS}:{_SYSTEM_PATH}"
+        line = shlex.join(["exec", "env", path, *map(str, command)])
         return self._at_switch(str(self._folder / "bin" / "ssh"), host, line)
 
     def python(self, ranks: Sequence[int], *arguments: object) -> list[str]:
