@@ -8,6 +8,7 @@ from distexec.report.wording import duration, location, shortened, size
 from distexec.tile.placement import Placement
 
 _STYLE = """\
+  newrank=true;
   graph [fontname="Helvetica", style="rounded,filled", color="#d5dae1", fillcolor="#f6f7f9", labeljust=l];
   node [fontname="Helvetica", fontsize=11, shape=box, style="rounded,filled", color="#3b6fd4", fillcolor=white];
   edge [fontname="Helvetica", fontsize=10, color="#8a93a2"];"""
@@ -28,12 +29,14 @@ def to_dot(placement: Placement) -> str:
             where = f"{location(task.source[:2])}, {duration(placement.end[number] - placement.start[number])}"
             lines.append(f"    t{number} [label={_label(shortened(task.op.name), writes, where)}];")
         lines.append("  }")
-    read = {value for task in tasks for value, _ in task.needs}
+    readers = defaultdict(list)
+    for number, task in enumerate(tasks):
+        for value in {value for value, _ in task.needs}:
+            readers[value].append(number)
     for value in graph.inputs:
-        if value in read and graph.types[value].shape:
+        if readers[value] and graph.types[value].shape:
             lines.append(f'  v{value} [label={_label(f"input v{value}", str(graph.types[value]))}, color="#8a93a2"];')
-            readers = [n for n, task in enumerate(tasks) if any(value == needed for needed, _ in task.needs)]
-            lines += [f"  v{value} -> t{number} [style=dashed];" for number in readers]
+            lines += [f"  v{value} -> t{number} [style=dashed];" for number in readers[value]]
     for writer, reader, nbytes in _edges(placement):
         crosses = placement.rank[writer] != placement.rank[reader]
         style = f' [label=" {size(nbytes)}", color="#d1453b", fontcolor="#d1453b"]' if crosses else ""

@@ -1,6 +1,7 @@
 """`run --trace`: a call in the Trace Event Format, which Perfetto opens. A host is a process, and a rank a thread."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +12,6 @@ from distexec.report.page import Destination
 from distexec.report.recording import Recording
 from distexec.report.timeline import HOST_LANE, WAITING, Label, Timeline
 from distexec.report.wording import location
-
-_JUST_WITHIN = 2e-9
 
 
 def write_trace(path: Destination, recording: Recording, profile: Profile) -> None:
@@ -45,11 +44,17 @@ def _events(timeline: Timeline, profile: Profile) -> Iterator[dict[str, Any]]:
     for lane, start, end, label in timeline.bars.rows():
         name, kind, details = labels[int(label)]
         yield event("X", name, kind, lane, start, dur=(_nanoseconds(end) - _nanoseconds(start)) / 1e3, args=details)
+    # An arrow is tied to a mark at each end. Marks of one moment would pile up, so they are a nanosecond apart.
+    marks: Counter[tuple[float, float]] = Counter()
     for number, (sender, sent, receiver, taken, nbytes) in enumerate(timeline.messages.rows(), 1):
-        # An arrow is tied to the slices around its ends: one of its own, and the wait.
-        yield event("i", f"send to rank {receiver:.0f}", "send", sender, sent, s="t", args={"bytes": int(nbytes)})
-        yield event("s", "message", "message", sender, sent, id=number)
-        yield event("f", "message", "message", receiver, max(taken - _JUST_WITHIN, sent), id=number, bp="e")
+        marks[sender, sent] += 1
+        sent += marks[sender, sent] * 1e-9
+        for phase, kind, name, lane, time in (
+            ("s", "send", f"send to rank {receiver:.0f}", sender, sent),
+            ("f", "receive", f"take from rank {sender:.0f}", receiver, max(taken, sent)),
+        ):
+            yield event("i", name, kind, lane, time, s="t", args={"bytes": int(nbytes)})
+            yield event(phase, "message", "message", lane, time, id=number, bp="e")
     for lane, time, nbytes in timeline.memory.rows():
         yield event("C", f"{names[int(lane)]} memory", "memory", lane, time, args={"bytes": int(nbytes)})
 

@@ -39,7 +39,7 @@ def _in_own_folder(tmp_path, monkeypatch):
 
 
 def check_trace(path, hosts):
-    """Slices of one thread do not overlap, and each arrow runs forwards, from a send into a wait."""
+    """Slices of one thread do not overlap, and each arrow runs forwards, from one mark to another."""
     events = json.loads(path.read_text())["traceEvents"]
     assert len([event for event in events if event["name"] == "process_name"]) == hosts
     slices = [event for event in events if event["ph"] == "X"]
@@ -51,8 +51,8 @@ def check_trace(path, hosts):
     assert len(ends) == len(starts) > 0
     for end in ends:
         assert starts[end["id"]]["ts"] <= end["ts"] and starts[end["id"]]["tid"] != end["tid"]
-        waits = (x for x in slices if x["tid"] == end["tid"] and x["cat"] == "wait")
-        assert any(wait["ts"] <= end["ts"] <= wait["ts"] + wait["dur"] + 1e-6 for wait in waits)
+    marks = {(event["tid"], event["ts"]) for event in events if event["ph"] == "i"}
+    assert marks == {(event["tid"], event["ts"]) for event in [*starts.values(), *ends]}
     return slices
 
 
