@@ -38,7 +38,7 @@ def applied(options: argparse.Namespace) -> Iterator[Watching]:
     try:
         with _showing_progress(engine), _observing(engine, reporter.observe):
             yield reporter.watching
-    except (Exception, KeyboardInterrupt):
+    except (Exception, SystemExit):
         try:
             reporter.write()
         except Exception as error:  # the run's own error matters more

@@ -10,7 +10,7 @@ from distexec.report.forecast import lines_bound_by_memory, predicted_spans
 from distexec.report.outline import Cause, Line, Outline, Plan, Spans, outline_of
 from distexec.report.timeline import HOST_LANE, Label, Timeline
 
-MOST_BARS = 200_000
+MOST_BARS = 400_000
 """A timeline takes no further segment once it has this many."""
 
 

@@ -1,6 +1,7 @@
 """Timelines as a chart: several above each other, on one time axis."""
 
 import base64
+import zlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -77,4 +78,4 @@ def _name(group: Group) -> str:
 
 def _packed(table: Table) -> dict[str, str]:
     rows = np.asarray(table.numbers, "<f8").reshape(-1, len(table.columns))
-    return {name: base64.b64encode(column.tobytes()).decode() for name, column in zip(table.columns, rows.T)}
+    return {name: base64.b64encode(zlib.compress(column.tobytes(), 1)).decode() for name, column in zip(table.columns, rows.T)}

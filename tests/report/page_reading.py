@@ -2,6 +2,7 @@
 
 import base64
 import json
+import zlib
 from html.parser import HTMLParser
 
 import numpy as np
@@ -35,7 +36,7 @@ class Page(HTMLParser):
 
 
 def columns(table):
-    return {name: np.frombuffer(base64.b64decode(text), "<f8") for name, text in table.items()}
+    return {name: np.frombuffer(zlib.decompress(base64.b64decode(text)), "<f8") for name, text in table.items()}
 
 
 def write_graph(path, names, machines=("m0", "m1")):

@@ -73,7 +73,7 @@ def test_many_tasks_with_markup_for_names(opened, tmp_path):
     with opened(tmp_path / "r.html") as page:
         whole = page.evaluate(RANGE)
         assert page.evaluate(RECTANGLES) < 2000
-        assert page.locator(".gantt .ytick, .traffic .xtick").all_text_contents() == [MARKUP, "m1"] * 2
+        assert page.locator(".gantt .ytick text, .traffic .xtick text").all_text_contents() == [MARKUP, "m1"] * 2
         assert page.locator(".legendtext").first.text_content() == MARKUP
         zoom(page, 0.5, 0.53)
         zoom(page, 0.5, 0.53)

@@ -38,31 +38,37 @@ function traffic(node, { names, links }) {
   return Plotly.newPlot(node, [cells], {
     font: FONT, margin: { l: 10, r: 10, t: 10, b: 10 },
     plot_bgcolor: "#f8f9fb",
-    xaxis: { ...axis, title: { text: "to" } },
-    yaxis: { ...axis, title: { text: "from" }, autorange: "reversed" },
+    xaxis: { ...axis, title: { text: "to", standoff: 8 } },
+    yaxis: { ...axis, title: { text: "from", standoff: 8 }, autorange: "reversed" },
   }, { ...CONFIG, displayModeBar: false });
 }
 
 function curves(node, data) {
   const traces = data.curves.flatMap(({ name, samples, fitted }, n) => {
-    const color = PALETTE[n % PALETTE.length];
+    const color = PALETTE[n % PALETTE.length], symbol = Math.floor(n / PALETTE.length) % 5;
     const points = (xy) => ({ x: xy.map(([x]) => x), y: xy.map(([, y]) => y), name: asText(name), legendgroup: `${n}` });
     return [
       { ...points(fitted), mode: "lines", line: { color, width: 1.5 }, showlegend: !samples.length },
-      { ...points(samples), mode: "markers", marker: { color, size: 6, opacity: 0.75 }, showlegend: true },
+      { ...points(samples), mode: "markers", marker: { color, symbol, size: 6, opacity: 0.75 }, showlegend: true },
     ];
   });
   const axis = (label, isLog) => ({
-    ...AXIS, title: { text: asText(label) }, type: isLog ? "log" : "linear", exponentformat: "SI", minorloglabels: "none",
+    ...AXIS, title: { text: asText(label), standoff: 8 }, type: isLog ? "log" : "linear",
+    exponentformat: "SI", minexponent: 0, minorloglabels: "none",
   });
   return Plotly.newPlot(node, traces, {
     font: FONT, margin: { l: 10, r: 10, t: 24, b: 10 }, hoverlabel: { namelength: -1 },
+    legend: { tracegroupgap: 0 },
     xaxis: axis(data.x_label, data.log_x), yaxis: axis(data.y_label, data.log_y),
   }, CONFIG);
 }
 
-Promise.all([...document.querySelectorAll(".chart")].map((node) => {
-  const data = JSON.parse(node.textContent);
-  node.replaceChildren();
-  return { gantt, traffic, curves }[data.kind](node, data);
-})).then(() => document.body.classList.add("drawn"));
+(async () => {
+  for (const node of document.querySelectorAll(".chart")) {
+    await new Promise((resume) => setTimeout(resume)); // so that the page can be read meanwhile
+    const data = JSON.parse(node.textContent);
+    node.replaceChildren();
+    await { gantt, traffic, curves }[data.kind](node, data);
+  }
+  document.body.classList.add("drawn");
+})();

@@ -4,12 +4,15 @@
 
 const MOST_RECTANGLES = 12000, MOST_MESSAGES = 300, MOST_MEMORY_LINES = 16, HOST_LANE = -1;
 
-function unpack(table) {
-  return Object.fromEntries(Object.entries(table).map(([name, text]) => {
+async function unpack(table) {
+  const columns = {};
+  for (const [name, text] of Object.entries(table)) {
     const characters = atob(text), bytes = new Uint8Array(characters.length);
     for (let n = 0; n < bytes.length; n++) bytes[n] = characters.charCodeAt(n);
-    return [name, new Float64Array(bytes.buffer)];
-  }));
+    const inflated = new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"));
+    columns[name] = new Float64Array(await new Response(inflated).arrayBuffer());
+  }
+  return columns;
 }
 
 function rowsByLane(table) {
@@ -157,11 +160,11 @@ function showBarsUnderPointer(node, panels, parts, layout, data) {
 }
 
 async function gantt(node, data) {
-  const panels = data.panels.map((panel) => {
-    const [bars, messages, path] = [panel.bars, panel.messages, panel.path].map(unpack);
+  const panels = await Promise.all(data.panels.map(async (panel) => {
+    const [bars, messages, path] = await Promise.all([panel.bars, panel.messages, panel.path].map(unpack));
     return { ...panel, bars, messages, path, rows: rowsByLane(bars) };
-  });
-  const memory = unpack(data.memory), end = data.end || 1;
+  }));
+  const memory = await unpack(data.memory), end = data.end || 1;
   const peak = (rows) => rows.reduce((most, row) => Math.max(most, memory.bytes[row]), 0);
   const holders = [...rowsByLane(memory)].sort((a, b) => peak(b[1]) - peak(a[1]));
   const parts = panels.map((panel) => laneAxis(panel, data.lanes));
