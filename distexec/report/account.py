@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from distexec.cost.profile import Profile
 from distexec.report.critical_path import Stretch, critical_path
-from distexec.report.forecast import lines_bound_by_memory, predicted_spans
 from distexec.report.outline import Cause, Line, Outline, Plan, Spans, outline_of
+from distexec.report.prediction import lines_bound_by_memory, predicted_spans
 from distexec.report.timeline import HOST_LANE, Label, Timeline
 
 MOST_BARS = 400_000
@@ -36,7 +36,7 @@ class LinkTotals:
     """Seconds on the critical path."""
 
 
-class Forecast:
+class Prediction:
     """All that is known of a plan before it runs."""
 
     def __init__(self, plan: Plan, profile: Profile) -> None:
@@ -76,23 +76,25 @@ class Account:
         if self._has_room and end > start:
             self.measured.add_bar(HOST_LANE, start, end, Label(cause.value, cause.value))
 
-    def add_planned(self, forecast: Forecast) -> None:
+    def add_planned(self, prediction: Prediction) -> None:
         if self._has_room:
-            self.predicted.add_segment(forecast.outline, forecast.spans, forecast.path, self.predicted.end)
+            self.predicted.add_segment(prediction.outline, prediction.spans, prediction.path, self.predicted.end)
             self.segments_shown += 1
-        self._add(forecast, forecast.spans, forecast.path)
+        self._add(prediction, prediction.spans, prediction.path)
 
-    def add_measured(self, forecast: Forecast, spans: Sequence[Spans], start: float, end: float) -> None:
-        path = critical_path(forecast.outline, spans, start, end)
+    def add_measured(self, prediction: Prediction, spans: Sequence[Spans], start: float, end: float) -> None:
+        path = critical_path(prediction.outline, spans, start, end)
         if self._has_room:
-            self.predicted.add_segment(forecast.outline, forecast.spans, forecast.path, max(start, self.predicted.end))
-            self.measured.add_segment(forecast.outline, spans, path)
+            self.predicted.add_segment(
+                prediction.outline, prediction.spans, prediction.path, max(start, self.predicted.end)
+            )
+            self.measured.add_segment(prediction.outline, spans, path)
             self.segments_shown += 1
-        self._add(forecast, spans, path)
+        self._add(prediction, spans, path)
 
-    def _add(self, forecast: Forecast, spans: Sequence[Spans], path: Sequence[Stretch]) -> None:
+    def _add(self, prediction: Prediction, spans: Sequence[Spans], path: Sequence[Stretch]) -> None:
         self.segments += 1
-        self.predicted_seconds += forecast.seconds
+        self.predicted_seconds += prediction.seconds
         for stretch in path:
             seconds = stretch.end - stretch.start
             self.causes[stretch.cause] += seconds
@@ -101,12 +103,12 @@ class Account:
                 self.links[message.sender, message.receiver].critical += seconds
             elif stretch.step:
                 self.lines[stretch.step.line].critical += seconds
-        self._add_steps(forecast.outline, forecast.spans, spans)
-        for line, nbytes in forecast.outline.memory.items():
+        self._add_steps(prediction.outline, prediction.spans, spans)
+        for line, nbytes in prediction.outline.memory.items():
             self.lines[line].peak_bytes = max(self.lines[line].peak_bytes, nbytes)
-        for line in forecast.bound_by_memory:
+        for line in prediction.bound_by_memory:
             self.lines[line].is_bound_by_memory = True
-        for source, name in forecast.untiled:
+        for source, name in prediction.untiled:
             self.lines[source[:2]].untiled = name
 
     def _add_steps(self, outline: Outline, predicted: Sequence[Spans], spans: Sequence[Spans]) -> None:

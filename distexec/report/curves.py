@@ -25,7 +25,11 @@ class Chart(NamedTuple):
 
 
 def write_curves_page(path: Destination, title: str, charts: Sequence[Chart], notes: Sequence[str] = ()) -> None:
-    remarks = section("What was found", "", element("ul", *(element("li", note) for note in notes), kind="findings")) if notes else ""
+    remarks = (
+        section("What was found", "", element("ul", *(element("li", note) for note in notes), kind="findings"))
+        if notes
+        else ""
+    )
     subtitle = "Points are measured. Lines are the fitted model, by which plans are made."
     write_page(path, title, subtitle, remarks, side_by_side(*map(_section, charts)))
 

@@ -105,9 +105,9 @@ def _computing(account: Account, profile: Profile) -> Iterator[Finding]:
                 f"Its tasks average only {duration(totals.seconds / totals.tasks)}, too short to gain from more ranks."
             )
         elif totals.is_bound_by_memory:
-            why = "By the cost model it is bound by memory: smaller dtypes or more hosts help more than more cores."
+            why = "By the cost model it is bound by memory: smaller dtypes or more hosts help more than more cores do."
         else:
-            why = "By the cost model it is bound by arithmetic: more cores, or float32, would shorten it."
+            why = "By the cost model it is bound by arithmetic, so more ranks or float32 would help."
         most = f"{location(line)} has {duration(totals.critical)} of that."
         yield Finding(
             sum(other.critical for other in tiled.values()),
@@ -129,7 +129,7 @@ def _idle_ranks(account: Account, profile: Profile) -> Iterator[Finding]:
             "all its host's cores for BLAS. --spread uses every rank regardless."
         )
         yield Finding(computing * (1 - 1 / ranks), f"The plan leaves all the work to rank 0, of {ranks}.", why)
-    elif account.busy and not account.causes[Cause.UNTIMED]:
+    elif account.busy and ranks == profile.cpus and not account.causes[Cause.UNTIMED]:
         seconds = computing - untiled - (sum(account.busy.values()) - untiled) / ranks
         busy = {rank: account.busy.get(rank, 0.0) for rank in range(ranks)}
         least, most = min(busy, key=busy.__getitem__), max(busy, key=busy.__getitem__)

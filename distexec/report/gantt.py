@@ -78,4 +78,7 @@ def _name(group: Group) -> str:
 
 def _packed(table: Table) -> dict[str, str]:
     rows = np.asarray(table.numbers, "<f8").reshape(-1, len(table.columns))
-    return {name: base64.b64encode(zlib.compress(column.tobytes(), 1)).decode() for name, column in zip(table.columns, rows.T)}
+    return {
+        name: base64.b64encode(zlib.compress(column.tobytes(), 1)).decode()
+        for name, column in zip(table.columns, rows.T)
+    }

@@ -1,7 +1,7 @@
 """A plan, boiled down to what a report shows: each rank's steps, and the messages between them."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple, Protocol
@@ -20,7 +20,7 @@ Spans = Sequence[float]
 """The start and the end of each of a rank's steps in turn. Empty if they were not timed."""
 
 
-class Plan(Protocol):
+class Plan(Hashable, Protocol):
     @property
     def placement(self) -> Placement: ...
     @property
@@ -88,7 +88,7 @@ def outline_of(programs: Sequence[Program]) -> Outline:
     on_the_way: dict[tuple[int, int, int], deque[Message]] = defaultdict(deque)
     scattered = {value for program in programs[1:] for _, value, _ in program.bound}
     for rank, program in enumerate(programs):
-        outline.steps.append(_steps(program, outline.memory))
+        outline.steps.append(_steps(program, _resident_bytes(program, scattered), outline.memory))
         for tag, message in _sends(rank, program, scattered):
             on_the_way[rank, message.receiver, tag].append(message)
             outline.messages.append(message)
@@ -103,10 +103,9 @@ def outline_of(programs: Sequence[Program]) -> Outline:
     return outline
 
 
-def _steps(program: Program, memory: Counter[Line]) -> list[Step]:
+def _steps(program: Program, held: int, memory: Counter[Line]) -> list[Step]:
     steps: list[Step] = []
-    sizes = _sizes_of_inputs(program)
-    held = sum(sizes.values())
+    sizes: dict[int, int] = {}
     unwritten: set[int] = set()
     makers: dict[int, Line] = {}
     by_line: Counter[Line] = Counter()
@@ -129,20 +128,17 @@ def _steps(program: Program, memory: Counter[Line]) -> list[Step]:
             steps.append(Step(x.op.name, line, held, x.task))
         elif type(x) is Wait:
             steps.append(Step("wait", NO_LINE, held))
-    untouched = max(program.peak_bytes - max((step.held for step in steps), default=0), 0)
-    for step in steps:
-        step.held += untouched
     return steps
 
 
-def _sizes_of_inputs(program: Program) -> dict[int, int]:
-    """A program does not state them, but its windows show how far they reach."""
-    sizes = {storage: 0 for storage, *_ in program.bound}
+def _resident_bytes(program: Program, scattered: set[int]) -> int:
+    """Of its inputs, less the user's own arrays. It states no sizes, but its windows show how far they reach."""
+    sizes = {storage: 0 for storage, value, _ in program.bound if value in scattered}
     for x in program.instructions:
         for window in x.inputs if type(x) is Run else (x.window,) if type(x) is Send else ():
             if window.storage in sizes:
                 sizes[window.storage] = max(sizes[window.storage], _reach(window))
-    return sizes
+    return sum(sizes.values())
 
 
 def _reach(window: Window) -> int:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from distexec.cost.profile import Profile
 from distexec.graph import Source
 from distexec.lower.lowering import Lowered
-from distexec.report.account import Account, Forecast
+from distexec.report.account import Account, Prediction
 from distexec.report.clocks import aligned, measure_offsets
 from distexec.report.outline import Cause, Plan, Spans
 from distexec.runtime.cluster import Cluster
@@ -71,13 +71,13 @@ class Recording:
         """The times are rank 0's `perf_counter`."""
         self.calls[-1].planning += started - asked
         self.calls[-1].running += ended - started
-        if id(plan.lowered) not in self._plans:
-            self._plans[id(plan.lowered)] = _KeptPlan(plan.placement, plan.lowered, plan.untiled)
+        if id(plan.placement) not in self._plans:
+            self._plans[id(plan.placement)] = _KeptPlan(plan.placement, plan.lowered, plan.untiled)
             self._weight += _TASK_WEIGHT * len(plan.placement.order)
         spans: dict[int, Spans] = {rank: outcome.spans for rank, outcome in outcomes.items()}
         times = (time - self._zero for time in (asked, started, ended))
         is_first = not self._waiting
-        self._waiting.append(_Segment(self._plans[id(plan.lowered)], profile, spans, *times))
+        self._waiting.append(_Segment(self._plans[id(plan.placement)], profile, spans, *times))
         self._weight += _SEGMENT_WEIGHT + sum(map(len, spans.values())) // 2
         if self._weight > MOST_WAITING and not is_first:
             self._add_up()
@@ -100,18 +100,18 @@ class Recording:
         earlier = self._offsets
         later = self._offsets = measure_offsets(self.cluster) if self.cluster.is_open else earlier
         self.clock_error = max(self.clock_error, *(offset.error for offset in earlier + later))
-        forecasts: dict[int, Forecast] = {}
+        predictions: dict[int, Prediction] = {}
         for plan, profile, recorded, asked, started, ended in self._waiting:
-            if id(plan) not in forecasts:
-                forecasts[id(plan)] = Forecast(plan, profile)
+            if id(plan) not in predictions:
+                predictions[id(plan)] = Prediction(plan, profile)
             spans = []
-            for rank, steps in enumerate(forecasts[id(plan)].outline.steps):
+            for rank, steps in enumerate(predictions[id(plan)].outline.steps):
                 own, clock = recorded.get(rank, ()), gpu.driver if (gpu := profile.ranks[rank].gpu) else rank
                 # After an error, a rank skips its tasks, and nothing tells which span is whose.
                 times = aligned(own, earlier[clock], later[clock], self._zero) if len(own) == 2 * len(steps) else []
                 spans.append([min(max(time, started), ended) for time in times])
             self._reach(Cause.PYTHON, asked)
             self._reach(Cause.PLANNING, started)
-            self._account.add_measured(forecasts[id(plan)], spans, started, ended)
+            self._account.add_measured(predictions[id(plan)], spans, started, ended)
             self._reached = ended
         self._waiting, self._plans, self._weight = [], {}, 0

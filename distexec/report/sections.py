@@ -64,7 +64,7 @@ def timeline_section(account: Account, timelines: Mapping[str, Timeline], profil
     if account.segments_shown < account.segments:
         remark += f" The first {account.segments_shown:,} of {account.segments:,} segments are drawn; totals cover all."
     drawn = gantt_chart(timelines, rank_names(profile), _line_colours(account))
-    memory = "Memory counts the arrays of the latest segment, by its plan."
+    memory = "Memory counts the arrays that distexec holds for the latest segment, and not the caller's own."
     return section("Timeline", caption, drawn, element("p", f"{memory} {remark}", kind="caption"))
 
 

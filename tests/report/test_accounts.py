@@ -16,7 +16,7 @@ from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, 
 from distexec.ops.elementwise import Cast
 from distexec.report import account as accounts
 from distexec.report import recording as recordings
-from distexec.report.account import Account, Forecast
+from distexec.report.account import Account, Prediction
 from distexec.report.clocks import Offset, aligned
 from distexec.report.critical_path import critical_path
 from distexec.report.findings import Circumstances, findings
@@ -50,23 +50,23 @@ def halving(x, rounds):
 @pytest.mark.parametrize("name", ["heat", "kalman", "conjugate_gradient"])
 def test_totals_are_the_engines(name):
     example = runpy.run_path(str(EXAMPLES / f"{name}.py"))
-    with ranks(3) as session:
+    with ranks(4, described(["a", "a", "b", "b"])) as session:  # so that messages are relayed
         step = distexec.jit(example["model"], spread=True, mode="fast_compile")
         with recorded(session) as (recording, plans):
             step(**example["inputs"](12))
         account, profile = recording.account(), session.engine.profile
     assert account.seconds == pytest.approx(recording.calls[-1].seconds)
     assert account.segments == step.stats["segments"]
-    assert account.predicted_seconds == pytest.approx(step.stats["predicted_seconds"])
+    assert account.predicted_seconds == pytest.approx(sum(plan.seconds for plan in plans))
     assert sum(line.tasks for line in account.lines.values()) == sum(rank["tasks"] for rank in step.stats["ranks"])
     for n, rank in enumerate(step.stats["ranks"]):
         assert sum(link.nbytes for (a, _), link in account.links.items() if a == n) == rank["sent_bytes"]
         assert account.busy[n] == pytest.approx(rank["busy_seconds"])
-        assert account.peak_bytes[n] == rank["peak_bytes"]
+        assert max(plan.lowered.programs[n].peak_bytes for plan in plans) <= account.peak_bytes[n] <= rank["peak_bytes"]
     for plan in set(plans):
-        forecast = Forecast(plan, profile)
-        assert sum(stretch.end - stretch.start for stretch in forecast.path) == pytest.approx(plan.seconds)
-        assert all(a <= b + 1e-12 for spans in forecast.spans for a, b in pairwise(spans))
+        prediction = Prediction(plan, profile)
+        assert sum(stretch.end - stretch.start for stretch in prediction.path) == pytest.approx(plan.seconds)
+        assert all(a <= b + 1e-12 for spans in prediction.spans for a, b in pairwise(spans))
 
 
 def test_a_long_call_keeps_little_and_counts_everything(monkeypatch):
@@ -113,7 +113,7 @@ def test_messages_know_their_purpose_and_line():
     outline = outline_of(RELAY)
     seen = [(m.sender, m.receiver, m.cause, m.line[1]) for m in outline.messages]
     assert seen == [(0, 1, Cause.INPUTS, 0), (1, 2, Cause.INPUTS, 7), (2, 0, Cause.RESULTS, 7)]
-    assert [[step.held for step in steps] for steps in outline.steps] == [[160, 160], [80], [80, 160]]
+    assert [[step.held for step in steps] for steps in outline.steps] == [[80, 160], [80], [80, 160]]
     assert outline.memory == {("m.py", 5): 80, ("m.py", 7): 80}
 
 
@@ -153,7 +153,7 @@ def planned(function, profile, *arguments, spread=True):
     with ranks(len(profile.ranks), profile) as session, recorded(session) as (_, plans):
         distexec.jit(function, spread=spread, mode="fast_compile")(*arguments)
     for plan in plans:
-        account.add_planned(Forecast(plan, profile))
+        account.add_planned(Prediction(plan, profile))
     return account
 
 

@@ -81,7 +81,9 @@ def test_a_failed_run_leaves_its_page_and_source_stays_text(tmp_path):
 def test_a_line_that_forced_a_value_is_marked(tmp_path):
     with ranks(2):
         assert main(["run", "m.py", "--spread", "--mode=none", "--report=r.html"]) == 0
-    assert "m.py:9if y.sum() > 0 and fail:forced 1 value" in Page(tmp_path / "r.html").text.replace("bound by memory", "")
+    assert "m.py:9if y.sum() > 0 and fail:forced 1 value" in Page(tmp_path / "r.html").text.replace(
+        "bound by memory", ""
+    )
 
 
 def test_a_model_with_no_array_work_has_a_page(tmp_path):

@@ -1,9 +1,10 @@
 """A plan's predicted times, in the form in which measured ones come."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from distexec.cost.profile import Profile
-from distexec.report.outline import Line, Outline, Spans
+from distexec.report.outline import Line, Outline, Spans, Step
 from distexec.tile.placement import Placement
 
 _BOUND_BY_MEMORY = 0.75
@@ -11,9 +12,9 @@ _BOUND_BY_MEMORY = 0.75
 
 
 def predicted_spans(outline: Outline, placement: Placement, profile: Profile) -> list[Spans]:
-    """From the start of the segment."""
-    spans = [_task_spans(rank, outline, placement, profile) for rank in range(len(outline.steps))]
-    for _ in range(1 + any(message.relays is not None for message in outline.messages)):
+    """From the start of the segment. A placement times only its tasks, so the waits are fitted in between them."""
+    spans = [_task_spans(steps, placement) for steps in outline.steps]
+    for _ in range(1 + any(message.relays is not None for message in outline.messages)):  # a relay follows a wait
         for rank, steps in enumerate(outline.steps):
             own, waits, free = spans[rank], [], 0.0
             for number, step in [*enumerate(steps), (len(steps), None)]:
@@ -33,18 +34,11 @@ def predicted_spans(outline: Outline, placement: Placement, profile: Profile) ->
     return list(spans)
 
 
-def _task_spans(rank: int, outline: Outline, placement: Placement, profile: Profile) -> list[float]:
-    """The scheduler counts receiving as part of a task. Here it is part of the wait before it."""
-    steps = outline.steps[rank]
-    spans, has_waited = [0.0] * (2 * len(steps)), False
+def _task_spans(steps: Sequence[Step], placement: Placement) -> list[float]:
+    spans = [0.0] * (2 * len(steps))
     for number, step in enumerate(steps):
-        if step.task is None:
-            has_waited |= step.message is not None
-            continue
-        start, end = placement.start[step.task], placement.end[step.task]
-        if has_waited:
-            start = max(start, end - profile.seconds(profile.ranks[rank], placement.tiled.tasks[step.task].load))
-        spans[2 * number], spans[2 * number + 1], has_waited = start, end, False
+        if step.task is not None:
+            spans[2 * number : 2 * number + 2] = placement.start[step.task], placement.end[step.task]
     return spans
 
 
