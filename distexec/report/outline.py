@@ -1,7 +1,7 @@
 """A plan, boiled down to what a report shows: each rank's steps, and the messages between them."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple, Protocol
@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 from distexec.cost.profile import Profile
 from distexec.graph import Source
 from distexec.lower.lowering import Lowered
-from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait
 from distexec.tile.placement import Placement
+from distexec.tile.tasks import Boundary, Piece
 
 Line = tuple[str, int]
 """A file, and a line in it."""
@@ -20,11 +21,13 @@ Spans = Sequence[float]
 """The start and the end of each of a rank's steps in turn. Empty if they were not timed."""
 
 
-class Plan(Hashable, Protocol):
+class Plan(Protocol):
     @property
     def placement(self) -> Placement: ...
     @property
     def lowered(self) -> Lowered: ...
+    @property
+    def boundary(self) -> Boundary: ...
     @property
     def untiled(self) -> Sequence[tuple[Source, str]]: ...
 
@@ -83,12 +86,12 @@ class Outline(NamedTuple):
         return theirs[2 * message.after + 1] if theirs and message.after >= 0 else start
 
 
-def outline_of(programs: Sequence[Program]) -> Outline:
+def outline_of(programs: Sequence[Program], resident: Counter[int]) -> Outline:
     outline = Outline([], [], Counter())
     on_the_way: dict[tuple[int, int, int], deque[Message]] = defaultdict(deque)
     scattered = {value for program in programs[1:] for _, value, _ in program.bound}
     for rank, program in enumerate(programs):
-        outline.steps.append(_steps(program, _resident_bytes(program, scattered), outline.memory))
+        outline.steps.append(_steps(program, resident[rank], outline.memory))
         for tag, message in _sends(rank, program, scattered):
             on_the_way[rank, message.receiver, tag].append(message)
             outline.messages.append(message)
@@ -131,19 +134,14 @@ def _steps(program: Program, held: int, memory: Counter[Line]) -> list[Step]:
     return steps
 
 
-def _resident_bytes(program: Program, scattered: set[int]) -> int:
-    """Of its inputs, less the user's own arrays. It states no sizes, but its windows show how far they reach."""
-    sizes = {storage: 0 for storage, value, _ in program.bound if value in scattered}
-    for x in program.instructions:
-        for window in x.inputs if type(x) is Run else (x.window,) if type(x) is Send else ():
-            if window.storage in sizes:
-                sizes[window.storage] = max(sizes[window.storage], _reach(window))
-    return sum(sizes.values())
-
-
-def _reach(window: Window) -> int:
-    last = sum((extent - 1) * max(stride, 0) for extent, stride in zip(window.shape, window.strides))
-    return window.offset + last + window.dtype.itemsize
+def resident_bytes(plan: Plan) -> Counter[int]:
+    """By rank: the inputs that it holds already. What is whole on rank 0 is taken to be the caller's own."""
+    held: Counter[int] = Counter()
+    for value, holding in plan.boundary.inputs.items():
+        shape, dtype = plan.placement.tiled.types[value]
+        for piece in holding.pieces:
+            held[piece.rank] += piece.box.size * dtype.itemsize * (piece != Piece.on_host(shape))
+    return held
 
 
 def _sends(rank: int, program: Program, scattered: set[int]) -> list[tuple[int, Message]]:

@@ -1,7 +1,6 @@
 """The page of `plan --report`: what is predicted, with nothing run."""
 
-import functools
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from distexec.cost.profile import Profile
 from distexec.report import sections
@@ -12,11 +11,12 @@ from distexec.report.page import Destination, headline_figures, write_page
 from distexec.report.wording import duration
 
 
-def write_plan_page(path: Destination, plans: Iterable[Plan], profile: Profile, title: str = "Plan") -> None:
-    """`plans` are those of segments that run one after another."""
-    account, predict = Account(), functools.cache(lambda plan: Prediction(plan, profile))
+def write_plan_page(path: Destination, plans: Sequence[Plan], profile: Profile, title: str = "Plan") -> None:
+    """`plans` are those of segments that run one after another. The rounds of a loop share theirs."""
+    account = Account()
+    predictions = {key: Prediction(plan, profile) for key, plan in {id(plan): plan for plan in plans}.items()}
     for plan in plans:
-        account.add_planned(predict(plan))
+        account.add_planned(predictions[id(plan)])
     write_page(
         path,
         title,

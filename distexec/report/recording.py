@@ -19,6 +19,7 @@ from distexec.report.outline import Cause, Plan, Spans
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.tile.placement import Placement
+from distexec.tile.tasks import Boundary
 
 MOST_WAITING = 200_000
 """The weight of what is put aside: about a hundred bytes each."""
@@ -39,6 +40,7 @@ class _KeptPlan(NamedTuple):
 
     placement: Placement
     lowered: Lowered
+    boundary: Boundary
     untiled: Sequence[tuple[Source, str]]
 
 
@@ -72,7 +74,7 @@ class Recording:
         self.calls[-1].planning += started - asked
         self.calls[-1].running += ended - started
         if id(plan.placement) not in self._plans:
-            self._plans[id(plan.placement)] = _KeptPlan(plan.placement, plan.lowered, plan.untiled)
+            self._plans[id(plan.placement)] = _KeptPlan(plan.placement, plan.lowered, plan.boundary, plan.untiled)
             self._weight += _TASK_WEIGHT * len(plan.placement.order)
         spans: dict[int, Spans] = {rank: outcome.spans for rank, outcome in outcomes.items()}
         times = (time - self._zero for time in (asked, started, ended))

@@ -110,7 +110,7 @@ RELAY = [
 
 
 def test_messages_know_their_purpose_and_line():
-    outline = outline_of(RELAY)
+    outline = outline_of(RELAY, Counter())
     seen = [(m.sender, m.receiver, m.cause, m.line[1]) for m in outline.messages]
     assert seen == [(0, 1, Cause.INPUTS, 0), (1, 2, Cause.INPUTS, 7), (2, 0, Cause.RESULTS, 7)]
     assert [[step.held for step in steps] for steps in outline.steps] == [[80, 160], [80], [80, 160]]
@@ -130,12 +130,12 @@ def test_messages_know_their_purpose_and_line():
     ids=["the other rank is late", "the result has long been there", "the other rank is not timed"],
 )
 def test_critical_path(spans, expected):
-    path = critical_path(outline_of(RELAY), spans, 0, 10)
+    path = critical_path(outline_of(RELAY, Counter()), spans, 0, 10)
     assert [(stretch.rank, stretch.end, stretch.cause.name) for stretch in path] == expected
 
 
 def test_critical_path_fills_the_time_whatever_the_clocks_say():
-    rng, outline = np.random.default_rng(0), outline_of(RELAY)
+    rng, outline = np.random.default_rng(0), outline_of(RELAY, Counter())
     for _ in range(200):
         spans = [sorted(rng.uniform(-2, 12, 2 * len(steps))) for steps in outline.steps]
         path = critical_path(outline, spans, 0, 10)

@@ -68,12 +68,12 @@ function messageLines({ messages }, [from, to]) {
 
 function pathLine({ path }, [from, to], grain) {
   const x = [], y = [], last = path.lane.length - 1;
-  const isCrowded = path.start.filter((start) => from <= start && start <= to).length > (to - from) / grain / 2;
+  const isCrowded = path.start.filter((start) => from <= start && start <= to).length > 150;
   let reached = -Infinity;
   path.lane.forEach((lane, n) => {
     if (path.start[Math.min(n + 1, last)] < from && path.end[n] < from) return;
     if (path.end[Math.max(n - 1, 0)] > to && path.start[n] > to) return;
-    if (isCrowded && n < last && path.end[n] < reached + 8 * grain) return;
+    if (isCrowded && n < last && path.end[n] < reached + 4 * grain) return;
     x.push(path.start[n], (reached = path.end[n]));
     y.push(lane, lane);
     if (path.is_last[n]) x.push(null), y.push(null);
