@@ -43,7 +43,7 @@ def applied(options: argparse.Namespace, models: Sequence[Model]) -> Iterator[No
             say_once(f"{model.stem} calls code that needs real arrays, so its work cannot be saved in checkpoints")
     with (
         closing(CheckpointFolder(Path(options.checkpoint))) as folder,
-        checkpointed(session.current().tracer, folder, _identity(options.models, models), interval),
+        checkpointed(session.current(), folder, _identity(options.models, models), interval),
     ):
         yield
 

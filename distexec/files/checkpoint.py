@@ -1,27 +1,29 @@
 """A checkpoint's folder. The state is replaced in one step, and says how much of the log belongs to it."""
 
-import json
 import lzma
 import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-import numpy as np
-
 from distexec.errors import UsageError
-from distexec.files.atomic import atomic_write, check_writable
+from distexec.files.atomic import check_writable
 from distexec.files.fields import Field
-from distexec.files.npy import read_npz
 from distexec.files.segment_log import Extent, SegmentLog
+from distexec.files.state_file import SlabbedArray, locate_arrays, read_manifest, write_state
+from distexec.files.stored import StoredArray
+from distexec.files.temporary import removed_if_killed
 
 FORMAT = 1
-STATE, LOG, _MANIFEST = "distexec-state.npz", "distexec-segments.log", "manifest.json"
-_LONGEST_MANIFEST = 1 << 26
-_UNREADABLE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, KeyError, ValueError, RuntimeError, OSError)
+STATE, LOG = "distexec-state.npz", "distexec-segments.log"
+_UNREADABLE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error),
+    *(EOFError, KeyError, ValueError, RuntimeError, OSError),
+)
 
 
 class Identity(NamedTuple):
@@ -37,15 +39,18 @@ class Identity(NamedTuple):
 class Saved(NamedTuple):
     identity: Identity
     segments: int
-    arrays: dict[str, np.ndarray]
+    largest_stored: float | None
+    """The tracer's setting, on which the segments depend, and which would differ on other ranks."""
+    arrays: Mapping[str, StoredArray]
     """Those that were live after the last of the segments."""
 
 
 class CheckpointFolder:
-    """Of the files in it, only `STATE` and `LOG` are ever touched."""
+    """Of the files that it had, only `STATE` and `LOG` are ever touched."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._until_closed = ExitStack()
         try:
             path.mkdir(parents=True, exist_ok=True)
             check_writable(path / STATE)
@@ -65,7 +70,7 @@ class CheckpointFolder:
                 raise UsageError(f"{self.log.path} is not a checkpoint's log; move it, or choose another folder")
             return None
         try:
-            manifest = self._read_manifest()
+            manifest = read_manifest(self.path / STATE)
             format = manifest["format"].number()
             if format == FORMAT:
                 saved, extent = self._read_state(manifest)
@@ -79,39 +84,40 @@ class CheckpointFolder:
             self.refuse(f"is damaged ({LOG} is missing, cut short or changed)")
         return saved
 
-    def _read_manifest(self) -> Field:
-        with zipfile.ZipFile(self.path / STATE) as archive, archive.open(_MANIFEST) as member:
-            return Field(json.loads(member.read(_LONGEST_MANIFEST), parse_int=float), Path(_MANIFEST))
-
     def _read_state(self, manifest: Field) -> tuple[Saved, Extent]:
         inputs = {name: field.text() for name, field in manifest["inputs"].members().items()}
         identity = Identity(manifest["distexec"].text(), manifest["model"].text(), inputs)
         extent = Extent(int(manifest["log"]["bytes"].number()), int(manifest["log"]["crc32"].number()))
-        arrays = dict(read_npz(self.path / STATE))
-        if list(arrays) != [field.text() for field in manifest["arrays"].items()]:  # no checksum covers a zip's index
-            manifest["arrays"].fail("does not list the arrays that are there")
-        return Saved(identity, int(manifest["segments"].number()), arrays), extent
+        largest = manifest.get("largest_stored", None)
+        largest_stored = None if largest.value is None else largest.number()
+        arrays = locate_arrays(self.path / STATE, manifest)
+        return Saved(identity, int(manifest["segments"].number()), largest_stored, arrays), extent
 
-    def save(self, identity: Identity, segments: int, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
-        """Commit the log as it stands, with these arrays, of which only one need be in memory at a time."""
+    def hold_state(self) -> Path | None:
+        """Another name for the present state, which holds while later ones replace it, if there can be such links."""
+        link = self.path.absolute() / f".distexec-{os.urandom(8).hex()}.tmp"
+        self._until_closed.enter_context(removed_if_killed(link))
+        self._until_closed.callback(link.unlink, missing_ok=True)
+        with suppress(OSError):
+            os.link(os.path.realpath(self.path / STATE), link)
+            return link
+        return None
+
+    def save(
+        self, identity: Identity, segments: int, largest_stored: float | None, arrays: Iterable[SlabbedArray]
+    ) -> None:
+        """Commit the log as it stands, with these arrays."""
         self.log.sync()
-        names = []
-        with atomic_write(self.path / STATE) as file, zipfile.ZipFile(file, "w") as archive:
-            for name, array in arrays:
-                names.append(name)
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
-                del array
-            manifest = {
-                "format": FORMAT,
-                "distexec": identity.version,
-                "model": identity.model,
-                "inputs": identity.inputs,
-                "segments": segments,
-                "log": {"bytes": self.log.written.nbytes, "crc32": self.log.written.crc32},
-                "arrays": names,
-            }
-            archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
+        manifest = {
+            "format": FORMAT,
+            "distexec": identity.version,
+            "model": identity.model,
+            "inputs": identity.inputs,
+            "segments": segments,
+            "largest_stored": largest_stored,
+            "log": {"bytes": self.log.written.nbytes, "crc32": self.log.written.crc32},
+        }
+        write_state(self.path / STATE, manifest, arrays)
         self.log.committed = self.log.written
         self._sync_names()
 
@@ -125,4 +131,5 @@ class CheckpointFolder:
                 os.close(descriptor)
 
     def close(self) -> None:
+        self._until_closed.close()
         self.log.close()

@@ -120,7 +120,8 @@ def read_all(path):
     with closing(CheckpointFolder(path)) as folder:
         saved = folder.read()
         entries = [(entry, payload.tobytes()) for entry, payload in iter(folder.log.read, None)]
-    return saved.identity, saved.segments, {name: (x.dtype, x.tolist()) for name, x in saved.arrays.items()}, entries
+    arrays = {name: (x.dtype, x.read_all().tolist()) for name, x in saved.arrays.items()}
+    return saved.identity, saved.segments, arrays, entries
 
 
 def test_format_1_still_opens(tmp_path):
@@ -163,7 +164,7 @@ def test_the_log_leaves_room_for_the_results(tmp_path, monkeypatch):
         with pytest.raises(OSError, match="half of the free space"):
             for _ in range(3):
                 folder.log.append(Entry(bytes(8), bytes(8)), [np.zeros(1_000_000, np.uint8)])
-        folder.save(Identity("1", "model", {}), 2, [])
+        folder.save(Identity("1", "model", {}), 2, None, [])
     assert len(read_all(tmp_path)[3]) == 2
 
 

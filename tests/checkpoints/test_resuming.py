@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from random_programs import programs
 from threaded import ranks
 
-from distexec import jit, task
+from distexec import jit, load, task
 from distexec.api.checkpoints import pace
 from distexec.api.checkpoints.runner import checkpointed
 from distexec.errors import UsageError
@@ -44,17 +44,17 @@ class DoomedFolder(CheckpointFolder):
         super().save(*arguments)
 
 
-def attempt(path, function, arguments, count=1, saves=-1, spread=True):
+def attempt(path, function, arguments, count=1, saves=-1, spread=True, **options):
     """The function's result, and how many segments the engine ran."""
     # As in a new process: Python specialises code that has run, which moves the places where loops are cut.
     fresh = FunctionType(
         function.__code__.replace(), function.__globals__, None, function.__defaults__, function.__closure__
     )
-    step = jit(fresh, spread=spread)
+    step = jit(fresh, spread=spread, **options)
     with (
         ranks(count) as session,
         closing(DoomedFolder(path, saves)) as folder,
-        checkpointed(session.tracer, folder, IDENTITY, 0),
+        checkpointed(session, folder, IDENTITY, 0),
     ):
         result = step(*arguments)
     return result, step.stats["segments"]
@@ -219,6 +219,40 @@ def test_small_operations_are_not_left_to_numpy(tmp_path, monkeypatch, caplog):
     assert "faster without --checkpoint" in caplog.text
 
 
+def test_loaded_files_go_by_their_contents(tmp_path):
+    def model(u):
+        weights = load(tmp_path / "weights.npy")
+        for _ in range(5):
+            u = u @ weights / float(u.std())
+        return u
+
+    np.save(tmp_path / "weights.npy", noise(6, 6))
+    expected = np.asarray(model(noise(12, 6)))
+    kill(tmp_path, model, [noise(12, 6)], 2, saves=3)
+    np.save(tmp_path / "weights.npy", noise(6, 6) + np.tri(6, k=-5))
+    with pytest.raises(UsageError, match="computes on other numbers"):
+        attempt(tmp_path, model, [noise(12, 6)])
+    np.save(tmp_path / "weights.npy", noise(6, 6))
+    assert_same(attempt(tmp_path, model, [noise(12, 6)], 3)[0], expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(300, 100), (2, 15_000)])
+def test_arrays_that_no_rank_has_room_for(shape, tmp_path):
+    def model():
+        constant = np.sin(np.arange(shape[0])[:, None] + np.sqrt(np.arange(shape[1])))
+        u = constant * float(constant.max())
+        for _ in range(4):
+            u = u * float(u.mean()) + constant
+        return float((u * constant).sum())
+
+    for count in (5, 6):
+        with pytest.raises(Killed):
+            attempt(tmp_path, model, [], count, saves=2, memory_limit=230_000)
+    assert_same(attempt(tmp_path, model, [], 5, memory_limit=230_000)[0], model())
+    assert sorted(os.listdir(tmp_path)) == [LOG, STATE]
+
+
 def drawing_an_array(u):
     for _ in range(5):
         with suppress(Exception):
@@ -300,7 +334,9 @@ def test_an_error_that_cannot_be_logged_ends_the_saving(tmp_path, caplog):
     assert "no more checkpoints" in caplog.text
 
 
-@pytest.mark.parametrize("writer", ["numpy.lib.format.write_array", "distexec.files.segment_log.SegmentLog._write"])
+@pytest.mark.parametrize(
+    "writer", ["numpy.lib.format.write_array_header_1_0", "distexec.files.segment_log.SegmentLog._write"]
+)
 def test_a_full_disk_harms_neither_the_run_nor_the_last_checkpoint(writer, tmp_path, monkeypatch, caplog):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")

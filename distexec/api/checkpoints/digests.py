@@ -1,10 +1,11 @@
 """Digests of contents, the same in every process, to tell whether a resumed run computes on what the first did."""
 
 import copyreg
+import functools
 import hashlib
 import io
 import sys
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -12,9 +13,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from distexec.files.stored import StoredArray
 from distexec.functions.task import _run_tile, _Unpickler
 from distexec.graph import Array
 from distexec.ops.call import Call
+from distexec.ops.files import Read, Write
 from distexec.trace.fingerprint import describe, fingerprint
 from distexec.trace.frames import is_users_file
 from distexec.trace.lazy import LazyArray
@@ -23,12 +26,14 @@ from distexec.trace.values import Value
 
 _ATOMS = (bool, float, complex, str, type(None), CodeType, np.ufunc)
 _MOST_REMEMBERED = 256
+_CHUNK_BYTES = 1 << 20
 
 
 class SegmentDigests:
     """A result goes by where it came from, so only what Python itself brings in is read."""
 
-    def __init__(self) -> None:
+    def __init__(self, slabs_of: Callable[[Value], Iterable[Array]]) -> None:
+        self._slabs_of = slabs_of
         self.origins: WeakKeyDictionary[Value, bytes] = WeakKeyDictionary()
         self._structures: dict[Hashable, str] = {}
         self._tasks: dict[bytes, bytes] = {}
@@ -42,20 +47,26 @@ class SegmentDigests:
     def of_data(self, structure: Structure) -> bytes:
         steps = structure.segment.steps
         tasks = {step.inputs[0][0] for step in steps if type(step.op) is Call and step.op.function is _run_tile}
+        temporary_paths = {step.inputs[0][0] for step in steps if type(step.op) is Write}
         hasher = hashlib.sha256()
         for value in structure.inputs:
             if (origin := self.origins.get(value)) is None:
-                assert value.host is not None
-                origin = _array_digest(value.host)
-                if value in tasks:
-                    origin = self._of_task(value.host, origin)
+                origin = b"" if value in temporary_paths else self._of_value(value, value in tasks)
                 if value.holders and not value.borrowed:
                     self.origins[value] = origin
             hasher.update(origin + b";")
         return hasher.digest()[:8]
 
-    def _of_task(self, pickled: Array, key: bytes) -> bytes:
+    def _of_value(self, value: Value, is_task: bool) -> bytes:
+        if isinstance(value.reader, Read):
+            return _file_digest(value.reader.array)
+        if value.host is None:  # an earlier call left it on the ranks
+            return _array_digest(self._slabs_of(value))
+        return self._of_task(value.host) if is_task else _array_digest([value.host])
+
+    def _of_task(self, pickled: Array) -> bytes:
         """This process has just made the pickle. Another's would differ, in paths and in the names of classes."""
+        key = _array_digest([pickled])
         if key not in self._tasks:
             _make_room(self._tasks)
             self._tasks[key] = digest(_Unpickler(io.BytesIO(pickled.tobytes())).load())
@@ -90,14 +101,16 @@ def _take_apart(x: Any) -> tuple[bytes | str, list[Any]]:
     kind = type(x)
     if kind is int or kind is bytes:
         return hex(x) if kind is int else x, []
-    if kind is LazyArray:  # its values are checked when a segment reads them
-        return describe((x.shape, x.dtype)), []
+    if kind is LazyArray:  # the values of any but a file are checked when a segment reads them
+        reader = x.cell.root.value and x.cell.root.value.reader
+        contents = _file_digest(reader.array) if isinstance(reader, Read) else b""
+        return describe((x.selection, x.dtype)).encode() + contents, []
     if kind in (np.ndarray, np.memmap) or issubclass(kind, np.generic):
         if x.dtype.names:  # the bytes between fields are arbitrary
             return str(x.dtype), [x[name] for name in x.dtype.names]
         if x.dtype.hasobject:
             return str(x.dtype), [x.tolist()]
-        return describe((x.shape, x.dtype)).encode() + _array_digest(np.asarray(x)), []
+        return describe((x.shape, x.dtype)).encode() + _array_digest([np.asarray(x)]), []
     if kind in (tuple, list, dict):
         return kind.__name__, list(x.items() if kind is dict else x)
     if kind in (set, frozenset):
@@ -113,10 +126,25 @@ def _take_apart(x: Any) -> tuple[bytes | str, list[Any]]:
     return kind.__qualname__, _reduced(x)
 
 
-def _array_digest(array: Array) -> bytes:
-    if array.dtype.char in "gG":  # a long double has arbitrary padding
-        return hashlib.sha256(repr(array.tolist()).encode()).digest()
-    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()
+def _array_digest(slabs: Iterable[Array]) -> bytes:
+    hasher = hashlib.sha256()
+    for slab in slabs:
+        if slab.dtype.char in "gG":  # a long double has arbitrary padding
+            hasher.update("".join(map(repr, slab.flat)).encode())
+        else:
+            hasher.update(np.ascontiguousarray(slab).reshape(-1).view(np.uint8).data)
+    return hasher.digest()
+
+
+@functools.lru_cache(maxsize=4096)
+def _file_digest(array: StoredArray) -> bytes:
+    """Not its path and time, since jobs copy their inputs to scratch space."""
+    hasher = hashlib.sha256(describe((array.layout.dtype.str, array.bfloat16)).encode())
+    with open(array.path, "rb") as file:
+        file.seek(array.layout.offset)
+        for left in range(array.nbytes, 0, -_CHUNK_BYTES):
+            hasher.update(file.read(min(left, _CHUNK_BYTES)))
+    return hasher.digest()
 
 
 def _members(x: Any) -> list[Any]:

@@ -1,25 +1,29 @@
 """The runner that stands between the tracer and the engine: it skips the logged segments, and logs the others."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from distexec.api.checkpoints import failures
+from distexec.api.checkpoints import failures, slabs
 from distexec.api.checkpoints.digests import SegmentDigests
 from distexec.api.checkpoints.pace import Pace
 from distexec.api.checkpoints.steady import Withholder, collect_after, collecting_by_segments
+from distexec.api.memory import TooLarge
+from distexec.api.session import Session
 from distexec.files.checkpoint import CheckpointFolder, Identity, Saved
 from distexec.files.segment_log import Entry
-from distexec.graph import Array
+from distexec.files.state_file import SlabbedArray
+from distexec.graph import Array, Region
+from distexec.ops.files import Read, Write
 from distexec.report.notices import say_once
 from distexec.trace.frames import line_of
 from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.structure import Structure
-from distexec.trace.tracer import Tracer
 from distexec.trace.values import Value
 
 _LONG_LOG = 1 << 30
@@ -31,10 +35,10 @@ class _Diverged(BaseException):
 
 @contextmanager
 def checkpointed(
-    tracer: Tracer, folder: CheckpointFolder, identity: Identity, interval: float | None
+    session: Session, folder: CheckpointFolder, identity: Identity, interval: float | None
 ) -> Iterator[None]:
     """The calls within the block, as one run: resumed from the folder if it has a checkpoint, and saved there."""
-    saved = folder.read() or Saved(identity, 0, {})
+    saved = folder.read() or Saved(identity, 0, None, {})
     theirs, ours = saved.identity.inputs, identity.inputs
     if saved.identity.model != identity.model:
         folder.refuse("is of another model, or of this one before it was edited")
@@ -42,8 +46,7 @@ def checkpointed(
         folder.refuse(f"was made with other inputs ({', '.join(others[:5])}{', ...' * (len(others) > 5)})")
     if saved.segments:
         say_once(f"resuming from {folder.path}, after segment {saved.segments:,}")
-    engine, runner = tracer.runner, _Checkpointer(tracer, folder, identity, saved, Pace(interval))
-    tracer.runner = runner
+    session.tracer.runner = runner = _Checkpointer(session, folder, identity, saved, Pace(interval))
     try:
         with collecting_by_segments():
             yield
@@ -51,15 +54,18 @@ def checkpointed(
     except _Diverged as divergence:
         folder.refuse(str(divergence))
     finally:
-        tracer.runner = engine
+        session.tracer.runner = session.engine
         runner.withholder.show_all()
 
 
 class _Checkpointer:
-    def __init__(self, tracer: Tracer, folder: CheckpointFolder, identity: Identity, saved: Saved, pace: Pace) -> None:
-        self._tracer, self._engine, self._pace = tracer, tracer.runner, pace
+    def __init__(
+        self, session: Session, folder: CheckpointFolder, identity: Identity, saved: Saved, pace: Pace
+    ) -> None:
+        self._tracer, self._engine, self._pace = session.tracer, session.engine, pace
         self._folder, self._identity, self._saved = folder, identity, saved
-        self.withholder, self._digests = Withholder(tracer.runner), SegmentDigests()
+        self.withholder, self._digests = Withholder(session.engine), SegmentDigests(self._slabs_of)
+        self._largest_stored = saved.largest_stored
         self._segments = 0
         self._live: WeakKeyDictionary[Value, str] = WeakKeyDictionary()
         """The results that the log does not hold, with their names."""
@@ -68,6 +74,11 @@ class _Checkpointer:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
+
+    def largest_stored(self) -> float:
+        if self._largest_stored is None:
+            self._largest_stored = self._engine.largest_stored(on_any_ranks=False)
+        return self._largest_stored
 
     def is_trivial(self, operations: int) -> bool:
         """Never, since plain NumPy has no segments to save between."""
@@ -92,10 +103,13 @@ class _Checkpointer:
             if self._segments == self._saved.segments:
                 self._restore()
             collect_after(self._segments)
-        # While an error unwinds, the model takes a path that it need not take again.
-        if self._pace.is_due() and sys.exception() is None and self._tracer.doom is None:
+        if self._pace.is_due() and self._may_save_after(segment):
             self._save()
         return []
+
+    def _may_save_after(self, segment: Segment) -> bool:
+        """Not while an error unwinds, on a path that a later run need not take, nor before a file has its name."""
+        return sys.exception() is None and self._tracer.doom is None and not _writes(segment)
 
     def finish(self) -> None:
         if self._divergence is not None:
@@ -117,6 +131,8 @@ class _Checkpointer:
     # Going over old ground
 
     def _skip(self, segment: Segment, entry: Entry, forced: list[Value]) -> None:
+        if _writes(segment):
+            self._diverge("saves a file")
         logged, payload = self._folder.log.read() or self._damaged("its log ends early")
         if logged.operations != entry.operations:
             self._diverge("does other operations")
@@ -140,11 +156,17 @@ class _Checkpointer:
             value.host = part.view(value.type.dtype).reshape(value.type.shape)
 
     def _restore(self) -> None:
-        arrays = self._saved.arrays
+        """The ranks read a large array themselves, if they can."""
+        saved, small = self._saved.arrays, slabs.slab_bytes(self._engine)
+        link = self._folder.hold_state() if any(array.nbytes > small for array in saved.values()) else None
+        is_shared = link is not None and slabs.is_seen_everywhere(self._engine, link)
         for value, name in list(self._live.items()):
-            if name in arrays and (arrays[name].shape, arrays[name].dtype) == value.type:
-                self.withholder.withheld[value] = np.require(arrays[name], requirements=("C", "W"))
-        arrays.clear()
+            if (array := saved.get(name)) is None or (array.layout.shape, array.dtype) != value.type:
+                continue
+            if is_shared and array.nbytes > small:
+                value.reader = Read(replace(array, path=str(link)), Region.whole(value.type.shape))
+            else:
+                self.withholder.withheld[value] = array.read_all()
 
     def _diverge(self, how: str) -> NoReturn:
         versions = self._saved.identity.version, self._identity.version
@@ -205,9 +227,18 @@ class _Checkpointer:
         if not self._is_logging or log.written == log.committed:
             return
         live = [(name, value) for value, name in list(self._live.items()) if self.withholder.has(value)]
+        arrays = (SlabbedArray(name, *value.type, self._slabs_of(value)) for name, value in live)
         with self._pace.saving():
             try:
-                arrays = ((name, self.withholder.fetch(value)) for name, value in live)
-                self._folder.save(self._identity, self._segments, arrays)
-            except (OSError, MemoryError) as error:
+                self._folder.save(self._identity, self._segments, self._largest_stored, arrays)
+            except (OSError, MemoryError, TooLarge) as error:
                 say_once(f"cannot save a checkpoint in {self._folder.path} ({error}); the run goes on")
+
+    def _slabs_of(self, value: Value) -> Iterable[Array]:
+        array = self.withholder.withheld.get(value)
+        return slabs.fetch(self._engine, value, self._tracer.site) if array is None else [array]
+
+
+def _writes(segment: Segment) -> list[Value]:
+    """The results of its `save`s."""
+    return [value for value in segment.gathered if value.step is not None and type(value.step.op) is Write]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 from distexec.graph import Array
-from distexec.trace.segment import Runner, Segment, StepFailed
+from distexec.trace.segment import Runner, Segment
 from distexec.trace.values import Value
 
 _ALLOCATIONS_TO_COLLECT_ANYWAY = 1_000_000
@@ -44,20 +44,7 @@ class Withholder:
 
     def has(self, value: Value) -> bool:
         """Not if its segment was skipped."""
-        return value.host is not None or value.remote is not None or value in self.withheld
-
-    def fetch(self, value: Value) -> Array:
-        """All of the value, which stays where it lies, so that saving does not change later plans."""
-        if (array := self.withheld.get(value)) is not None:
-            return array
-        twin = Value(value.type)
-        twin.remote = value.remote
-        try:
-            self._engine.run(Segment([], [twin], {twin}, {twin}))
-        except StepFailed as failure:
-            raise failure.unwrap() from None
-        assert twin.host is not None
-        return twin.host
+        return value.host is not None or bool(value.remote or value.reader) or value in self.withheld
 
     def show_all(self) -> None:
         self._show(list(self.withheld))
