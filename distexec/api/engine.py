@@ -52,15 +52,17 @@ class Engine(Planner):
         """That of the latest call."""
         self.begin()
 
-    def begin(self, settings: Settings | None = None, plans: PlanCache | None = None) -> CallStatistics:
-        """Start a call or, with no arguments, the time between calls."""
+    def begin(
+        self, settings: Settings | None = None, plans: PlanCache | None = None, so_far: CallStatistics | None = None
+    ) -> CallStatistics:
+        """Start or resume a call or, with no arguments, start the time between calls."""
         self.calls += 1
         self.settings, self.plans = (settings, plans) if settings and plans else self.between_calls
         self.spread = self.settings.spread
         if settings and settings.memory_limit != self.memory_limit:
             self.memory_limit = settings.memory_limit
             self.cluster.everywhere(_limit_pool, self.memory_limit)
-        self.statistics = CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
+        self.statistics = so_far or CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
         return self.statistics
 
     def drop(self, name: int, ranks: set[int], nbytes: Counter[int]) -> None:

@@ -42,6 +42,7 @@ class _PlanningTracer(DryTracer):
             value.remote = Resident(self.planner, 0, pieces, value) if pieces else None
         if not is_last:
             self.stored(segment)
+            self.start_segment()
 
     def flush(self, wanted: Iterable[Value] = (), reason: str | None = None) -> None:
         wanted = list(wanted)

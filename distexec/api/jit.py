@@ -6,12 +6,14 @@ import functools
 import inspect
 import time
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from distexec.api import session as sessions
 from distexec.api.peek import peek
+from distexec.api.pipeline import Pipeline
 from distexec.api.plan_cache import PlanCache
 from distexec.api.planning import Settings
 from distexec.api.shortcut import Shortcut, sizes_of
@@ -68,24 +70,61 @@ class Jitted(Generic[P, R]):
 
     def _call_traced(self, session: sessions.Session, sizes: Hashable, args: Any, keywords: Any) -> R:
         engine, start = session.engine, time.perf_counter()
-        self._latest = statistics = engine.begin(self._settings, self._plans.setdefault(session, PlanCache()))
-        # A checkpoint stands between the two, and must see the same segments on any number of ranks.
-        session.tracer.largest_stored = engine.largest_stored(on_any_ranks=session.tracer.runner is not engine)
-        invocation = Invocation(session.tracer, self._function, args, keywords)
+        with self._tracing(session) as statistics:
+            invocation = Invocation(session.tracer, self._function, args, keywords)
+            try:
+                result: R = invocation.run(self._gather)
+                _note(invocation, statistics)
+                must_trace = self._settings.check_passes or invocation.had_residents or engine.is_bound
+                if self._gather and not must_trace and session.tracer.runner is engine:
+                    self._shortcut.after_traced(sizes, time.perf_counter() - start, invocation.operations, statistics)
+                return result
+            finally:
+                invocation.tidy()
+                del invocation
+
+    @contextmanager
+    def _tracing(self, session: sessions.Session, so_far: CallStatistics | None = None) -> Iterator[CallStatistics]:
+        engine = session.engine
+        self._latest = engine.begin(self._settings, self._plans.setdefault(session, PlanCache()), so_far)
         try:
-            result: R = invocation.run(self._gather)
-            for ((code, offset), reason), count in invocation.forced.items():
-                statistics.forced[code.co_filename, line_of(code, offset), reason] += count
-            statistics.is_plain = invocation.went_plain
-            must_trace = self._settings.check_passes or invocation.had_residents or engine.is_bound
-            if self._gather and not must_trace and session.tracer.runner is engine:
-                self._shortcut.after_traced(sizes, time.perf_counter() - start, invocation.operations, statistics)
-            return result
+            # A checkpoint stands between the two, and must see the same segments on any number of ranks.
+            session.tracer.largest_stored = engine.largest_stored(on_any_ranks=session.tracer.runner is not engine)
+            yield self._latest
         finally:
-            invocation.tidy()
-            del invocation
             engine.begin()
             session.cluster.catch_up()
+
+    def map(self, batches: Iterable[Any]) -> Iterator[R]:
+        """The function's result for each batch, in order, with several batches in flight on the ranks.
+
+        A batch is the function's one argument, or a tuple or a dict of its arguments.
+        """
+        return self._map(_as_arguments(self._function, batch) for batch in batches)
+
+    def _map(self, calls: Iterator[tuple[Any, Any]]) -> Iterator[R]:
+        session, call = sessions.current(), cast(Callable[..., R], self)
+        if session.size > 1 and not session.in_call.locked() and not self._settings.check_passes:
+            yield from self._pipelined(session, calls)
+        for args, keywords in calls:
+            yield call(*args, **keywords)
+
+    def _pipelined(self, session: sessions.Session, calls: Iterator[tuple[Any, Any]]) -> Iterator[R]:
+        """It leaves the rest of the calls, if they had better run one after another. It counts as one call."""
+        pipeline, statistics, seconds = Pipeline(session.tracer, self._function, self._gather), None, 0.0
+        try:
+            while not pipeline.is_over:
+                call, start = pipeline.take(calls), time.perf_counter()
+                with session.in_call, self._tracing(session, statistics) as statistics:
+                    if call is not None:
+                        _note(pipeline.admit(*call, session.engine), statistics)
+                    results = pipeline.advance()
+                seconds += time.perf_counter() - start
+                while results:
+                    yield results.popleft()
+        finally:
+            pipeline.close()
+            self._seconds.append(seconds)
 
     @property
     def stats(self) -> dict[str, Any]:
@@ -114,6 +153,27 @@ class _Bound(functools.partial[Any]):
 
     def __getattr__(self, name: str) -> Any:
         return functools.partial(self.func.graph, *self.args) if name == "graph" else getattr(self.func, name)  # type: ignore[attr-defined]
+
+    def map(self, batches: Iterable[Any]) -> Iterator[Any]:
+        method = functools.partial(self.func.__wrapped__, *self.args)  # type: ignore[attr-defined]
+        calls = (_as_arguments(method, batch) for batch in batches)
+        return self.func._map(((*self.args, *args), keywords) for args, keywords in calls)  # type: ignore[attr-defined, no-any-return]
+
+
+def _note(invocation: Invocation, statistics: CallStatistics) -> None:
+    for ((code, offset), reason), count in invocation.forced.items():
+        statistics.forced[code.co_filename, line_of(code, offset), reason] += count
+    statistics.is_plain = invocation.went_plain
+
+
+def _as_arguments(function: Callable[..., Any], batch: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A tuple or a dict is unpacked if the function takes its members."""
+    if type(batch) in (tuple, dict):
+        args, keywords = (batch, {}) if type(batch) is tuple else ((), batch)
+        with suppress(TypeError, ValueError):
+            inspect.signature(function).bind(*args, **keywords)
+            return args, keywords
+    return (batch,), {}
 
 
 def _unwrap(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from distexec.api.planning import Plan
-from distexec.cost.profile import Load, Profile
+from distexec.cost.profile import Load, Profile, Rank
 from distexec.graph import Array, ArrayType
 from distexec.trace.structure import Structure
 from distexec.trace.values import Step
@@ -55,16 +55,17 @@ class PlanCache:
             if len(self._families) >= _MOST_FAMILIES:
                 del self._families[min(self._families, key=lambda key: self._families[key].call)]
             family = self._families[structure.key] = Family(
-                np.array(structure.starts), sum(numpy_seconds(step, profile) for step in structure.segment.steps)
+                np.array(structure.starts),
+                sum(numpy_seconds(step, profile, profile.alone) for step in structure.segment.steps),
             )
         return family
 
 
-def numpy_seconds(step: Step, profile: Profile) -> float:
+def numpy_seconds(step: Step, profile: Profile, rank: Rank) -> float:
     types = tuple(ArrayType(view.shape, value.type.dtype) for value, view in step.inputs)
     traffic = step.op.traffic(types, True)
     if traffic is None:
         traffic = sum(view.distinct_size * value.type.dtype.itemsize for value, view in step.inputs)
         traffic += sum(type.nbytes for type in step.types)
     load = Load(step.op.work(types), traffic, step.types[0].dtype.name)
-    return profile.seconds(profile.alone, load) - profile.alone.rates["task"]
+    return profile.seconds(rank, load) - rank.rates["task"]

@@ -5,8 +5,9 @@ a wait precedes the first task that needs it. So every wait is for something ear
 """
 
 import itertools
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from distexec.graph import Alias, Operand, Region, Source, View
@@ -59,17 +60,42 @@ def lower(placement: Placement, boundary: Boundary, network: Network) -> Lowered
     for turn, number in enumerate(placement.order):
         turns[placement.rank[number]][turn] = tasks[number]
     messages: list[list[tuple[Message, int]]] = [[] for _ in range(ranks)]
-    counts: Counter[tuple[int, int]] = Counter()
-    for message in placement.messages:
-        pair = message.sender, message.receiver
-        for rank in pair:
-            messages[rank].append((message, 1 + counts[pair] % TAGS))
-        counts[pair] += 1
+    for message, count in _counted(placement.messages):
+        messages[message.sender].append((message, count))
+        messages[message.receiver].append((message, count))
     for rank in range(ranks):
         writer = _Rank(rank, turns[rank], messages[rank], placement, boundary, lowered)
         lowered.programs.append(writer.program(writer.prefetched(network) if placement.prefetches else deque()))
         lowered.peak_at.append(writer.peak_at)
-    return lowered
+    return _without_unchanged(lowered, boundary, {operand.value for operand in graph.outputs})
+
+
+def _counted(messages: Sequence[Message]) -> Iterator[tuple[Message, int]]:
+    """Each with the number of earlier ones between the same ranks, which gives its tag.
+
+    MPI matches equal tags in order, so once they wrap around, none may leave before the last one that had its tag.
+    """
+    earlier: dict[tuple[int, int], list[Message]] = defaultdict(list)
+    for message in messages:
+        own = earlier[message.sender, message.receiver]
+        if len(own) >= TAGS:
+            last = max(message, own[-TAGS], key=lambda x: (x.after, not x.is_relayed))
+            message = message._replace(after=last.after, is_relayed=last.is_relayed)
+        yield message, len(own)
+        own.append(message)
+
+
+def _without_unchanged(lowered: Lowered, boundary: Boundary, outputs: set[int]) -> Lowered:
+    """An input that ends where it began need not be stored again."""
+    results = {v: x for v, x in lowered.results.items() if v in outputs or tuple(x) != boundary.inputs[v].pieces}
+    if len(results) == len(lowered.results):
+        return lowered
+    old, new = list(lowered.results), {value: number for number, value in enumerate(results)}
+    programs = [
+        replace(x, kept=tuple((new[old[n]], piece, window) for n, piece, window in x.kept if old[n] in new))
+        for x in lowered.programs
+    ]
+    return lowered._replace(programs=programs, results=results)
 
 
 class _Rank:
@@ -86,8 +112,8 @@ class _Rank:
         self.types, self.order, self.end = placement.tiled.types, placement.order, len(placement.order)
         self.slots = {value: slot for slot, value in enumerate(lowered.scalars)}
         self.incoming = [message for message, _ in messages if message.receiver == rank]
-        self.tags = [tag for message, tag in messages if message.receiver == rank]
-        self.outgoing = [(message, tag) for message, tag in messages if message.sender == rank]
+        self.counts = [count for message, count in messages if message.receiver == rank]
+        self.outgoing = [(message, 1 + count % TAGS) for message, count in messages if message.sender == rank]
         self.pieces = [
             (v, n, p) for v, held in boundary.inputs.items() for n, p in enumerate(held.pieces) if p.rank == rank
         ]
@@ -119,16 +145,21 @@ class _Rank:
             self.buffers.around(message.value, message.region).write(message.region, message.before)
         for message, _ in self.outgoing:
             buffer = self.buffers.around(message.value, message.region)
-            buffer.use(message.after)
+            is_held_back = not message.is_relayed and message.after in self.tasks and not self._makes(message)
+            buffer.use(message.after + is_held_back)  # it follows a task that must not overwrite it
             buffer.is_lent |= not _is_packed(message, buffer)
         for value in self.results:
             for buffer in self.buffers.of.get(value, ()):
                 buffer.is_kept = True
 
+    def _makes(self, message: Message) -> bool:
+        return any(value == message.value for value, _ in self.tasks[message.after].outputs)
+
     def prefetched(self, network: Network) -> deque[int]:
         """The messages to post long before they are needed. Not into a value that may take over another's memory."""
         aliases = {task.outputs[0].value for task in self.tasks.values() if task.op.alias is not Alias.NONE}
-        return deque(n for n, x in enumerate(self.incoming) if is_prefetched(x, network) and x.value not in aliases)
+        early = (n for n, x in enumerate(self.incoming) if is_prefetched(x, network) and x.value not in aliases)
+        return deque(n for n in early if self.counts[n] < TAGS)
 
     def program(self, prefetched: deque[int]) -> Program:
         sends, arrivals = defaultdict(list), defaultdict(list)
@@ -220,7 +251,7 @@ class _Rank:
             message = self.incoming[number]
             buffer = self._allocated(self.buffers.around(message.value, message.region))
             window, packed = buffer.window(View.box(message.region)), not message.region.is_dense_in(buffer.box)
-            self.instructions.append(Receive(number, window, message.sender, self.tags[number], packed))
+            self.instructions.append(Receive(number, window, message.sender, 1 + self.counts[number] % TAGS, packed))
 
     def _free(self, turn: int, storages: Sequence[Storage]) -> None:
         for storage in storages:

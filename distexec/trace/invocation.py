@@ -17,6 +17,10 @@ from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.namespaces import lazy_creation
 from distexec.trace.reach import named_by, needs_real_arrays
 from distexec.trace.tracer import Tracer
+from distexec.trace.values import Step, Value
+
+_MOST_DEFERRED = 20_000
+"""Operations."""
 
 
 class Invocation:
@@ -32,13 +36,20 @@ class Invocation:
         """Whether an argument was on the ranks already."""
         self.operations = 0
         self.forced: Counter[tuple[Site, str]] = Counter()
+        self.deferred: tuple[list[Step], list[Value]] | None = None
+        """The steps that it has left for the caller to run, and the values that are its results."""
 
-    def run(self, gather: bool = True) -> Any:
+    def run(self, gather: bool = True, may_defer: bool = False) -> Any:
+        """With `may_defer`, a function that needs no value and has no effect but its result is only recorded."""
         self.tracer.reset(sys._getframe())
+        self.tracer.uncut_operations = _MOST_DEFERRED * may_defer
+        segments = self.tracer.segments
         try:
             try:
                 result = self._call()
                 self.went_plain = not self.tracer.recording
+                if may_defer and self.tracer.segments == segments and self._defer(result):
+                    return result
                 return self._finish(result, gather)
             except BaseException as error:
                 raise self._write_back_after(error)  # noqa: B904
@@ -102,6 +113,28 @@ class Invocation:
                     cell.rivals = tuple(map(weakref.ref, group))
         # What the function does to a real array we cannot see, so an argument in the same memory must be real too.
         self.tracer.release([cell for cell in self.tracer.arguments if any(map(cell.overlaps, self._left_real))])
+
+    def _defer(self, result: Any) -> bool:
+        tracer, cells = self.tracer, self.tracer.live_cells()
+        roots = dict.fromkeys(x.cell.root for x in _lazy_arrays_in(result))
+        pending = {cell: cell.value for cell in roots if cell.value and cell.value.step and cell.home is None}
+        values = list(dict.fromkeys(pending.values()))
+        has_effects = set(tracer.named) != set(values) or sum(value.holders for value in values) > len(pending)
+        if has_effects or not tracer.recording or not set(pending) <= set(cells):
+            return False
+        tracer.recording, self.deferred = False, (tracer.hand_over(values), values)
+        tracer.release([cell for cell in cells if cell.root not in pending])
+        return True
+
+    def complete(self, result: Any, gather: bool) -> Any:
+        """The result, once whatever was deferred has run."""
+        if self.deferred is not None:
+            made = {reference() for reference in self._made}
+            self.tracer.release(
+                [x.cell for x in _lazy_arrays_in(result) if x.cell.root in made if gather or x.is_scalar]
+            )
+            result, self.deferred = Substitution(self._make_real)(result), None
+        return result
 
     def _finish(self, result: Any, gather: bool) -> Any:
         tracer = self.tracer

@@ -65,7 +65,7 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
     A value far larger than what it is cheaply made from stays pending, as a recipe; its ingredients are stored.
     So does any of more than `largest` bytes.
     """
-    steps = _ancestry([value.step for value in wanted + named] + list(must_run))
+    steps = ancestry([value.step for value in wanted + named] + list(must_run))
     failed: dict[Step | None, BaseException] = {}
     basis: dict[Step | None, tuple[int, int]] = {}
     recipes: set[Step] = set()
@@ -101,13 +101,13 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
             outputs[value] = None
 
     if recipes or failed:
-        steps = _ancestry([value.step for value in outputs] + [step for step in must_run if step not in failed])
+        steps = ancestry([value.step for value in outputs] + [step for step in must_run if step not in failed])
     ordered = sorted(outputs, key=lambda value: (value.step.number, value.index) if value.step else (-1, 0))
     gathered = {*wanted, *(value for value in ordered if value.type.nbytes <= _ALWAYS_GATHERED)}
     return Segment(steps, ordered, gathered, needed_later)
 
 
-def _ancestry(last: list[Step | None]) -> list[Step]:
+def ancestry(last: list[Step | None]) -> list[Step]:
     found: set[Step] = set()
     for step in last:
         if step is not None and step not in found:

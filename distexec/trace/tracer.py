@@ -25,7 +25,7 @@ from distexec.trace.frames import Site, calling_frame, is_guarded
 from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.probe import in_memory_order
 from distexec.trace.registry import Untraceable
-from distexec.trace.segment import Runner, Segment, StepFailed, select
+from distexec.trace.segment import Runner, Segment, StepFailed, ancestry, select
 from distexec.trace.values import Step, Value
 
 LARGEST_SNAPSHOT = 1 << 20
@@ -65,6 +65,8 @@ class Tracer:
         self.pinning_blocks = 0
         """How many of the `with` statements around the present operation only set a pin."""
         self.operations = 0
+        self.uncut_operations = 0
+        """Up to this many, only the need for a value ends a segment."""
         self.forced: Counter[tuple[Site, str]] = Counter()
         """The places that ended a segment, with their reasons."""
         self.doom: BaseException | None = None
@@ -99,10 +101,11 @@ class Tracer:
             self.site = frame.f_code, frame.f_lasti
             self.operations += 1
             try:
-                if self._length >= WATCHED_FROM and self._cutter.is_due(self.site, self._length, self._live_bytes):
-                    self.flush()
-                if self.operations % OPERATIONS_TO_JUDGE == 0:
-                    self._judge()
+                if self.operations > self.uncut_operations:
+                    if self._length >= WATCHED_FROM and self._cutter.is_due(self.site, self._length, self._live_bytes):
+                        self.flush()
+                    if self.operations % OPERATIONS_TO_JUDGE == 0:
+                        self._judge()
                 self._depth, self._has_failed = 1, False
                 if not self.recording or self._errstate.is_strict():
                     return self._leave_to_numpy(function, args, keywords)
@@ -251,22 +254,27 @@ class Tracer:
 
     def flush(self, wanted: Iterable[Value] = (), reason: str | None = None) -> None:
         """End the segment, with the `wanted` values whole on this rank."""
-        segment, lodgers = self.segment_for(wanted), []
+        segment = self.segment_for(wanted)
         if segment.steps or segment.outputs:
             if reason is not None and self.recording:
                 self.forced[self.site, reason] += 1
-            self.segments += 1
-            was_running, self._running = self._running, True
             try:
-                lodgers = list(self.runner.run(segment))
+                self.run_segment(segment)
             except StepFailed as failure:
                 self._recover(failure.step, failure.error)
                 raise failure.unwrap() from None
             except BaseException as error:
                 self._recover(None, error)
                 raise
-            finally:
-                self._running = was_running
+        self.start_segment()
+
+    def run_segment(self, segment: Segment) -> None:
+        self.segments += 1
+        was_running, self._running = self._running, True
+        try:
+            lodgers = list(self.runner.run(segment))
+        finally:
+            self._running = was_running
         self.stored(segment)
         for value, previous in lodgers:
             if previous.landlord is not None and (cell := previous.landlord()) is not None:
@@ -277,11 +285,20 @@ class Tracer:
         return select(missing, list(self.named), self._fallible, self.largest_stored)
 
     def stored(self, segment: Segment) -> None:
-        """Start the next segment."""
         for value in segment.outputs:
             value.step = None
             self.named.pop(value, None)
+
+    def start_segment(self) -> None:
         self._length, self._hurry, self._fallible, self._undo = 0, None, [], []
+
+    def hand_over(self, values: list[Value]) -> list[Step]:
+        """The steps that these pending values need, and those that must run anyway. The caller is to run them."""
+        steps = ancestry([value.step for value in values] + list(self._fallible))
+        for value in values:
+            self.named.pop(value, None)
+        self.start_segment()
+        return steps
 
     def _recover(self, step: Step | None, error: BaseException) -> None:
         """Take back the writes that NumPy would never have reached, and fail what it would never have computed."""
