@@ -1,9 +1,10 @@
 """What `plan --launch` writes starts each rank where the plan has it."""
 
 import json
+import sys
 
 import pytest
-from launching import launch
+from launching import EXAMPLES, launch
 from virtual_hosts import is_open_mpi
 
 from distexec.cli.launch_files import write_launch_files
@@ -53,3 +54,15 @@ def test_the_command_reproduces_the_layout_and_the_arguments(hosts, monkeypatch,
     saved = f"./{folder}/{'openmpi' if is_open_mpi() else 'mpich'}.sh"
     out, _ = launch(*hosts.on("node1", "sh", *(["-c", printed] if how == "printed" else [saved])))
     assert json.loads(out) == [[host, *arguments] for host in layout]
+
+
+@pytest.mark.slow
+def test_a_plan_made_without_mpi_runs_as_its_launch_files_say(hosts):
+    launch(*hosts.python((1, 2), "-m", "distexec", "calibrate", "--output=cluster.json"))
+    flags = "--set=n=40", "--spread", "--profile=cluster.json", "--output=plan.json", "--launch=experiment"
+    launch(*hosts.on("node1", sys.executable, "-m", "distexec", "plan", EXAMPLES / "kalman.py", *flags))
+    script = f"experiment/{'openmpi' if is_open_mpi() else 'mpich'}.sh"
+    out, err = launch(*hosts.on("node1", "sh", script, "--check", "--stats=planned.json"))
+    stats = json.loads((hosts.files_of("node1") / "planned.json").read_text())
+    assert "check passed" in out and "afresh" not in err, err
+    assert [rank["host"] for rank in stats["ranks"] if rank["tasks"]] == ["node1", "node2", "node2"]

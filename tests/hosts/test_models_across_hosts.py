@@ -10,7 +10,7 @@ from launching import EXAMPLES, SECONDS, eventually, launch, started
 
 pytestmark = pytest.mark.slow
 
-TWO, THREE = (1, 1), (1, 1, 1)
+TWO, THREE, CROWDED = (1, 1), (1, 1, 1), (1, 2, 2)
 OVERHEAD_BYTES = 600_000
 """For starting MPI, shipping programs, and acknowledgements. Headers add up to 5% more."""
 
@@ -26,6 +26,20 @@ def host():
 TASKS = """
 import os, signal
 import numpy as np, distexec, helper
+
+@distexec.task("(),(n)->()")
+def look_up(index, table):
+    return table[index]
+
+def broadcast(entries):
+    return look_up(np.arange(30) * 1000, np.random.default_rng(0).random(entries))
+
+def gram(rows, columns):
+    x = np.sin(np.arange(rows)[:, None] * np.arange(columns))
+    return x.T @ np.cos(x)
+
+def from_file(source, target):
+    distexec.save(target, np.sin(distexec.load(source)))
 
 def where():
     return distexec.task("()->()")(lambda _: helper.host())(np.arange(30))
@@ -81,6 +95,50 @@ def test_the_link_carries_what_the_ranks_say_they_sent(hosts, ranks, model, size
         assert rank["tasks"] and rank["sent_bytes"] > OVERHEAD_BYTES
         assert rank["sent_bytes"] < traffic[rank["host"]].sent < 1.05 * rank["sent_bytes"] + OVERHEAD_BYTES
     assert not hosts.processes()
+
+
+def test_a_broadcast_crosses_to_each_host_once(hosts):
+    calibrate(hosts, CROWDED)
+    entries = 2_000_000
+    with hosts.counting() as traffic:
+        out, _ = run(hosts, CROWDED, "tasks.py:broadcast", f"--set=entries={entries}", "--check")
+    assert "check passed" in out and all(rank["tasks"] for rank in statistics(hosts))
+    assert sum(rank["sent_bytes"] for rank in statistics(hosts)) >= 4 * 8 * entries  # every rank got it
+    for host in ("node2", "node3"):
+        assert 8 * entries < traffic[host].received < 1.05 * 8 * entries + OVERHEAD_BYTES
+
+
+def test_a_sum_leaves_each_host_once(hosts):
+    calibrate(hosts, CROWDED)
+    columns = 600
+    with hosts.counting() as traffic:
+        out, _ = run(hosts, CROWDED, "tasks.py:gram", "--set=rows=10000", f"--set=columns={columns}", "--check")
+    assert "check passed" in out and all(rank["sent_bytes"] for rank in statistics(hosts)[1:])
+    for host in ("node2", "node3"):
+        assert 8 * columns**2 < traffic[host].sent < 1.05 * 8 * columns**2 + OVERHEAD_BYTES
+
+
+def test_files_on_a_shared_file_system_spare_the_link(hosts, tmp_path):
+    calibrate(hosts, THREE)
+    x, source, target = np.random.default_rng(0).random((1500, 1000)), tmp_path / "x.npy", tmp_path / "y.npy"
+    np.save(source, x)
+    with hosts.counting() as traffic:
+        run(hosts, THREE, "tasks.py:from_file", f"--set=source={source}", f"--set=target={target}")
+    np.testing.assert_allclose(np.load(target), np.sin(x))
+    assert all(rank["tasks"] for rank in statistics(hosts))
+    assert max(map(max, traffic.values())) < OVERHEAD_BYTES
+
+
+@pytest.mark.parametrize("unshared", ["source", "target"])
+def test_a_file_that_other_hosts_cannot_see_is_refused(hosts, tmp_path, unshared):
+    earlier = np.ones((300, 100))
+    files = {"source": tmp_path / "x.npy", "target": tmp_path / "y.npy", unshared: hosts.home / "private.npy"}
+    for path in (tmp_path / "x.npy", hosts.files_of("node1") / "private.npy"):
+        np.save(path, earlier)
+    _, err = run(hosts, TWO, "tasks.py:from_file", *(f"--set={name}={path}" for name, path in files.items()), status=1)
+    assert "every host" in err and str(hosts.home) in err
+    np.testing.assert_array_equal(np.load(hosts.files_of("node1") / "private.npy"), earlier)
+    assert not (tmp_path / "y.npy").exists() and not list(hosts.files_of("node1").glob(".distexec*"))
 
 
 def test_a_task_may_use_a_module_that_only_rank_0_has(hosts):
