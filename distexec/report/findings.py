@@ -15,6 +15,8 @@ _WORTH_SAYING = 0.05
 _MOST_FINDINGS = 6
 _SHORT_TASK = 100e-6
 _FAR_OFF = 1.5
+_MANY_SEGMENTS = 100
+"""For each plan. Finding it that often takes about as long as making it."""
 
 
 class Finding(NamedTuple):
@@ -64,6 +66,8 @@ def _on_the_host(account: Account, run: Circumstances) -> Iterator[Finding]:
             f"This call still made {counted(run.planned, 'plan')}. That happens when shapes change from call to call, "
             "or once a task's time has been learnt."
         )
+    if run.planned and account.segments > _MANY_SEGMENTS * run.planned:
+        why += f" Each of the {account.segments:,} segments also has to find its plan, in every call."
     yield Finding(seconds, f"Planning and compiling take {_cost(account, seconds)}.", why)
 
     seconds = account.causes[Cause.PYTHON]

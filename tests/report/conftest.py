@@ -1,13 +1,9 @@
 import os
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
 
 from distexec.report.notices import logger
-
-sys.path.append(str(Path(__file__).parents[1] / "launched"))
 
 
 @pytest.fixture(autouse=True)

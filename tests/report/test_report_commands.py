@@ -8,8 +8,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from gpu_ranks import ranks_with
 from launching import EXAMPLES, launch
 from page_reading import MARKUP, Page, columns, write_graph
+from stand_in import StandIn
 from threaded import described, ranks
 
 import distexec
@@ -68,6 +70,17 @@ def test_page_and_trace_describe_the_last_call(tmp_path):
     sent = sum(rank["sent_bytes"] for rank in stats["ranks"])
     assert columns(measured["messages"])["bytes"].sum() == sum(x[2] for x in page.chart("traffic")["links"]) == sent
     assert columns(page.chart("gantt")["memory"])["bytes"].max() == max(r["peak_bytes"] for r in stats["ranks"])
+
+
+def test_a_gpu_has_a_lane_of_its_own(tmp_path):
+    with ranks_with(StandIn(), cpus=2):
+        assert main(["run", "m.py", "--spread", "--report=r.html", "--trace=t.json"]) == 0
+    chart = Page(tmp_path / "r.html").chart("gantt")
+    measured = chart["panels"][1]
+    bars = columns(measured["bars"])
+    assert chart["lanes"][2] == "rank 2 (GPU)"
+    assert "matmul" in " ".join(measured["labels"][int(label)][0] for label in bars["label"][bars["lane"] == 2])
+    check_trace(tmp_path / "t.json", hosts=1)
 
 
 def test_a_failed_run_leaves_its_page_and_source_stays_text(tmp_path):
