@@ -54,6 +54,7 @@ def test_sums_on_either_side_of_what_a_float_holds(bits, sign):
     """The terms all have one sign and nearly the largest magnitude, so a bound that is too lax would round."""
     for largest in (2**bits - 1, 2**bits + 1, int(2**bits * 2**0.5), int(2**bits * 2**0.5) + 1):
         a = sign * (largest - anything("?", 16, 512).astype("i8"))
+        a[0, 0] = 0
         assert_exact(a, largest - anything("?", 512, 16).astype("i8"))
         assert_exact(a, 1 + anything("?", 512, 16).astype("i8"))
 
