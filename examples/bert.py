@@ -85,7 +85,7 @@ class Embedding(NamedTuple):
     segments: np.ndarray
 
     def __call__(self, ids):
-        return self.words[ids] + self.segments[0] + self.positions[: ids.shape[1]]
+        return self.words[ids].astype(np.float32) + self.segments[0] + self.positions[: ids.shape[1]]
 
 
 class Encoder(NamedTuple):
@@ -132,8 +132,8 @@ def assemble(checkpoint):
     return Encoder(Embedding(*tables), norm("embeddings"), tuple(layers))
 
 
-def inputs(name=DEFAULT_MODEL, text=SENTENCES, file=None, tokens=None):
+def inputs(name=DEFAULT_MODEL, text=SENTENCES, file=None, tokens=None, lazy=False):
     """`text` is a sentence or several, and `file` has one a line. `tokens` pads or cuts them all to one length."""
-    checkpoint = Checkpoint(name)
+    checkpoint = Checkpoint(name, lazy)
     ids, mask = checkpoint.tokenize(text if file is None else read_sentences(file), tokens)
     return {"encoder": assemble(checkpoint), "ids": ids, "mask": mask}

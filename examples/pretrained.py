@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from distexec import UsageError
+from distexec import UsageError, load
 from distexec.files.safetensors import read_safetensors
 
 FILES = ("config.json", "model.safetensors", "tokenizer.json")
@@ -18,9 +18,12 @@ OLD_NAMES = {"LayerNorm.weight": "LayerNorm.gamma", "LayerNorm.bias": "LayerNorm
 
 
 class Checkpoint:
-    def __init__(self, name):
-        """From a folder or, if there is none of this name, from the Hugging Face Hub."""
-        self.folder = Path(str(name)).expanduser()
+    def __init__(self, name, lazy=False):
+        """From a folder or, if there is none of this name, from the Hugging Face Hub.
+
+        If `lazy`, the weights stay in their file, and each rank reads those that it needs.
+        """
+        self.folder, self.lazy = Path(str(name)).expanduser(), lazy
         if not self.folder.is_dir():
             self.folder = download(str(name))
         if missing := [file for file in FILES if not (self.folder / file).is_file()]:
@@ -29,7 +32,8 @@ class Checkpoint:
         for key, supported in SUPPORTED.items():
             if self.config.get(key, supported) != supported:
                 raise UsageError(f"{name} has {key} {self.config[key]!r}; choose a model with {supported!r}")
-        self.tensors = dict(read_safetensors(self.folder / "model.safetensors", print))
+        path = self.folder / "model.safetensors"
+        self.tensors = load(path) if lazy else dict(read_safetensors(path, warnings.warn))
 
     def setting(self, key):
         if key not in self.config:
@@ -42,8 +46,8 @@ class Checkpoint:
         for suffix, old_suffix in OLD_NAMES.items():
             old = old.replace(suffix, old_suffix)
         for spelling in (name, old, f"bert.{name}", f"bert.{old}"):
-            if spelling in self.tensors:
-                return self.tensors[spelling].astype(np.float32, copy=False)
+            if (tensor := self.tensors.get(spelling)) is not None:
+                return tensor if self.lazy else tensor.astype(np.float32, copy=False)
         raise UsageError(f"{self.folder / 'model.safetensors'} lacks {name}; it must match config.json")
 
     def tokenize(self, text, tokens=None):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from pretrained import Checkpoint, read_sentences
 from threaded import ranks
-from tiny_bert import CONFIG, POSITIONS, random_sentences, reference, write_model
+from tiny_bert import CONFIG, HIDDEN, POSITIONS, random_sentences, reference, write_model
 
-from distexec import UsageError, jit
+from distexec import UsageError, jit, on
 
 IDS, MASK = random_sentences(9, 2, 14, 14, 5)
 EXPECTED = np.array([reference(ids[mask]) for ids, mask in zip(IDS, MASK)])
@@ -36,6 +36,35 @@ def test_it_is_one_segment_on_every_rank(count, tiny):
         step = jit(bert.model, spread=True)
         np.testing.assert_allclose(step(bert.assemble(Checkpoint(tiny)), IDS, MASK)["embeddings"], EXPECTED, atol=1e-6)
     assert step.stats["segments"] == 1 and all(rank["tasks"] > 20 for rank in step.stats["ranks"])
+
+
+@pytest.mark.parametrize("bits", [32, 16])
+def test_lazy_weights_are_read_by_the_ranks_that_need_them(bits, tiny):
+    write_model(tiny, bits=bits)
+    sent = {}
+    with ranks(2):
+        for lazy in (False, True):
+            step = jit(bert.model, spread=True)
+            embeddings = step(bert.assemble(Checkpoint(tiny, lazy)), IDS, MASK)["embeddings"]
+            np.testing.assert_allclose(embeddings, EXPECTED.astype(np.float32), atol=1e-3, strict=True)
+            sent[lazy] = step.stats["ranks"][0]["sent_bytes"]
+    assert sent[True] < sent[False]
+
+
+def test_on_gives_each_rank_a_layer(tiny):
+    def staged(encoder, ids, mask):
+        x = encoder.norm(encoder.embedding(ids))
+        for rank, layer in enumerate(encoder.layers, 1):
+            with on(rank=rank):
+                x = layer(x, mask)
+        return bert.pool(x, mask)
+
+    with ranks(3):
+        step = jit(staged)
+        np.testing.assert_allclose(step(bert.assemble(Checkpoint(tiny, lazy=True)), IDS, MASK), EXPECTED, atol=1e-6)
+    _, first, second = step.stats["ranks"]
+    assert step.stats["segments"] == 1 and first["tasks"] > 10 and second["tasks"] > 10
+    assert 0 <= first["sent_bytes"] - IDS.size * HIDDEN * 4 <= MASK.nbytes  # one layer's result
 
 
 def test_sentences_are_padded_and_cut(tiny):
