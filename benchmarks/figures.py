@@ -26,6 +26,7 @@ class Figures:
     columns: dict[str, dict[str, float]] = field(default_factory=dict)
     """By heading, then by model."""
     charted: dict[str, dict[str, float]] = field(default_factory=dict)
+    rows: str = "Model"
 
     def markdown(self) -> str:
         models = dict.fromkeys(model for column in self.columns.values() for model in column)
@@ -34,8 +35,9 @@ class Figures:
             [t.what, _number(t.value), f"{t.relation} {t.limit:g}", "met" if t.is_met else "**missed**"]
             for t in self.targets
         ]
-        tables = [_table(["Model", *self.columns], rows)] if rows else []
-        return "\n\n".join([f"## {self.title}", *tables, _table(["Figure", "Measured", "Target", "Result"], verdicts)])
+        tables = [_table([self.rows, *self.columns], rows)] if rows else []
+        tables += [_table(["Figure", "Measured", "Target", "Result"], verdicts)] if verdicts else []
+        return "\n\n".join([f"## {self.title}", *tables])
 
 
 def _number(x: float | None) -> str:

@@ -27,6 +27,8 @@ class Measurement(NamedTuple):
     seconds: list[float]
     plans: int
     """Made in all the calls."""
+    predicted: float
+    """By the first call."""
     peak_bytes: int
     idle_bytes: int
 

@@ -14,17 +14,18 @@ START, END = "<!-- figures -->", "<!-- end of figures -->"
 
 
 def write(measured: list[Figures]) -> None:
-    parts = [_setting()]
+    """Sections that were not measured keep their figures."""
+    page = DOCS / "performance.md"
+    before, old, after = re.split(f"{START}|{END}", page.read_text("utf-8"))
+    sections = {text.partition("\n")[0]: f"## {text.strip()}" for text in old.split("\n## ")[1:]}
     for figures in measured:
-        parts.append(figures.markdown())
+        sections[figures.title] = figures.markdown()
         if figures.charted:
             import chart  # only this needs matplotlib
 
             chart.draw(figures.charted, DOCS / "speed.svg")
-            parts.append("![Speed over NumPy, by model and peer](speed.svg)")
-    page = DOCS / "performance.md"
-    before, rest = page.read_text("utf-8").split(START)
-    page.write_text("\n\n".join([before + START, *parts, END + rest.split(END)[1]]), "utf-8")
+            sections[figures.title] += "\n\n![Speed over NumPy, by model and peer](speed.svg)"
+    page.write_text("\n\n".join([before + START, _setting(), *sections.values(), END + after]), "utf-8")
 
 
 def _setting() -> str:

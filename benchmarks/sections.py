@@ -6,6 +6,7 @@ from statistics import geometric_mean
 
 from bench import DISTEXEC, EXAMPLES, HERE, NUMPY, PEERS, Bench, Side
 from figures import Figures, Target
+from planner_sections import large_file, planning, prediction, scaling, slowed_rank
 
 Column = dict[str, float]
 MEAN = "geometric mean"
@@ -104,5 +105,6 @@ def others(bench: Bench) -> Figures | None:
 
 
 SECTIONS: dict[str, Callable[[Bench], Figures | None]] = {
-    section.__name__: section for section in (speed, first_call, memory, overhead, others)
+    section.__name__: section
+    for section in (speed, first_call, memory, overhead, others, prediction, slowed_rank, large_file, planning, scaling)
 }

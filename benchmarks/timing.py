@@ -19,10 +19,10 @@ def resident_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def time_calls(job: Job, peer: ModuleType, barrier: Callable[[], None]) -> tuple[list[float], int, list[Any]]:
+def time_calls(job: Job, peer: ModuleType, barrier: Callable[[], None]) -> tuple[list[float], int, float, list[Any]]:
     module = load(job.model)
     inputs, model = make_inputs(module, job.scale), peer.prepare(module)
-    seconds, plans = [], 0
+    seconds, plans, predicted = [], 0, 0.0
     # A peer that makes fewer calls still changes its inputs as often, so that all end with the same results.
     for remaining in reversed(range(MOST_CALLS)):
         for x in inputs.values():
@@ -34,8 +34,9 @@ def time_calls(job: Job, peer: ModuleType, barrier: Callable[[], None]) -> tuple
             start = time.perf_counter()
             result = model(**inputs, **job.keywords)
             seconds.append(time.perf_counter() - start)
-            plans += model.stats["planned"] if hasattr(model, "stats") else 0
-    return seconds, plans, leaves(inputs if result is None else result)
+            if hasattr(model, "stats"):
+                plans, predicted = plans + model.stats["planned"], predicted or model.stats["predicted_seconds"]
+    return seconds, plans, predicted, leaves(inputs if result is None else result)
 
 
 def main(letter: Path) -> None:
@@ -53,8 +54,8 @@ def main(letter: Path) -> None:
         memory = world.reduce(memory)
         if world.rank:
             return
-    seconds, plans, results = timed
-    letter.write_bytes(pickle.dumps(Measurement(seconds, plans, *memory.tolist())))
+    *figures, results = timed
+    letter.write_bytes(pickle.dumps(Measurement(*figures, *memory.tolist())))
     if job.results:
         job.results.write_bytes(pickle.dumps(results))
 

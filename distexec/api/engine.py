@@ -153,7 +153,7 @@ class Engine(Planner):
         """When the prediction was far off, the next such segment is planned anew."""
         is_new = self.profile.learn([timing for outcome in outcomes for timing in outcome.timed])
         if self.corrects_profile and not is_new:
-            is_new = learning.is_far_off(plan, seconds) and family.surprises < _MOST_SURPRISES
+            is_new = learning.is_far_off(plan, seconds, self.profile) and family.surprises < _MOST_SURPRISES
             if is_new or learning.is_instructive(plan, seconds):
                 self.profile = learning.learn_from(plan, self.profile, outcomes, judge_ranks=is_new)
                 plan.placement = plan.placement.timed(self.network)

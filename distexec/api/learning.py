@@ -62,8 +62,10 @@ def time_kernels(plan: Plan, profile: Profile, cluster: Cluster) -> bool:
     return True
 
 
-def is_far_off(plan: Plan, seconds: float) -> bool:
+def is_far_off(plan: Plan, seconds: float, profile: Profile) -> bool:
     """Count a run of the plan."""
+    if not plan.runs and plan.ranks[-1] >= profile.cpus:
+        seconds = min(seconds, plan.seconds)  # a GPU loads its libraries' kernels on first use
     ratio = max(seconds, plan.seconds) / max(min(seconds, plan.seconds), 1e-9)
     is_off = abs(seconds - plan.seconds) > _FAR_OFF_SECONDS and ratio > _OFF
     plan.runs += 1

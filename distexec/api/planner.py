@@ -1,9 +1,11 @@
 """Finding or making the plan for each segment, given where earlier ones left their results."""
 
 import functools
+import gc
 import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -134,7 +136,8 @@ class Planner:
             is_trivial = family.numpy_seconds <= TRIVIAL_SECONDS * len(structure.segment.steps)
             goal = Goal(settings.scheduler, settings.spread, key[1], self.devices == "gpu")
             is_worthwhile = settings.spread or goal.prefer_gpus or stays or not is_trivial
-            plan = self._make(structure, family, holdings, goal, is_worthwhile)
+            with _without_collecting():
+                plan = self._make(structure, family, holdings, goal, is_worthwhile)
             self.prepare(plan)
             family.add(key, plan)
             self.statistics.planned += 1
@@ -167,6 +170,18 @@ class Planner:
         gpus, nbytes = self.network.gpus, sum(value.type.nbytes for value in structure.segment.outputs)
         fits = all(2 * nbytes / len(gpus) <= room.limits[gpu] - self.held[gpu] for gpu in gpus)
         return gpus if gpus and fits else self.network.cpus
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Planning makes many objects that last, and the collector would go through them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _holdings(structure: Structure, scalars: Mapping[int, Array]) -> dict[int, Holding]:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from distexec.api.session import current
 from distexec.errors import UsageError
 from distexec.trace.lazy import LazyArray, is_traceable
-from distexec.trace.segment import Segment
+from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.values import Value
 
 
@@ -26,5 +26,8 @@ def put(array: ArrayLike) -> Any:
     with session.tracer.lock:
         resident = session.tracer.fresh(value)
         if session.engine.network.size > 1 and copy.ndim:
-            session.engine.run(Segment([], [value], set(), set()))
+            try:
+                session.engine.run(Segment([], [value], set(), set()))
+            except StepFailed as failure:
+                raise failure.unwrap() from None
     return resident

@@ -35,6 +35,7 @@ class Shortcut:
         useful = max(call.numpy_seconds, *(rank.busy_seconds for rank in call.ranks))
         if (
             not call.planned
+            and all(rank.device == "cpu" for rank in call.ranks)
             and operations >= _OPERATIONS_FOR_A_TRIAL
             and seconds > 2 * useful
             and sizes not in self._tried

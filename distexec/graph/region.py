@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,7 +23,10 @@ class Region(tuple[tuple[int, int], ...]):
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        size = 1
+        for start, stop in self:
+            size *= stop - start
+        return size
 
     @property
     def key(self) -> tuple[Any, ...]:
@@ -38,7 +40,10 @@ class Region(tuple[tuple[int, int], ...]):
         return Region((start - origin, stop - origin) for (start, stop), (origin, _) in zip(self, outer))
 
     def covers(self, other: Region) -> bool:
-        return all(a <= c and d <= b for (a, b), (c, d) in zip(self, other))
+        for (a, b), (c, d) in zip(self, other):  # noqa: SIM110  (twice as quick as `all`, and planning lives here)
+            if c < a or b < d:
+                return False
+        return True
 
     def overlap(self, other: Region) -> Region | None:
         spans = []
@@ -57,6 +62,8 @@ class Region(tuple[tuple[int, int], ...]):
         for hole in holes:
             if self.overlap(hole) is None:
                 continue
+            if hole.covers(self):
+                return []
             left = [part for region in left for part in region._around(hole)]
             if not left:
                 break
@@ -88,8 +95,10 @@ class Region(tuple[tuple[int, int], ...]):
 def disjoint_hulls(regions: Iterable[Region]) -> list[Region]:
     """Disjoint regions such that each given one lies within one of them."""
     hulls: list[Region] = []
-    frontier = 0
-    for region in sorted(set(regions)):
+    frontier, distinct = 0, set(regions)
+    if len(distinct) == 1:
+        return list(distinct)
+    for region in sorted(distinct):
         # In sorted order, one that starts beyond all others in the first dimension can overlap none.
         while (not region or region[0][0] < frontier) and (
             touched := [h for h in hulls if h.overlap(region) is not None]

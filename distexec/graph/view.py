@@ -50,6 +50,7 @@ class View(NamedTuple):
         return View.of(shape, ((axis, 1, 0) for axis in range(len(shape))))
 
     @staticmethod
+    @_cached
     def box(region: Region) -> View:
         return View.of(region.shape, ((axis, 1, start) for axis, (start, _) in enumerate(region)))
 

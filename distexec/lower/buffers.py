@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from distexec.graph import Alias, ArrayType, Operand, Region, View, dense_strides
 from distexec.graph.region import disjoint_hulls
@@ -58,10 +59,16 @@ class Buffer:
 
     def window(self, view: View) -> Window:
         assert self.storage is not None
-        itemsize, strides = self.type.dtype.itemsize, dense_strides(self.box.shape)
-        first = sum((start - origin) * stride for start, (origin, _), stride in zip(view.starts, self.box, strides))
-        steps = tuple([stride * itemsize for stride in view.strides(strides)])
-        return Window(self.storage.number, view.shape, self.type.dtype, self.offset + first * itemsize, steps)
+        first, strides = _place_in(self.box, view, self.type.dtype.itemsize)
+        return Window(self.storage.number, view.shape, self.type.dtype, self.offset + first, strides)
+
+
+@lru_cache(maxsize=4096)
+def _place_in(box: Region, view: View, itemsize: int) -> tuple[int, tuple[int, ...]]:
+    """A view's offset and strides, in bytes."""
+    strides = dense_strides(box.shape)
+    first = sum((start - origin) * stride for start, (origin, _), stride in zip(view.starts, box, strides))
+    return first * itemsize, tuple([stride * itemsize for stride in view.strides(strides)])
 
 
 class Buffers:
@@ -88,13 +95,17 @@ class Buffers:
 
     def around(self, value: int, region: Region) -> Buffer:
         """The search starts where it last ended, since a loop over rows asks for them in order."""
-        buffers, start = self.of[value], self._latest.get(value, 0)
+        buffers = self.of[value]
+        if len(buffers) == 1:
+            return buffers[0]
+        start = self._latest.get(value, 0)
         self._latest[value] = n = next(n for n in range(start - len(buffers), start) if buffers[n].box.covers(region))
         self._latest[value] %= len(buffers)
         return buffers[n]
 
     def under(self, operand: Operand) -> Buffer:
-        return self.around(operand.value, operand.view.footprint())
+        buffers = self.of[operand.value]
+        return buffers[0] if len(buffers) == 1 else self.around(operand.value, operand.view.footprint())
 
     def new_storage(self, buffer: Buffer) -> Storage:
         self.storages.append(Storage(len(self.storages) + 1, buffer.nbytes))

@@ -74,7 +74,9 @@ def _check_memory(rank: int, program: Program) -> None:
         require(window.storage in sizes, "uses memory that it does not hold")
         low, high = _reach(window)
         require(low >= 0 and high <= (sizes[window.storage] or high), "reaches outside a buffer")
-        require(not any(_same_elements(window, other) for other in arriving.values()), "uses data before it arrives")
+        for other in arriving.values():
+            if other.storage == window.storage:
+                require(not _same_elements(window, other), "uses data before it arrives")
 
     for instruction in program.instructions:
         match instruction:
@@ -103,15 +105,17 @@ def _check_memory(rank: int, program: Program) -> None:
 
 
 def _reach(window: Window) -> tuple[int, int]:
-    spans = [(extent - 1) * stride for extent, stride in zip(window.shape, window.strides)]
-    low, high = sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
-    return window.offset + low, window.offset + high + window.dtype.itemsize
+    low = high = window.offset
+    for extent, stride in zip(window.shape, window.strides):
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    return low, high + window.dtype.itemsize
 
 
 def _same_elements(a: Window, b: Window) -> bool:
     """True only if they certainly overlap: both are one run of memory, and the runs meet."""
-    if a.storage != b.storage:
-        return False
     (a_low, a_high), (b_low, b_high) = _reach(a), _reach(b)
     return a_low < b_high and b_low < a_high and _is_one_run(a) and _is_one_run(b)
 

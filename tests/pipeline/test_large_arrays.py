@@ -102,7 +102,7 @@ def test_a_plan_that_cannot_fit_is_refused_with_its_line_and_size():
 
     x, line = np.ones((500, 5)), function.__code__.co_firstlineno + 1
     with ranks(2):
-        with pytest.raises(UsageError, match=rf"arrays.py:{line} needs 4\.\d* MB on rank \d, .* limit is 1 MB"):
+        with pytest.raises(UsageError, match=rf"arrays.py:{line} needs 4 MB on rank \d, .* limit is 1 MB"):
             jit(function, memory_limit="1MB")(x)
         assert jit(np.sum)(put(X)) == pytest.approx(X.sum())
 
