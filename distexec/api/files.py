@@ -2,6 +2,7 @@
 
 import io
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -94,10 +95,17 @@ def _save_lazy(file: Path, array: LazyArray) -> None:
     header = io.BytesIO()
     fields = {"descr": npy_format.dtype_to_descr(array.dtype), "fortran_order": False, "shape": array.shape}
     npy_format.write_array_header_1_0(header, fields)
-    with shared_file(file, header.getvalue(), header.tell() + array.nbytes) as temporary:
+    with suppress(_SavedBefore), shared_file(file, header.getvalue(), header.tell() + array.nbytes) as temporary:
         name = np.frombuffer(os.fsencode(temporary).ljust(_LONGEST_PATH, b"\0"), np.uint8)
         op = Write(Layout(header.tell(), array.shape, array.dtype), (0,) * array.ndim)
-        bool(array.cell.tracer.call(_write, (op, name, array), {}))
+        if not array.cell.tracer.call(_write, (op, name, array), {}):
+            if not file.exists():
+                raise UsageError(f"{file} was saved before the checkpoint and is gone; restore it, or start afresh")
+            raise _SavedBefore
+
+
+class _SavedBefore(Exception):
+    """A resumed run skipped the writing, so the file that is there stays."""
 
 
 def _write(op: Write, name: Any, array: Any) -> bool:

@@ -56,6 +56,6 @@ def forecast(function: Callable[..., Any], keywords: dict[str, Any], profile: Pr
     planner = Planner(lambda: profile)
     planner.settings, planner.plans, planner.saved.recorded = settings, PlanCache(), []
     tracer = _PlanningTracer(planner)
-    tracer.largest_stored = planner.largest_stored(on_any_ranks=False)
+    tracer.largest_stored = planner.largest_stored()
     stopped_at = tracer.trace(function, (), keywords)
     return Forecast(planner, tracer.plans, stopped_at)

@@ -12,6 +12,7 @@ from dataclasses import asdict
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from distexec.api import session as sessions
+from distexec.api.engine import Engine
 from distexec.api.peek import peek
 from distexec.api.pipeline import Pipeline
 from distexec.api.plan_cache import PlanCache
@@ -88,8 +89,8 @@ class Jitted(Generic[P, R]):
         engine = session.engine
         self._latest = engine.begin(self._settings, self._plans.setdefault(session, PlanCache()), so_far)
         try:
-            # A checkpoint stands between the two, and must see the same segments on any number of ranks.
-            session.tracer.largest_stored = engine.largest_stored(on_any_ranks=session.tracer.runner is not engine)
+            # Of the runner, since a checkpoint must see the same segments on any number of ranks.
+            session.tracer.largest_stored = cast(Engine, session.tracer.runner).largest_stored()
             yield self._latest
         finally:
             engine.begin()

@@ -86,10 +86,9 @@ class Planner:
     def room(self) -> Room:
         return Room(self.network, self.settings.memory_limit, self.held)
 
-    def largest_stored(self, on_any_ranks: bool) -> float:
+    def largest_stored(self) -> float:
         """Bytes. A larger value is better made again than kept between segments."""
-        room = self.room
-        return _STORED_SHARE * (room.limits[0] if on_any_ranks and room.is_given else sum(room.limits))
+        return _STORED_SHARE * sum(self.room.limits)
 
     def drop(self, name: int, ranks: set[int], nbytes: Counter[int]) -> None:
         self.held.subtract(nbytes)

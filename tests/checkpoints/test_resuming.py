@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from random_programs import programs
 from threaded import ranks
 
-from distexec import jit, load, task
+from distexec import jit, load, save, task
 from distexec.api.checkpoints import pace
 from distexec.api.checkpoints.runner import checkpointed
 from distexec.errors import UsageError
@@ -251,6 +251,37 @@ def test_arrays_that_no_rank_has_room_for(shape, tmp_path):
             attempt(tmp_path, model, [], count, saves=2, memory_limit=230_000)
     assert_same(attempt(tmp_path, model, [], 5, memory_limit=230_000)[0], model())
     assert sorted(os.listdir(tmp_path)) == [LOG, STATE]
+
+
+def test_saved_files_are_whole_wherever_the_run_was_killed(tmp_path):
+    def model(u):
+        for t in range(3):
+            u = u / float(u.max()) + t
+            save(folder / f"{t}.npy", u)
+        return u
+
+    folder = tmp_path
+    model(noise(12, 6))
+    for saves in (1, 2, 3):
+        kill(folder := tmp_path / str(saves), model, [noise(12, 6)], 2, saves)
+        attempt(folder, model, [noise(12, 6)], 3)
+        for t in range(3):
+            assert_same(np.load(folder / f"{t}.npy"), np.load(tmp_path / f"{t}.npy"))
+    (folder / "0.npy").unlink()
+    with pytest.raises(UsageError, match="is gone"):
+        attempt(folder, model, [noise(12, 6)])
+
+
+def test_what_is_kept_between_segments_does_not_depend_on_the_ranks(tmp_path):
+    def model():
+        u = np.sqrt(np.arange(100_000.0))  # worth keeping on three ranks, and not on one
+        for _ in range(4):
+            u = u / float(u.max()) + 1
+        return float(u.sum())
+
+    with pytest.raises(Killed):
+        attempt(tmp_path, model, [], 3, saves=1, memory_limit=1_900_000)
+    assert_same(attempt(tmp_path, model, [], memory_limit=1_900_000)[0], model())
 
 
 def drawing_an_array(u):

@@ -77,7 +77,7 @@ class _Checkpointer:
 
     def largest_stored(self) -> float:
         if self._largest_stored is None:
-            self._largest_stored = self._engine.largest_stored(on_any_ranks=False)
+            self._largest_stored = self._engine.largest_stored()
         return self._largest_stored
 
     def is_trivial(self, operations: int) -> bool:
@@ -131,8 +131,6 @@ class _Checkpointer:
     # Going over old ground
 
     def _skip(self, segment: Segment, entry: Entry, forced: list[Value]) -> None:
-        if _writes(segment):
-            self._diverge("saves a file")
         logged, payload = self._folder.log.read() or self._damaged("its log ends early")
         if logged.operations != entry.operations:
             self._diverge("does other operations")
@@ -154,6 +152,8 @@ class _Checkpointer:
         for value, start, stop in zip(forced, ends, ends[1:]):
             part = payload if len(forced) == 1 else payload[start:stop].copy()
             value.host = part.view(value.type.dtype).reshape(value.type.shape)
+        for value in _writes(segment):
+            value.host = np.array(False)  # so `save` keeps the file that it wrote then
 
     def _restore(self) -> None:
         """The ranks read a large array themselves, if they can."""
