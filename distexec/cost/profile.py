@@ -27,8 +27,8 @@ _NOISE_SECONDS = 0.02
 Rates = Mapping[str, float]
 """Seconds for a unit of each kind of work, a byte through "cache" or "memory", and a "task".
 
-Two refinements are optional: a kind's rate in one dtype, as in "product float32", and what BLAS spends on rearranging
-a byte of its operands, as in "product packing".
+Refinements are optional: a kind's rate in one dtype, as in "product float32"; what BLAS spends on rearranging a byte of
+its operands, as in "product packing"; and "factor latency", since a GPU waits on each column of a factorisation.
 """
 
 
@@ -147,6 +147,8 @@ def work_seconds(rates: Rates, load: Load, learnt: Rates) -> float:
             other += amount * rate
             if kind in BLAS_KINDS:
                 other += packed_bytes(amount, nbytes) * rates.get(f"{kind} packing", 0.0)
+            if kind == "factor":
+                other += (amount / 8) ** (1 / 3) * rates.get("factor latency", 0.0)
     cache = rates["cache"]
     return other + math.hypot(compiled, nbytes * (cache + (rates["memory"] - cache) * missed_share(nbytes)))
 

@@ -26,6 +26,12 @@ def test_a_dtype_has_its_own_rate_or_the_plain_one():
     assert [seconds("float32"), seconds("float16")] == pytest.approx([3e-3, 6e-3])
 
 
+def test_a_factorisation_may_wait_on_each_column():
+    load = Load([Work("factor", 8 * 100**3)], 0)
+    waiting = work_seconds(RATES | {"factor latency": 1e-5}, load, {}) - work_seconds(RATES, load, {})
+    assert waiting == pytest.approx(1e-3)
+
+
 @pytest.mark.parametrize("thorough", [False, True])
 def test_the_fit_finds_the_true_rates(thorough):
     timings = timed(thorough=thorough)
