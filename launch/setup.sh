@@ -1,14 +1,19 @@
 #!/bin/sh
 # Makes .venv, with distexec, MPICH and the extras named as arguments. Does nothing if that is up to date.
-# PYTHON names the interpreter to make it from.
+# If the first is openmpi, it makes .venv-openmpi with Open MPI instead. PYTHON names the interpreter to make it from.
 set -eu
 cd -P -- "$(dirname -- "$0")/.."
-set -- mpich "$@"
+if [ "${1-}" = openmpi ]; then
+    venv=.venv-openmpi
+else
+    venv=.venv
+    set -- mpich "$@"
+fi
 wanted=$(pwd; cksum <pyproject.toml)
 
 is_installed() {
     for extra; do
-        [ "$(cat ".venv/installed-$extra" 2>/dev/null)" = "$wanted" ] || return 1
+        [ "$(cat "$venv/installed-$extra" 2>/dev/null)" = "$wanted" ] || return 1
     done
 }
 
@@ -22,17 +27,17 @@ find_python() {
     exit 2
 }
 
-if [ -x .venv/bin/python ] && is_installed "$@"; then
+if [ -x "$venv/bin/python" ] && is_installed "$@"; then
     exit 0
 fi
 # pip is the last thing that venv makes, and its script stops working if the folder is moved.
-if ! .venv/bin/pip --version >/dev/null 2>&1; then
+if ! "$venv/bin/pip" --version >/dev/null 2>&1; then
     find_python
-    "$python" -m venv --clear .venv
+    "$python" -m venv --clear "$venv"
 fi
 extras=$(IFS=,; echo "$*")
-echo "Installing distexec[$extras] in $PWD/.venv" >&2
-.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$extras]" </dev/null >&2
+echo "Installing distexec[$extras] in $PWD/$venv" >&2
+"$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable ".[$extras]" </dev/null >&2
 for extra; do # last, so that an interrupted installation is taken up again
-    echo "$wanted" >".venv/installed-$extra"
+    echo "$wanted" >"$venv/installed-$extra"
 done
