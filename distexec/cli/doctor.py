@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from distexec.api import session
+from distexec.gpu.discovery import find_gpus
 from distexec.ops.threads import shares_of_cores
+from distexec.runtime.cluster import Cluster
 from distexec.runtime.launcher import is_open_mpi, mismatch, short_name
 from distexec.runtime.mpi import was_launched
 from distexec.runtime.survey import Survey, output_of, survey
@@ -27,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """If the ranks were refused, this is rank 0 alone, and `options.refusal` says why."""
-    ranks = session.current().cluster.everywhere(survey)
+    cluster = session.current().cluster
+    ranks = cluster.everywhere(survey)
     topics: dict[str, Iterable[Finding]] = {
         "MPI": [Finding(FAULT, str(options.refusal))] if options.refusal else [_mpi(ranks)],
         "versions": _versions(ranks),
@@ -35,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
         "BLAS": _blas(ranks),
         "compiler": _of_each(ranks, _compiler),
         "cache": _of_each(ranks, _cache),
-        "GPUs": _of_each(ranks, _gpus),
+        "GPUs": _gpus(cluster),
     }
     findings = [(topic, finding) for topic, found in topics.items() for finding in found]
     for topic, (level, text) in findings:
@@ -112,9 +115,12 @@ def _cache(rank: Survey) -> Finding:
     return Finding(OK, rank.cache)
 
 
-def _gpus(rank: Survey) -> Finding:
-    names = ", ".join(rank.gpus) or "none"
-    return Finding(WARNING, f"{names}, but {rank.gpu_problem}") if rank.gpu_problem else Finding(OK, names)
+def _gpus(cluster: Cluster) -> Iterator[Finding]:
+    by_host = {}
+    for host, (cards, obstacle, is_fault) in zip(dict.fromkeys(cluster.hosts), find_gpus(cluster)):
+        names = ", ".join(f"{card.name} ({card.memory / 1e9:.0f} GB usable)" for card in cards)
+        by_host[host] = Finding(WARNING if is_fault else OK, names or f"none in use: {obstacle}")
+    return _merged([by_host[host] for host in cluster.hosts])
 
 
 def _of_each(ranks: Sequence[Survey], check: Callable[[Survey], Finding]) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from math import inf
 from pathlib import Path
 from typing import NoReturn
+from unicodedata import normalize
 
 from distexec.errors import UsageError
 
@@ -62,6 +63,9 @@ class Field:
         """The number of the `kind` of thing that this field names."""
         name = self.text()
         if name not in known:
+            for other, number in known.items():
+                if normalize("NFC", other) == normalize("NFC", name):  # macOS spells ü as u and two dots
+                    return number
             guesses = get_close_matches(name, known, n=1)
             cure = f"did you mean {guesses[0]!r}?" if guesses else f'add it to "{kind}s"'
             self.fail(f"names the unknown {kind} {name!r}; {cure}")

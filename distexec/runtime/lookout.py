@@ -22,6 +22,8 @@ GRACE_SECONDS = _PATIENCE_SECONDS + 0.5
 
 _ACTIVITIES = {
     "execute": "waiting for other ranks to take its messages",
+    "run_with_gpus": "waiting for its GPUs",
+    "time_kernels": "timing the model's kernels",
     "compile_kernels": "compiling",
     "make_plan": "planning",
     "cached_profile": "timing the ranks",

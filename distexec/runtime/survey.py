@@ -1,7 +1,6 @@
 """What a rank finds on its host, for `doctor`."""
 
 import importlib.metadata
-import importlib.util
 import os
 import platform
 import socket
@@ -36,8 +35,6 @@ class Survey(NamedTuple):
     compiler_problem: str | None
     cache: str
     cache_problem: str | None
-    gpus: list[str]
-    gpu_problem: str | None
 
 
 def survey(_: Worker) -> Survey:
@@ -59,7 +56,6 @@ def survey(_: Worker) -> Survey:
         compiler().problem,
         str(cache_root()),
         cache_problem("kernels") or cache_problem("profiles"),
-        *_gpus(),
     )
 
 
@@ -76,18 +72,3 @@ def _unbind() -> frozenset[int]:
     with suppress(AttributeError, OSError):
         os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
     return usable_cores()
-
-
-def _gpus() -> tuple[list[str], str | None]:
-    names = (output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader") or "").splitlines()
-    if not names:
-        return [], None
-    if importlib.util.find_spec("cupy") is None:
-        return names, "CuPy is missing: install distexec's extra gpu"
-    try:
-        import cupy
-
-        cupy.arange(2).sum().get()
-    except Exception as error:  # CuPy's driver, runtime and compiler each have errors of their own
-        return names, f"CuPy cannot use it ({' '.join(str(error).split())[:200]})"
-    return names, None

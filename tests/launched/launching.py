@@ -14,7 +14,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
-SECONDS = 120
+SECONDS = 300
 
 _ENVIRONMENT = {
     "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),

@@ -34,7 +34,10 @@ def crash(x):
     ("name", "said"),
     [
         ("in_the_model", ["KeyError: 36.0", "in in_the_model"]),
-        ("in_a_task", ["KeyError: 'far from home'", "in homesick", "raised on rank 1", "faulty.py:21"]),
+        (
+            "in_a_task",
+            ["KeyError: 'far from home'", 'faulty.py", line 17, in homesick', "raised on rank 1", "faulty.py:21"],
+        ),
     ],
 )
 def test_an_exception_gives_one_traceback_of_the_users_lines(name, said, tmp_path):
