@@ -85,7 +85,7 @@ def check(got: Any, expected: Any) -> None:
 def measure(scale: float, calls: int) -> dict[str, list[Call]]:
     """Runs on the hosts."""
     distexec.init()
-    large, small, options = (round(size * scale) for size in (5000, 4000, 6_000_000))
+    large, small, options = (round(size * scale) for size in (5000, 3000, 6_000_000))
     return {
         f"`AB`, order {large:,}, resident": time_resident(product, large, calls),
         f"`(AB)^-1 (CD)`, order {small:,}, resident": time_resident(inverse_times_product, small, calls),
