@@ -75,6 +75,7 @@ class _Reporter:
     def __init__(self, engine: Engine, options: argparse.Namespace) -> None:
         from distexec.report.recording import Recording
 
+        engine.profile  # noqa: B018  (a timing sweep within the first call would pass for the model's own Python)
         self.engine, self.options, self.recording = engine, options, Recording(engine.cluster)
         self.latest, self.failure, self.is_in_call = CallStatistics([]), "", False
 

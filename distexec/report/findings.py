@@ -58,7 +58,7 @@ def _on_the_host(account: Account, run: Circumstances) -> Iterator[Finding]:
         why = f"No plan was new: this is the time to find the plans of {counted(account.segments, 'segment')} again."
     elif run.is_first_call:
         why = (
-            f"This first call made {counted(run.planned, 'plan')}, and timed the ranks if no calibration was at hand. "
+            f"This first call made {counted(run.planned, 'plan')}. "
             "Later calls reuse the plans: --repeat 2 reports on one."
         )
     else:
