@@ -13,6 +13,7 @@ import numpy as np
 from distexec.graph import Array, Source
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.runtime.pool import Pool
+from distexec.runtime.portable import Travelling
 from distexec.runtime.transport import Request, Transport, wait_until
 from distexec.runtime.watch import watched
 
@@ -31,6 +32,9 @@ class Outcome:
     source: Source | None = None
     """Of the task that raised the error."""
     is_complete: bool = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) if self.error is None else vars(self) | {"error": Travelling(self.error)}
 
 
 def view(storages: dict[int, Any], window: Window) -> Array:
