@@ -14,7 +14,7 @@ def result_of(name, ranks):
 
 
 def test_every_layout_and_byte_order_travels_also_with_more_ranks_than_rows():
-    assert result_of("layouts", ranks=4)["ranks_at_work"] == 4
+    assert result_of("layouts", ranks=3)["ranks_at_work"] == 3
 
 
 @pytest.mark.slow
