@@ -23,8 +23,8 @@ from distexec.functions.basics import TILED
 from distexec.graph import ArrayType, Region, View
 from distexec.ops.files import Read, Write
 from distexec.rewrite.passes import select
+from distexec.trace.active import current_tracer
 from distexec.trace.lazy import LazyArray
-from distexec.trace.namespaces import current_tracer
 from distexec.trace.registry import spells
 from distexec.trace.tracer import Tracer
 from distexec.trace.values import Value

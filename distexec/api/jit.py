@@ -75,12 +75,13 @@ class Jitted(Generic[P, R]):
             invocation = Invocation(session.tracer, self._function, args, keywords)
             try:
                 result: R = invocation.run(self._gather)
-                _note(invocation, statistics)
+                statistics.is_plain = invocation.went_plain
                 must_trace = self._settings.check_passes or invocation.had_residents or engine.is_bound
                 if self._gather and not must_trace and session.tracer.runner is engine:
                     self._shortcut.after_traced(sizes, time.perf_counter() - start, invocation.operations, statistics)
                 return result
             finally:
+                _note(invocation, statistics)
                 invocation.tidy()
                 del invocation
 
@@ -164,7 +165,6 @@ class _Bound(functools.partial[Any]):
 def _note(invocation: Invocation, statistics: CallStatistics) -> None:
     for ((code, offset), reason), count in invocation.forced.items():
         statistics.forced[code.co_filename, line_of(code, offset), reason] += count
-    statistics.is_plain = invocation.went_plain
 
 
 def _as_arguments(function: Callable[..., Any], batch: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -69,13 +69,19 @@ class Room:
         if self.fits(tried[0]):
             return tried[0]
         room = min(self.limits[rank] - self.held.get(rank, 0) for rank in range(self.network.size))
-        for batch in search.leaner(max(room, min(self.limits) // 16)):
+        for batch in () if self._results_overflow(search) else search.leaner(max(room, min(self.limits) // 16)):
             for placement in sorted(batch, key=lambda placement: placement.merit):
                 if placement is not quickest:
                     tried.append(self.fitted(placement, search.boundary))
                     if self.fits(tried[-1]):
                         return tried[-1]
         return next(filter(self.allows, tried), None) or self._refuse(tried)
+
+    def _results_overflow(self, search: Search) -> bool:
+        """Then no tiling can help, unless they can be written over their inputs."""
+        graph, inputs = search.graph, search.boundary.inputs
+        nbytes = sum(graph.types[v].nbytes for v, rank, _ in search.boundary.deliveries if not rank and v not in inputs)
+        return nbytes > self.limits[0] + sum(graph.types[value].nbytes for value in inputs if inputs[value].is_spare)
 
     def _refuse(self, tried: Sequence[Plan]) -> Plan:
         shortest = [min((self.spare(plan, rank), rank) for rank in plan.ranks) for plan in tried]

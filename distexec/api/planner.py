@@ -157,7 +157,7 @@ class Planner:
         plan = self.saved.find(graph, boundary, room)
         if plan is None:
             search = Search(graph, boundary, network, goal)
-            plan = room.choose(search, search.quickest() if is_worthwhile else search.alone())
+            plan = room.choose(search, search.quickest() if is_worthwhile and graph.nodes else search.alone())
         if inputs is not None:
             check_tiling(plan.placement, inputs)
         verify(plan.lowered.programs)

@@ -15,7 +15,7 @@ from distexec.errors import UsageError
 from distexec.files.atomic import atomic_write
 from distexec.files.fields import Field, read_json
 
-FORMAT = 2
+FORMAT = 1
 MOST_RANKS = 1 << 16
 _LEAST_MEMORY = 4096
 _DTYPES = {np.dtype(code).name for code in np.typecodes["All"]}
@@ -31,8 +31,8 @@ def read_profile(path: str | os.PathLike[str]) -> Profile:
     if not os.path.exists(path):
         raise UsageError(f"{path} is not a usable profile: there is no such file; distexec calibrate writes one")
     top = read_json(Path(path))
-    if top["format"].number() not in range(1, FORMAT + 1):
-        top["format"].fail(f"is {top['format'].number():g}, and this distexec reads 1 to {FORMAT}; upgrade it")
+    if top["format"].number() != FORMAT:
+        top["format"].fail(f"is {top['format'].number():g}, and this distexec reads only {FORMAT}; upgrade it")
     tables = _Tables(top.get("rates", {}))
     ranks = _read_ranks(top["ranks"], tables)
     gpus = [_read_gpu(entry, ranks, tables) for entry in top.get("gpus", []).items()]
@@ -131,12 +131,7 @@ def _read_gpu(entry: Field, ranks: Sequence[Rank], tables: _Tables) -> Rank:
 
 
 def _read_route(entry: Field, between: tuple[str, str]) -> Route:
-    if "per_byte" in entry and "bandwidth" in entry:
-        entry.fail('has both "per_byte" and "bandwidth"; remove one')
-    if "per_byte" in entry:
-        per_byte = entry["per_byte"].number(positive=True)
-    else:
-        per_byte = _inverse(entry["bandwidth"].number(positive=True))
+    per_byte = _inverse(entry["bandwidth"].number(positive=True))
     sharing = entry.get("sharing", 1.0)
     if sharing.number() > 1:
         sharing.fail(f"must be from 0 to 1, not {sharing.number():g}")

@@ -16,9 +16,9 @@ from distexec.errors import UsageError
 from distexec.functions.basics import DType, numeric
 from distexec.graph import WHOLE, Array, ArrayType, Shape, Types, Work
 from distexec.ops.call import Call
+from distexec.trace.active import current_tracer
 from distexec.trace.frames import is_users_file
 from distexec.trace.lazy import LazyArray
-from distexec.trace.namespaces import current_tracer
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
 

@@ -1,5 +1,6 @@
 """Timing some of a program's tasks on made-up data, with their real strides and all ranks busy."""
 
+import statistics
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -14,6 +15,7 @@ from distexec.runtime.worker import Worker
 
 _MOST_BYTES = 96 << 20
 _FEWEST_ROUNDS = 8
+_MOST_RUNS, _ENOUGH_SECONDS = 9, 0.015
 
 
 class Trial(NamedTuple):
@@ -49,10 +51,12 @@ def _time(run: Run, box: Region | None) -> float | None:
     try:
         inputs, outputs = _made_up(reads, writes, op.can_raise)
         outputs[0] = inputs[0] if run.in_place else outputs[0]
-        for _ in range(2):
+        times: list[float] = []
+        while len(times) < 2 or (len(times) < _MOST_RUNS and min(times) * len(times) < _ENOUGH_SECONDS):
             start = time.perf_counter()
             op.run(inputs, outputs)
-        return time.perf_counter() - start
+            times.append(time.perf_counter() - start)
+        return statistics.median_low(times)  # the first run pays for fresh memory, and any may lose its core
     except Exception:
         return None
 

@@ -12,6 +12,7 @@ import numpy as np
 from distexec.graph import Array
 from distexec.trace.cell import Cell
 from distexec.trace.containers import Substitution, replace_strays
+from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach
 from distexec.trace.frames import Site
 from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.namespaces import lazy_creation
@@ -140,6 +141,9 @@ class Invocation:
         tracer = self.tracer
         if tracer.doom is not None:
             raise tracer.doom
+        for x in _lazy_arrays_in(result) if gather else ():
+            if x.cell.home is None and is_out_of_reach(tracer, x.cell.value) and is_excerpt(tracer, x):
+                x.become(excerpt(tracer, x))
         tracer.recording = False
         staying: set[Cell] = set()
         if not gather:

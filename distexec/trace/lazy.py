@@ -81,7 +81,7 @@ class LazyArray:
     @shape.setter
     def shape(self, shape: Any) -> None:
         try:
-            self._become(np.reshape(self, shape, copy=False))
+            self.become(np.reshape(self, shape, copy=False))
         except ValueError:
             self.cell.tracer.hand_out(self, to_write=True).view().shape = shape  # raises what NumPy would
             raise
@@ -89,9 +89,9 @@ class LazyArray:
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
         resized = self.__array__(copy=True)
         resized.resize(*shape, refcheck=False)
-        self._become(np.reshape(self, resized.shape, copy=False) if resized.size == self.size else resized)
+        self.become(np.reshape(self, resized.shape, copy=False) if resized.size == self.size else resized)
 
-    def _become(self, other: Any) -> None:
+    def become(self, other: Any) -> None:
         lazy = other if type(other) is LazyArray else self.cell.tracer.alias(other)
         self.cell, self.selection, self._real = lazy.cell, lazy.selection, None
 
@@ -172,8 +172,8 @@ class LazyArray:
         if self.is_scalar:
             return self
         tracer, value = self.cell.tracer, self.cell.value
-        if not tracer.recording and value is not None and self.selection.distinct_size == self.size == value.type.size:
-            return tracer.fresh(value, self.selection)  # values never change, so it may stay where it is
+        if not tracer.recording and value and value.reader and self.selection.distinct_size == self.size:
+            return tracer.fresh(value, self.selection)  # values never change, so the file need not be read
         return np.copy(self)
 
     def __deepcopy__(self, memo: Any) -> Any:

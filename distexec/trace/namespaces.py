@@ -6,7 +6,6 @@ NumPy's own module is never touched: compiled libraries call `np.empty` too, and
 import functools
 import importlib
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
@@ -14,18 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from distexec.trace.active import current_tracer, this_thread
 from distexec.trace.frames import is_our_file, is_users_file
 from distexec.trace.reach import unbound
 from distexec.trace.registry import CREATORS
 from distexec.trace.tracer import Tracer
-
-_this_thread = threading.local()
-
-
-def current_tracer() -> Tracer | None:
-    """The tracer that is recording the code that this thread runs now."""
-    tracer: Tracer | None = getattr(_this_thread, "tracer", None)
-    return tracer if tracer is not None and tracer.recording and not tracer.is_busy else None
 
 
 class _Creator:
@@ -93,13 +85,13 @@ def lazy_creation(tracer: Tracer, function: Callable[..., Any]) -> Iterator[None
         for name, x in list(namespace.items())
         if id(x) in stand_ins
     ]
-    previous, _this_thread.tracer = getattr(_this_thread, "tracer", None), tracer
+    previous, this_thread.tracer = getattr(this_thread, "tracer", None), tracer
     for namespace, name, x in swapped:
         namespace[name] = stand_ins[id(x)]
     try:
         yield
     finally:
-        _this_thread.tracer = previous
+        this_thread.tracer = previous
         for namespace, name, x in swapped:
             if namespace.get(name) is stand_ins[id(x)]:
                 namespace[name] = x

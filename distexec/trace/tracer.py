@@ -17,10 +17,12 @@ from distexec.graph import Array, ArrayType, Op, Pin, Types, View
 from distexec.ops.elementwise import Cast
 from distexec.ops.update import Piece, Update
 from distexec.trace import registry
+from distexec.trace.active import current_tracer
 from distexec.trace.cell import Cell
 from distexec.trace.cuts import WATCHED_FROM, Cutter
 from distexec.trace.errstate import ErrorState
-from distexec.trace.fallback import call_on_real
+from distexec.trace.excerpts import excerpt, is_excerpt, take_over_files, view_between_calls
+from distexec.trace.fallback import call_on_real, leaves
 from distexec.trace.frames import Site, calling_frame, is_guarded
 from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.probe import in_memory_order
@@ -47,7 +49,6 @@ class Tracer:
         self.segments = self._steps_ever = 0
         self.largest_stored = math.inf
         """Bytes. A larger value stays pending until it is asked for."""
-        self._loaded: weakref.WeakValueDictionary[Op, Value] = weakref.WeakValueDictionary()
         self._errstate = ErrorState()
         self._running = False
         """Whether the runner or NumPy has control. Whatever they call back is not recorded."""
@@ -92,7 +93,7 @@ class Tracer:
         """Record `function(*args, **keywords)` if it can be, and else call it on real arrays."""
         with self.lock:
             if not self.recording or self._running:
-                return call_on_real(self, function, args, keywords)
+                return self._call_unrecorded(function, args, keywords)
             if self._depth:
                 return self._attempt(function, args, keywords)
             if self.doom is not None:
@@ -115,6 +116,13 @@ class Tracer:
                 return result
             finally:
                 self._depth, self._frame, self._first_step_now = 0, None, self._steps_ever
+
+    def _call_unrecorded(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if (other := current_tracer()) is not None and take_over_files(other, leaves((args, keywords))):
+            return other.call(function, args, keywords)
+        if not self._running and (view := view_between_calls(self, function, args)) is not None:
+            return view
+        return call_on_real(self, function, args, keywords)
 
     def _attempt(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         spelling, leading = registry.find(function)
@@ -180,10 +188,8 @@ class Tracer:
         cell = array.cell
         if cell.tracer is self and (value := cell.value or cell.read()) is not None:
             return value, array.selection
-        if cell.value is not None and (reader := cell.value.reader) is not None:  # loaded for other ranks
-            value = self._loaded.setdefault(reader, Value(cell.type))
-            value.reader = reader
-            return value, array.selection
+        if cell.tracer is not self and take_over_files(self, [array]):
+            return self.read(array)
         return self.capture(np.asarray(cell.tracer.hand_out(array, to_write=False)))
 
     def capture(self, array: Array) -> tuple[Value, View]:
@@ -317,7 +323,9 @@ class Tracer:
             self.doom = error
 
     def gather(self, arrays: Iterable[LazyArray], reason: str) -> None:
-        values = [array.cell.root.value for array in arrays if array.cell.tracer is self]
+        values = [
+            array.cell.root.value for array in arrays if array.cell.tracer is self and not is_excerpt(self, array)
+        ]
         if missing := [value for value in values if value is not None and value.host is None]:
             self.flush(missing, reason)
 
@@ -340,6 +348,8 @@ class Tracer:
                 if cell.rivals:
                     self.release([cell])
                 return array.within(cell.lend())
+            if is_excerpt(self, array):
+                return self.hand_out(excerpt(self, array), to_write=False)
             self.gather([array], "Python needed the value")
             assert value.host is not None
             memory = (value.host if cell.home is None or not cell.is_settled else cell.home).view()

@@ -36,7 +36,19 @@ class Step:
 class Value:
     """An immutable array: either pending, as a result of `step`, or stored, in `host`, `remote` or a file."""
 
-    __slots__ = ("__weakref__", "borrowed", "holders", "host", "index", "landlord", "reader", "remote", "step", "type")
+    __slots__ = (
+        "__weakref__",
+        "borrowed",
+        "excerpts",
+        "holders",
+        "host",
+        "index",
+        "landlord",
+        "reader",
+        "remote",
+        "step",
+        "type",
+    )
 
     def __init__(self, type: ArrayType, step: Step | None = None, index: int = 0, host: Array | None = None) -> None:
         self.type, self.step, self.index = type, step, index
@@ -46,6 +58,8 @@ class Value:
         """The runner's record of the parts that lie on the ranks."""
         self.reader: Op | None = None
         """Reads it from its file."""
+        self.excerpts = 0
+        """How often a small part of it was fetched."""
         self.holders = 0
         """The number of cells that hold it."""
         self.landlord: weakref.ref[Cell] | None = None

@@ -76,18 +76,10 @@ def test_what_is_written_is_read_back(tmp_path, size):
     assert replace(found, routes=profile.routes) == profile
 
 
-def test_the_first_format_still_opens(tmp_path):
-    rank = {"host": "a", "rates": RATES, "memory": 1 << 60, "gpu": None, "role": "cpu"}
-    routes = [{"between": ["a", "a"], "latency": 1e-5, "per_byte": 1.3e-10}]
-    content = {"format": 1, "ranks": [rank] * 2, "alone": rank, "routes": routes, "round_trip": 1e-4, "learnt": {}}
-    (tmp_path / "p.json").write_text(json.dumps(content))
-    assert read_profile(tmp_path / "p.json") == described(["a", "a"])
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda c: c.update(format=3), "format is 3, and this distexec reads 1 to 2"),
+        (lambda c: c.update(format=3), "format is 3, and this distexec reads only 1"),
         (lambda c: c.update(ranks=[]), "ranks is empty"),
         (lambda c: c.pop("round_trip"), 'has no "round_trip"'),
         (lambda c: c["ranks"][1].update(count=2.5), r"ranks\[1\].count must be a whole number"),
@@ -104,7 +96,6 @@ def test_the_first_format_still_opens(tmp_path):
         (lambda c: c["rates"]["core"].update({"product flaot32": 1}), 'did you mean "product float32"'),
         (lambda c: c["routes"][2].update(bandwidth=0), r"routes\[2\].bandwidth must be above 0"),
         (lambda c: c["routes"][2].update(sharing=50), r"routes\[2\].sharing must be from 0 to 1"),
-        (lambda c: c["routes"][2].update(per_byte=1), r'routes\[2\] has both "per_byte" and "bandwidth"'),
         (lambda c: c["routes"][3].update(between=["new", "odl"]), r"routes\[3\].between\[1\] names 'odl'"),
         (lambda c: c["routes"][3].update(between=["new"]), r"routes\[3\].between must name two"),
         (lambda c: c["routes"][3].update(between=["new", "new"]), r"routes\[3\] is a second route"),

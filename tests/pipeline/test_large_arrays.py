@@ -107,6 +107,27 @@ def test_a_plan_that_cannot_fit_is_refused_with_its_line_and_size():
         assert jit(np.sum)(put(X)) == pytest.approx(X.sum())
 
 
+def test_a_few_rows_are_read_without_the_rest(file):
+    def peeking(x):
+        return x[:2].tolist(), str((x * 2)[5, :3]), (x + 1)[-3:]
+
+    with ranks(2):
+        x = load(file)
+        np.testing.assert_equal(jit(peeking, memory_limit="1MB")(x), peeking(X))
+        np.testing.assert_array_equal(np.asarray(x.T[3:5, :9]), X.T[3:5, :9])
+        assert (type(x[5, 5]), x[5, 5], x[7].sum()) == (np.float64, X[5, 5], X[7].sum())
+        assert x.cell.value.host is None
+
+
+def test_an_array_loaded_before_the_ranks_started_is_still_read_by_them(file):
+    x = load(file)
+    step = jit(lambda: np.exp(x).sum(), memory_limit="1MB")
+    assert len(step.graph()) == 3
+    with ranks(2):
+        assert step() == pytest.approx(np.exp(X).sum())
+    assert all(each(step, "tasks"))
+
+
 def test_a_failed_save_leaves_the_earlier_file(file, tmp_path):
     with ranks(2), pytest.raises(np.linalg.LinAlgError):
         jit(lambda a: save(file, np.linalg.inv(a)), spread=True)(np.zeros((4, 4)))
