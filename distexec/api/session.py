@@ -60,7 +60,12 @@ class Session:
     def with_gpus(self, profile: Profile, afresh: bool = True) -> Profile:
         """The MPI ranks' profile, and after them the GPUs that they drive, timed now or else taken from the cache."""
         cards = self._cards()
-        return discovery.attached(self.cluster, profile, discovery.measured(self.cluster, cards, afresh), cards)
+        timed, faults = discovery.measured(self.cluster, cards, afresh)
+        if faults and not timed and self._devices == "gpu":
+            raise UsageError(f"--devices gpu needs a GPU, but {faults[0]}")
+        for fault in faults:
+            say_once(f"{fault}, so the CPUs do its work")
+        return discovery.attached(self.cluster, profile, timed, cards)
 
     def with_present_gpus(self, profile: Profile) -> Profile:
         """Less those of its GPUs that are not there."""

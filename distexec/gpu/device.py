@@ -1,5 +1,6 @@
-"""One GPU, through CuPy. Only this file and `staging` import it."""
+"""One GPU, through CuPy. Only this file imports it."""
 
+import ctypes
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from cupy_backends.cuda.libs import cublas, cusolver, nvrtc
 from distexec.files.atomic import atomic_write
 from distexec.files.cache import cache_folder
 from distexec.files.temporary import temporary_folder
-from distexec.gpu.staging import Staging
+from distexec.gpu.staging import SLOT_BYTES, SLOTS, Staging
 from distexec.gpu.translation import WORKSPACE_BYTES
 from distexec.graph import Array
 from distexec.kernels.cuda_expressions import OPTIONS
@@ -33,7 +34,7 @@ def count_gpus() -> int:
 
 
 class Device:
-    """All but `prepare` are to be called within `active`. Work is queued on one stream, in order."""
+    """All but `prepare` are to be called within `active`. Kernels run in order, and copies on streams of their own."""
 
     xp = cupy
 
@@ -42,8 +43,10 @@ class Device:
         with cupy.cuda.Device(index) as device:
             self.name: str = runtime.getDeviceProperties(index)["name"].decode()
             self.identity = repr((self.name, device.compute_capability, nvrtc.getVersion(), cupy.__version__))
-            self._stream = cupy.cuda.Stream(non_blocking=True)
-            self._staging = Staging()
+            self._stream, self._up, self._down = (cupy.cuda.Stream(non_blocking=True) for _ in range(3))
+            self._uploaded, *self._vacated = (cupy.cuda.Event(disable_timing=True) for _ in range(1 + SLOTS))
+            self._pinned = cupy.cuda.PinnedMemory(SLOTS * SLOT_BYTES)
+            self._staging = Staging(ctypes.CDLL("libcuda.so.1"), self._pinned.ptr, [x.ptr for x in self._vacated])
             self._workspace = cupy.cuda.Memory(WORKSPACE_BYTES)
             self.workspace: int = self._workspace.ptr
             self.free_bytes, self.total_bytes = runtime.memGetInfo()
@@ -124,12 +127,14 @@ class Device:
 
     def upload(self, array: Array, address: int, after: Any) -> None:
         """Beside whatever was queued since the mark `after`, and before whatever is queued next."""
-        self._staging.up.wait_event(after)
-        self._stream.wait_event(self._staging.upload(array, address))
+        self._up.wait_event(after)
+        self._staging.copy(array, address, self._up.ptr, is_upload=True)
+        self._uploaded.record(self._up)
+        self._stream.wait_event(self._uploaded)
 
     def download(self, address: int, array: Array) -> None:
         """At once, of memory whose kernels have ended."""
-        self._staging.download(address, array)
+        self._staging.copy(array, address, self._down.ptr, is_upload=False)
 
     def mark(self) -> Any:
         """Of the end of what is queued. Its `done` tells whether the GPU has got there."""
@@ -146,7 +151,7 @@ class Device:
     def settle(self) -> None:
         """Wait for all that is queued, after a run was cut short."""
         with suppress(runtime.CUDARuntimeError):
-            self._staging.up.synchronize()
+            self._up.synchronize()
             self._stream.synchronize()
 
 

@@ -55,6 +55,10 @@ def open_devices() -> Sequence[Device]:
     return [Device(index) for index in range(count_gpus())]
 
 
+def _fault(error: Exception) -> str:
+    return f"CuPy cannot use the GPU ({' '.join(str(error).split())})"
+
+
 def _find(worker: Worker) -> Finding:
     if worker.gpus is None:
         if reason := obstacle():
@@ -62,7 +66,7 @@ def _find(worker: Worker) -> Finding:
         try:
             devices = open_devices()
         except Exception as error:  # no card, a full one, or a CuPy for another CUDA
-            return Finding([], f"CuPy cannot use the GPU ({' '.join(str(error).split())})", is_fault=True)
+            return Finding([], _fault(error), is_fault=True)
         from distexec.gpu.driver import Driver
 
         worker.gpus = Driver(devices, worker.transport)
@@ -83,15 +87,21 @@ def _drivers(cards: Sequence[Card]) -> list[int]:
     return sorted({0, *(card.driver for card in cards)})
 
 
-def _time(worker: Worker, cards: Sequence[Card], afresh: bool) -> list[Rank]:
+def _time(worker: Worker, cards: Sequence[Card], afresh: bool) -> list[Rank] | str:
     from distexec.gpu.sweep import timed
 
     own = [card for card in cards if card.driver == worker.transport.rank]
-    return [timed(_driver(worker).devices[card.place], worker, afresh) for card in own]
+    try:
+        return [timed(_driver(worker).devices[card.place], worker, afresh) for card in own]
+    except Exception as error:  # a library of CUDA's that is missing, or memory that another process has
+        return _fault(error)
 
 
-def measured(cluster: Cluster, cards: Sequence[Card], afresh: bool) -> list[Rank]:
-    return [rank for ranks in cluster.on(_drivers(cards), _time, cards, afresh) for rank in ranks] if cards else []
+def measured(cluster: Cluster, cards: Sequence[Card], afresh: bool) -> tuple[list[Rank], list[str]]:
+    """The cards that could be timed, and what was wrong with any others."""
+    replies = cluster.on(_drivers(cards), _time, cards, afresh) if cards else []
+    faults = [reply for reply in replies if isinstance(reply, str)]
+    return [rank for reply in replies if isinstance(reply, list) for rank in reply], faults
 
 
 def _number(worker: Worker, cards: dict[int, Card]) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
 from distexec.gpu.executor import Execution, Memory
-from distexec.gpu.relay import GpuEnd, RankEnd, Relay
+from distexec.gpu.relay import GpuEnd, Pace, RankEnd, Relay
 from distexec.gpu.translation import Translated, translate
 from distexec.lower.program import Program
 from distexec.runtime.executor import Outcome
@@ -108,11 +109,15 @@ class Driver:
             if driving.done():
                 driving.result()
 
+        def leave_it_the_interpreter() -> None:
+            raise_its_error()
+            time.sleep(_POLL_SECONDS / 4)
+
         interval = sys.getswitchinterval()
         sys.setswitchinterval(_POLL_SECONDS)  # a task in Python would else hold up each launch for 5 ms
         driving = self._thread.submit(drive)
         try:
-            yield RankEnd(relay, raise_its_error, news.set)
+            yield RankEnd(relay, Pace(news.set, raise_its_error, leave_it_the_interpreter))
             driving.result()
         finally:
             stop.set()
@@ -122,5 +127,5 @@ class Driver:
 
 @contextmanager
 def _in_waits(runs: _Runs, relay: Relay) -> Iterator[RankEnd]:
-    yield RankEnd(relay, runs.advance, lambda: None)
+    yield RankEnd(relay, Pace(lambda: None, runs.advance, runs.advance))
     wait_until(runs.advance)

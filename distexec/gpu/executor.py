@@ -46,6 +46,8 @@ class Execution:
         self._uploads: dict[int, tuple[Parcel, Window, Any]] = {}
         self._downloads: list[_Download] = []
         self._marks: list[Any] = []
+        self._is_marked = False
+        """Whether the last mark is recent, and nothing has been queued since. A mark costs as much as a launch."""
         self._spans: list[tuple[int, int, int]] = []
         """The marks at which each stretch starts and ends, and its tasks: none if it is a wait."""
 
@@ -60,12 +62,12 @@ class Execution:
             if type(step) is Wait:
                 parcel, window, posted = self._uploads.pop(step.message)
                 self._deliver()
-                while not parcel.has_come():
+                while not parcel.is_done():
                     yield
                     self._deliver()
                 self.outcome.is_complete &= not parcel.is_empty
                 self._attempt(self._upload, parcel, window, posted)
-                parcel.take()
+                parcel.array = None
             elif type(step) is Receive:
                 self._uploads[step.message] = self.end.expect(step), step.window, self._attempt(self._mark)
             elif type(step) is Send:
@@ -90,24 +92,27 @@ class Execution:
         except Exception as error:
             if isinstance(error, MemoryError):
                 error = MemoryError(
-                    f"the GPU ({self.device.name}) is out of memory: free what else is on it, give a lower memory "
-                    f"limit, or leave it out with --devices cpu. {error}"
+                    f"the GPU ({self.device.name}) is out of memory: free what else is on it, or leave it out "
+                    f"with --devices cpu. {error}"
                 )
             self.outcome.error, self.outcome.source, self.outcome.is_complete = error, self._source, False
             return None
 
     def _mark(self) -> Any:
-        self._marks.append(self.device.mark())
+        if not self._is_marked:
+            self._marks.append(self.device.mark())
+            self._is_marked = True
         return self._marks[-1]
 
     def _start(self) -> None:
-        self._mark()
         if self.code.scalar_bytes:
             self.device.write(self.scalars[: self.code.scalar_bytes], self.addresses[SCALARS])
+        self._mark()
 
     def _upload(self, parcel: Parcel, window: Window, posted: Any) -> None:
         assert parcel.array is not None
         self.device.upload(parcel.array, self.memory(window)[1], after=posted)
+        self._is_marked = False
         self._mark()
         self._spans.append((len(self._marks) - 2, len(self._marks) - 1, 0))
 
@@ -129,6 +134,7 @@ class Execution:
 
     def _queue(self, step: Step) -> None:
         device, addresses = self.device, self.addresses
+        self._is_marked &= type(step) in (Begin, Allocate, Free)
         match step:
             case Batch():
                 self._launch(step)
@@ -177,8 +183,9 @@ class Execution:
 
     def _read_times(self, started: float) -> None:
         """By the GPU's clock. Small tasks that were launched together share their time equally."""
+        times = [started + self.device.seconds_between(self._marks[0], mark) for mark in self._marks]
         for first, last, tasks in self._spans:
-            start, end = (started + self.device.seconds_between(self._marks[0], self._marks[n]) for n in (first, last))
+            start, end = times[first], times[last]
             self.outcome.busy_seconds += (end - start) * bool(tasks)
             each = (end - start) / max(tasks, 1)
             for n in range(max(tasks, 1)):

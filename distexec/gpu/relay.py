@@ -4,9 +4,10 @@ Such a message has no buffer of its own: the GPU copies straight from the array 
 into the one that it receives in.
 """
 
+import weakref
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,19 +22,16 @@ class Parcel:
 
     def __init__(self, array: Array | None = None, request: Request | None = None) -> None:
         self.array, self.request = array, request
-        self.is_filled = self.is_empty = self.is_taken = False
+        self.is_filled = self.is_empty = False
 
     def fill(self, is_empty: bool) -> None:
         self.is_empty, self.is_filled = is_empty, True
 
-    def has_come(self) -> bool:
+    def is_done(self) -> bool:
         if self.request is not None and self.request.is_done():
             self.fill(self.request.is_empty)
             self.request = None
         return self.is_filled
-
-    def take(self) -> None:
-        self.array, self.is_taken = None, True
 
 
 class Relay:
@@ -89,54 +87,72 @@ class GpuEnd:
         return not self._sending
 
 
-class _Request:
-    def __init__(self, is_done: Callable[[], bool], carrier: Parcel | Request, meanwhile: Callable[[], object]) -> None:
-        self._is_done, self._carrier, self._meanwhile = is_done, carrier, meanwhile
+class Pace(NamedTuple):
+    """How a rank's own program keeps its GPUs going."""
+
+    has_news: Callable[[], object]
+    sending: Callable[[], object]
+    """Called when it finds a send unfinished, which it may ask about between any two tasks."""
+    waiting: Callable[[], object]
+    """Called while it waits for a message."""
+
+
+class _Paced:
+    def __init__(self, request: Request, meanwhile: Callable[[], object]) -> None:
+        self.request, self._meanwhile = request, meanwhile
 
     def is_done(self) -> bool:
-        if not self._is_done():
+        if not self.request.is_done():
             self._meanwhile()
-        return self._is_done()
+        return self.request.is_done()
 
     @property
     def is_empty(self) -> bool:
-        return self._carrier.is_empty
+        return self.request.is_empty
 
 
 class RankEnd:
-    """The transport of the rank's own program. It calls `meanwhile` as it waits, and `notify` with news for a GPU."""
+    """The transport of the rank's own program."""
 
-    def __init__(self, relay: Relay, meanwhile: Callable[[], object], notify: Callable[[], object]) -> None:
-        self._relay, self._transport, self._meanwhile, self._notify = relay, relay.transport, meanwhile, notify
+    def __init__(self, relay: Relay, pace: Pace) -> None:
+        self._relay, self._transport, self._pace = relay, relay.transport, pace
         self.rank, self.size = relay.transport.rank, relay.transport.size
+        self._sending: weakref.WeakSet[_Paced] = weakref.WeakSet()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
-    def _remote(self, request: Request) -> Request:
-        return _Request(request.is_done, request, self._meanwhile)
-
     def _offer(self, array: Array | None, peer: int, tag: int) -> Request:
+        """It counts as sent at once: the parcel keeps the array, and a program overwrites nothing that it has lent."""
         parcel = self._relay.parcel(self.rank, peer, tag, self.rank)
         parcel.array = array
         parcel.fill(is_empty=array is None)
-        self._notify()
-        return _Request(lambda: parcel.is_taken, parcel, self._meanwhile)
+        self._pace.has_news()
+        return parcel
+
+    def _sent(self, request: Request) -> Request:
+        self._sending.add(paced := _Paced(request, self._pace.sending))
+        return paced
+
+    def _wait(self) -> None:
+        """Some libraries move a message only inside their own calls, and waiting for a GPU would make none."""
+        all(paced.request.is_done() for paced in self._sending)
+        self._pace.waiting()
 
     def send(self, array: Array, peer: int, tag: int) -> Request:
-        return (
-            self._offer(array, peer, tag) if peer >= self.size else self._remote(self._transport.send(array, peer, tag))
-        )
+        if peer >= self.size:
+            return self._offer(array, peer, tag)
+        return self._sent(self._transport.send(array, peer, tag))
 
     def send_nothing(self, nbytes: int, peer: int, tag: int) -> Request:
         if peer >= self.size:
             return self._offer(None, peer, tag)
-        return self._remote(self._transport.send_nothing(nbytes, peer, tag))
+        return self._sent(self._transport.send_nothing(nbytes, peer, tag))
 
     def receive(self, array: Array, peer: int, tag: int) -> Request:
         if peer < self.size:
-            return self._remote(self._transport.receive(array, peer, tag))
+            return _Paced(self._transport.receive(array, peer, tag), self._wait)
         parcel = self._relay.parcel(peer, self.rank, tag, self.rank)
         parcel.array = array
-        self._notify()
-        return _Request(parcel.has_come, parcel, self._meanwhile)
+        self._pace.has_news()
+        return _Paced(parcel, self._wait)
