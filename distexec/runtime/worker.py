@@ -19,6 +19,7 @@ from distexec.lower.program import SCALARS, Program, Run
 from distexec.ops.threads import blas_libraries, blas_threads, usable_cores
 from distexec.runtime.executor import Outcome, execute, view
 from distexec.runtime.pool import Pool
+from distexec.runtime.portable import portable
 from distexec.runtime.transport import Transport, wait_until
 from distexec.version import __version__
 
@@ -103,7 +104,7 @@ class Worker:
         outcomes = self.gpus.run(name, scalars, inputs, results, run_own, computes=self.programs[name].tasks > 0)
         for rank, outcome in outcomes.items():
             if outcome.error is not None and rank != self.transport.rank != 0:
-                outcome.error = _portable(outcome.error)
+                outcome.error = portable(outcome.error)
         return outcomes
 
     def _run(
@@ -121,7 +122,7 @@ class Worker:
             fits = type(whole) is np.ndarray and (whole.shape, whole.dtype) == (window.shape, window.dtype)
             self.store.setdefault(results[result], {})[piece] = whole if fits else view(storages, window)
         if outcome.error is not None and self.transport.rank:
-            outcome.error = _portable(outcome.error)
+            outcome.error = portable(outcome.error)
         self.pool.trim()
         return outcome
 
@@ -133,23 +134,6 @@ def compile_kernels(programs: Iterable[Program]) -> bool:
     if sources:
         compiler().prepare(sources)
     return bool(sources)
-
-
-def _portable(error: Exception) -> Exception:
-    """A traceback cannot be pickled, so the frames of the user's task become a note."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if "distexec" not in frame.filename.split("/")[-3:-1]
-    ]
-    notes = ["".join(traceback.format_list(frames)).rstrip()] if frames else []
-    try:
-        error = pickle.loads(cloudpickle.dumps(error))
-    except Exception:
-        error = RuntimeError(f"{type(error).__name__}: {error}")
-    for note in notes:
-        error.add_note(note)
-    return error
 
 
 Command = tuple[list[int], Callable[..., Any] | None, tuple[Any, ...], bool]

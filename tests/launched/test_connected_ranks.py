@@ -100,6 +100,26 @@ def test_the_next_call_works_after_a_task_fails_on_another_rank():
 
 
 @on_rank_0
+def test_an_error_that_pickle_would_garble_keeps_its_type():
+    home = os.getpid()
+
+    class Diverged(ArithmeticError):
+        def __init__(self, step, size):
+            super().__init__(f"{size} at step {step}")
+            self.step = step
+
+    @distexec.task("(n)->(n)")
+    def diverge(row):
+        if os.getpid() != home:
+            raise Diverged(7, 1e9)
+        return row
+
+    with pytest.raises(Diverged, match=r"^1000000000\.0 at step 7\n") as raised:
+        spread(diverge)(MATRIX)
+    assert raised.value.step == 7
+
+
+@on_rank_0
 def test_the_kalman_series_gives_numpys_estimate():
     example = runpy.run_path(str(EXAMPLES / "kalman_series.py"))
     system, readings, _ = example["simulate"](30, 4)
