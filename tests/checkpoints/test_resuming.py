@@ -16,7 +16,7 @@ from random_programs import programs
 from threaded import ranks
 
 from distexec import jit, load, save, task
-from distexec.api.checkpoints import pace
+from distexec.api.checkpoints import pace, slabs
 from distexec.api.checkpoints.runner import checkpointed
 from distexec.errors import UsageError
 from distexec.files.checkpoint import LOG, STATE, CheckpointFolder, Identity
@@ -253,6 +253,17 @@ def test_arrays_that_no_rank_has_room_for(shape, tmp_path):
     assert sorted(os.listdir(tmp_path)) == [LOG, STATE]
 
 
+def test_an_array_that_the_ranks_read_back_looks_like_any_other(tmp_path, monkeypatch):
+    def model():
+        table = np.sqrt(np.arange(140_000.0))
+        return [table[n : n + 20].tolist() for n in range(9)], float(table.sum())
+
+    monkeypatch.setattr(slabs, "LARGEST_SLAB", 600_000)
+    for saves in (2, 3):
+        kill(tmp_path, model, [], 2, saves)
+    assert_same(attempt(tmp_path, model, [])[0], model())
+
+
 def test_saved_files_are_whole_wherever_the_run_was_killed(tmp_path):
     def model(u):
         for t in range(3):
@@ -272,6 +283,7 @@ def test_saved_files_are_whole_wherever_the_run_was_killed(tmp_path):
         attempt(folder, model, [noise(12, 6)])
 
 
+@pytest.mark.slow
 def test_what_is_kept_between_segments_does_not_depend_on_the_ranks(tmp_path):
     def model():
         u = np.sqrt(np.arange(100_000.0))  # worth keeping on three ranks, and not on one

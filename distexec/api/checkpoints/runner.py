@@ -164,7 +164,7 @@ class _Checkpointer:
             if (array := saved.get(name)) is None or (array.layout.shape, array.dtype) != value.type:
                 continue
             if is_shared and array.nbytes > small:
-                value.reader = Read(replace(array, path=str(link)), Region.whole(value.type.shape))
+                self.withholder.readers[value] = Read(replace(array, path=str(link)), Region.whole(value.type.shape))
             else:
                 self.withholder.withheld[value] = array.read_all()
 
@@ -235,8 +235,7 @@ class _Checkpointer:
                 say_once(f"cannot save a checkpoint in {self._folder.path} ({error}); the run goes on")
 
     def _slabs_of(self, value: Value) -> Iterable[Array]:
-        array = self.withholder.withheld.get(value)
-        return slabs.fetch(self._engine, value, self._tracer.site) if array is None else [array]
+        return self.withholder.slabs_of(value, self._tracer.site)
 
 
 def _writes(segment: Segment) -> list[Value]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from distexec.api.engine import Engine
-from distexec.graph import Array, ArrayType, Region, View, Work
+from distexec.graph import Array, ArrayType, Op, Region, View, Work
 from distexec.ops.call import Call
 from distexec.trace.frames import Site
 from distexec.trace.segment import Segment, StepFailed
@@ -21,12 +21,12 @@ def slab_bytes(engine: Engine) -> int:
     return LARGEST_SLAB if engine.memory_limit is None else min(LARGEST_SLAB, engine.memory_limit // 8)
 
 
-def fetch(engine: Engine, value: Value, site: Site) -> Iterator[Array]:
+def fetch(engine: Engine, value: Value, reader: Op | None, site: Site) -> Iterator[Array]:
     """A value that is not on rank 0, in C order. It stays where it lies, so that this does not change later plans."""
     for region in _slabs(value.type.shape, max(slab_bytes(engine) // value.type.dtype.itemsize, 1)):
         type = ArrayType(region.shape, value.type.dtype)
-        if value.reader is not None:
-            value.reader.tile((), region).op.run([], [slab := np.empty(*type)])
+        if reader is not None:
+            reader.tile((), region).op.run([], [slab := np.empty(*type)])
             yield slab
         else:
             yield _copy_out(engine, value, region, type, site)

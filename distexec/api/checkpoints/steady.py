@@ -2,12 +2,15 @@
 
 import dataclasses
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
-from distexec.graph import Array
-from distexec.trace.segment import Runner, Segment
+from distexec.api.checkpoints import slabs
+from distexec.api.engine import Engine
+from distexec.graph import Array, Op
+from distexec.trace.frames import Site
+from distexec.trace.segment import Segment
 from distexec.trace.values import Value
 
 _ALLOCATIONS_TO_COLLECT_ANYWAY = 1_000_000
@@ -20,9 +23,11 @@ class Withholder:
     log would lack it, and the cuts would depend on the ranks.
     """
 
-    def __init__(self, engine: Runner) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.withheld: WeakKeyDictionary[Value, Array] = WeakKeyDictionary()
+        self.readers: WeakKeyDictionary[Value, Op] = WeakKeyDictionary()
+        """Of results that lie in a checkpoint. The tracer would treat them as loaded files."""
 
     def run(self, segment: Segment, inputs: list[Value]) -> None:
         unseen = [value for value in inputs + segment.outputs if value.host is None]
@@ -41,17 +46,28 @@ class Withholder:
             for value in unseen:
                 if value.host is not None:
                     self.withheld[value], value.host = value.host, None
+            for value in filter(self.readers.__contains__, inputs):
+                value.reader = None
 
     def has(self, value: Value) -> bool:
         """Not if its segment was skipped."""
-        return value.host is not None or bool(value.remote or value.reader) or value in self.withheld
+        return value.host is not None or value in self.withheld or bool(value.remote or self._reader(value))
+
+    def slabs_of(self, value: Value, site: Site) -> Iterable[Array]:
+        """Of a value that the tracer does not see."""
+        if (array := self.withheld.get(value)) is not None:
+            return [array]
+        return slabs.fetch(self._engine, value, self._reader(value), site)
+
+    def _reader(self, value: Value) -> Op | None:
+        return self.readers.get(value, value.reader)
 
     def show_all(self) -> None:
-        self._show(list(self.withheld))
+        self._show([*self.withheld, *self.readers])
 
     def _show(self, values: list[Value]) -> None:
         for value in values:
-            value.host = self.withheld.pop(value, value.host)
+            value.host, value.reader = self.withheld.pop(value, value.host), self._reader(value)
 
 
 @contextmanager
