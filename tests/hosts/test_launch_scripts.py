@@ -37,7 +37,8 @@ def test_a_wrong_call_is_shown_the_right_one(call):
 )
 def test_the_launcher_reads_each_example_hostfile_as_its_comment_says(hosts, name, ranks):
     hostfile = ROOT / "hostfiles" / f"{'openmpi' if is_open_mpi() else 'mpich'}-{name}"
-    out, _ = launch(*hosts.on("node1", "mpirun", "--hostfile", hostfile, "--bind-to", "none", "hostname"))
+    program = "sh", "-c", "hostname; sleep 1"  # Open MPI often waits for ever for a program that ends at once
+    out, _ = launch(*hosts.on("node1", "mpirun", "--hostfile", hostfile, "--bind-to", "none", *program))
     assert Counter(out.split()) == ranks
 
 

@@ -75,7 +75,8 @@ class Hosts:
         spaces = f"/proc/{self._holder}/ns"
         user = [f"--user={spaces}/user", "--preserve-credentials"] if os.geteuid() else []
         enter = f"--pid={spaces}/pid_for_children", f"--net={spaces}/net", f"--mount={spaces}/mnt"
-        return ["nsenter", *user, *enter, "env", f"PATH={_SYSTEM_PATH}", *command]
+        ending = "setpriv", "--pdeathsig", "TERM"  # nsenter passes on no signal
+        return ["nsenter", *user, *enter, *ending, "env", f"PATH={_SYSTEM_PATH}", *command]
 
     def _ask_switch(self, *command: str) -> str:
         return subprocess.check_output(self._at_switch(*command), stdin=subprocess.DEVNULL, text=True, timeout=30)
@@ -167,7 +168,7 @@ def _prepare(folder: Path, names: Sequence[str], gigabit: bool, pinned: bool) ->
 @contextmanager
 def virtual_hosts(count: int, gigabit: bool = False, pinned: bool = False) -> Iterator[Hosts]:
     """`node1`, `node2`, ... With `gigabit` each has a link of 1 Gbit/s, and with `pinned` one core."""
-    needed = ("unshare", "nsenter", "taskset", "ip", "tc")
+    needed = ("unshare", "nsenter", "setpriv", "taskset", "ip", "tc")
     if missing := [name for name in needed if not shutil.which(name, path=_SYSTEM_PATH)]:
         raise Unavailable(f"virtual hosts need {', '.join(missing)}, from Linux's util-linux and iproute2")
     names = [f"node{number}" for number in range(1, count + 1)]
