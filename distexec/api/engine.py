@@ -158,6 +158,8 @@ class Engine(Planner):
                 self.profile = learning.learn_from(plan, self.profile, outcomes, judge_ranks=is_new)
                 plan.placement = plan.placement.timed(self.network)
             family.surprises += is_new
+        if plan.is_guessed:
+            plan.placement, plan.is_guessed = plan.placement.timed(self.network), False
         if is_new and not self.spread:
             family.plans.clear()
 

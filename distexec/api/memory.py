@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NoReturn
 
 from distexec.api.planning import Plan
 from distexec.errors import UsageError
@@ -15,6 +16,7 @@ from distexec.tile.tasks import Boundary
 
 _USABLE_SHARE = 0.8
 """Of a rank's memory, when no limit is given. The interpreter and the caller's arrays need some too."""
+_MOST_TASKS_TRIED = 10_000
 
 
 class TooLarge(UsageError):
@@ -52,7 +54,7 @@ class Room:
         """Keeping every input for later segments if that fits, and else only as many files as fit."""
         plan = self.plan_for(placement, boundary)
         kept = {value for value, holding in boundary.inputs.items() if holding.is_kept}
-        if self.fits(plan) or not kept:
+        if self.fits(plan) or kept.isdisjoint(plan.lowered.results):
             return plan
         plan = self.plan_for(placement, _keeping(boundary, ()))
         spare = [self.spare(plan, rank) for rank in range(self.network.size)]
@@ -70,11 +72,15 @@ class Room:
             return tried[0]
         room = min(self.limits[rank] - self.held.get(rank, 0) for rank in range(self.network.size))
         for batch in () if self._results_overflow(search) else search.leaner(max(room, min(self.limits) // 16)):
+            before = max(self._shortest(plan) for plan in tried)
             for placement in sorted(batch, key=lambda placement: placement.merit):
                 if placement is not quickest:
                     tried.append(self.fitted(placement, search.boundary))
                     if self.fits(tried[-1]):
                         return tried[-1]
+            is_stuck = max(self._shortest(plan) for plan in tried)[0] <= before[0]
+            if is_stuck and sum(len(plan.placement.order) for plan in tried) > _MOST_TASKS_TRIED:
+                break
         return next(filter(self.allows, tried), None) or self._refuse(tried)
 
     def _results_overflow(self, search: Search) -> bool:
@@ -83,9 +89,13 @@ class Room:
         nbytes = sum(graph.types[v].nbytes for v, rank, _ in search.boundary.deliveries if not rank and v not in inputs)
         return nbytes > self.limits[0] + sum(graph.types[value].nbytes for value in inputs if inputs[value].is_spare)
 
-    def _refuse(self, tried: Sequence[Plan]) -> Plan:
-        shortest = [min((self.spare(plan, rank), rank) for rank in plan.ranks) for plan in tried]
-        (spare, rank), plan = max(zip(shortest, tried), key=lambda pair: pair[0][0])
+    def _shortest(self, plan: Plan) -> tuple[int, int]:
+        """The least that any rank has to spare, and that rank."""
+        return min((self.spare(plan, rank), rank) for rank in plan.ranks)
+
+    def _refuse(self, tried: Sequence[Plan]) -> NoReturn:
+        plan = max(tried, key=lambda plan: self._shortest(plan)[0])
+        spare, rank = self._shortest(plan)
         limit, is_gpu = self.limits[rank], self.network.is_gpu(rank)
         where = f"the GPU of rank {self.network.driver[rank]}" if is_gpu else f"rank {rank}"
         bound = "the memory limit is" if self.is_given and not is_gpu else "it has room for"

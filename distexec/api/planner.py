@@ -120,6 +120,7 @@ class Planner:
         statistics.predicted_seconds += planned.plan.seconds + tracing * len(structure.segment.steps)
         statistics.numpy_seconds += family.numpy_seconds
         statistics.is_bound |= planned.plan.is_bound
+        statistics.is_guessed |= planned.plan.is_guessed
         statistics.untiled.update((source[:2], name) for source, name in planned.plan.untiled)
         return planned
 

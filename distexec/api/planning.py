@@ -50,6 +50,8 @@ class Plan:
             holding.reader for holding in boundary.inputs.values()
         )
         """Whether it has pins or files, which plain NumPy would not honour."""
+        kinds = {kind for task in placement.tiled.tasks for kind, _ in task.load.work if kind.startswith("task ")}
+        self.is_guessed = not kinds <= network.profile.learnt.keys()
         self.assumed = {n: self.graph.constants[n].tobytes() for n in self.graph.assumed if n in self.graph.inputs}
         self.untiled = _bottlenecks(placement, network.profile)
         """Operations that take a good part of the time on one rank alone."""

@@ -34,6 +34,7 @@ class SavedPlans:
         self.recorded: list[Plan] | None = None
         """A list, to collect the plans that are made."""
         self._path: Path | None = None
+        self._unused: set[str] = set()
         self._entries: dict[str, list[_Entry]] = {}
 
     def read(self, path: str | os.PathLike[str], network: Network) -> None:
@@ -45,15 +46,19 @@ class SavedPlans:
         if saved != here:
             say_once(f"{path} is for {_counted(saved)}, not for {_counted(here)}, so the model is planned afresh")
             return
-        self._path = Path(path)
+        self._path, self._unused = Path(path), {entry.fingerprint for entry in entries}
         for entry in entries:
             self._entries.setdefault(entry.fingerprint, []).append(entry)
 
     def find(self, graph: Graph, boundary: Boundary, room: Room) -> Plan | None:
-        if self._path is None:
+        if self._path is None or not graph.nodes:
             return None
         fault, residency = "its operations, shapes or mode differ", _residency(boundary)
-        for entry in sorted(self._entries.get(_fingerprint(graph), ()), key=lambda x: x.residency != residency):
+        if (fingerprint := _fingerprint(graph)) not in self._entries and not self._unused:
+            say_once(f"{self._path} has no plans for the later segments, so those are planned afresh")
+            return None
+        self._unused.discard(fingerprint)
+        for entry in sorted(self._entries.get(fingerprint, ()), key=lambda x: x.residency != residency):
             try:
                 plan = room.fitted(replay(graph, boundary, room.network, entry.decisions), boundary)
             except Unusable as error:
@@ -62,8 +67,7 @@ class SavedPlans:
             if room.allows(plan):
                 return plan
             fault = "it needs more memory than the ranks have"
-        if graph.nodes:
-            say_once(f"{self._path} does not fit the segment up to {graph.nodes[-1].source}: {fault}; planning afresh")
+        say_once(f"{self._path} does not fit the segment up to {graph.nodes[-1].source}: {fault}; planning afresh")
         return None
 
     def record(self, plan: Plan) -> None:

@@ -5,7 +5,6 @@ import os
 from collections import Counter
 
 from distexec.api.forecast import Forecast, forecast
-from distexec.api.memory import TooLarge
 from distexec.cli.destinations import check_destinations
 from distexec.cli.launch_files import write_launch_files
 from distexec.cli.model_file import add_model_arguments, load_models
@@ -37,13 +36,13 @@ def run(options: argparse.Namespace) -> int:
     profile, settings = read_profile(options.profile), settings_of(options)
     sizes = _sizes(options.ranks) if options.ranks is not None else [profile.cpus]
     (model,) = load_models([options.model], options.set, options.inputs, settings.memory_limit)
-    outcomes: dict[int, Forecast | TooLarge] = {}
+    outcomes: dict[int, Forecast | UsageError] = {}
     with progress("planning", len(sizes)) as advance:
         for size in sizes:
             cluster = profile if size == profile.cpus else resized(profile, size)
             try:
                 outcomes[size] = forecast(model.function, model.arguments, cluster, settings)
-            except TooLarge as error:
+            except UsageError as error:
                 outcomes[size] = error
             advance()
     forecasts = {size: outcome for size, outcome in outcomes.items() if isinstance(outcome, Forecast)}
@@ -54,6 +53,8 @@ def run(options: argparse.Namespace) -> int:
     chosen = forecasts[advised]
     if chosen.stopped_at:
         print(f"This goes as far as {chosen.stopped_at}, where Python needs a value.")
+    if chosen.planner.statistics.is_guessed:
+        print("The profile has no time for a task, which counts as 1 s a call; `distexec calibrate MODEL.py` times it.")
     _print_table(outcomes, next(iter(forecasts.values())).seconds)
     if len(sizes) > 1:
         print(f"Ask for {advised} rank{'s' * (advised > 1)}: no larger size here is more than 5% quicker.")
@@ -68,14 +69,14 @@ def _sizes(text: str) -> list[int]:
     return sorted(set(map(int, words)))
 
 
-def _print_table(outcomes: dict[int, Forecast | TooLarge], baseline: float) -> None:
+def _print_table(outcomes: dict[int, Forecast | UsageError], baseline: float) -> None:
     from distexec.report.summary import duration
 
     row = "{:>6} {:>6} {:>8} {:>10} {:>9} {:>9} {:>10} {:>12}".format
     print(row("ranks", "hosts", "working", "predicted", "speed-up", "tasks", "sent", "peak a rank"))
     for size, outcome in outcomes.items():
-        if isinstance(outcome, TooLarge):
-            print(f"{size:>6} does not fit: {outcome}")
+        if isinstance(outcome, UsageError):
+            print(f"{size:>6} has no plan: {outcome}")
             continue
         runs = Counter(outcome.plans).items()
         loads = [(rank, *load, count) for plan, count in runs for rank, load in enumerate(plan.loads)]

@@ -24,6 +24,8 @@ class CallStatistics:
     """What plain NumPy is expected to take for the recorded operations."""
     is_plain: bool = False
     """The function was left to NumPy, wholly or from some point on."""
+    is_guessed: bool = False
+    """The prediction covers a task that had never run."""
     is_bound: bool = False
     """It had pins or files, so it cannot be left to NumPy."""
     forced: Counter[tuple[str, int, str]] = field(default_factory=Counter)

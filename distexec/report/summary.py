@@ -34,7 +34,9 @@ def print_summary(seconds: Sequence[float], latest: CallStatistics) -> None:
         out.print(f"time {duration(seconds[-1])}{first}; run as plain NumPy on one rank")
         return
     segments = f"; {latest.segments} segments" if latest.segments != 1 else ""
-    out.print(f"time {duration(seconds[-1])}{first}; predicted {duration(latest.predicted_seconds)}{segments}")
+    predicted = f"predicted {duration(latest.predicted_seconds)}"
+    predicted = "not predicted, since a task had not been timed yet" if latest.is_guessed else predicted
+    out.print(f"time {duration(seconds[-1])}{first}; {predicted}{segments}")
     table = Table("rank", "host", "tasks", "busy", "share", "sent", "peak memory", box=None, pad_edge=False)
     total = sum(rank.busy_seconds for rank in latest.ranks) or 1
     for n, rank in enumerate(latest.ranks):

@@ -8,7 +8,7 @@ from distexec.tile.policy import Style, Tiler, scatter, split_in
 from distexec.tile.remaking import Remade
 from distexec.tile.tasks import Boundary, Split, Task, TaskGraph, signature_of
 
-_MOST_WAVES = 4096
+_MOST_WAVES, _SMALLEST_BUDGET = 4096, 16 << 10
 _LIVE_AT_ONCE = 3
 """Of a long chain of makers' results."""
 
@@ -18,7 +18,7 @@ class Streamer(Tiler):
         self, graph: Graph, boundary: Boundary, network: Network, remade: Remade, style: Style, budget: int
     ) -> None:
         super().__init__(graph, boundary, network, remade, style)
-        self.budget = budget
+        self.budget = max(budget, _SMALLEST_BUDGET)
 
     def choose(self, tiled: TaskGraph, node: Node, in_place: bool, team: Team | None) -> Split:
         types, style = tiled.input_types(node), self.style
