@@ -1,6 +1,7 @@
 """The real all-MiniLM-L6-v2, under mpirun: against ONNX Runtime, and in integers."""
 
 import json
+from functools import partial
 
 import bert
 import ibert
@@ -66,10 +67,22 @@ def test_each_token_agrees_with_onnx_runtime(checkpoint, by_onnx):
     assert step.stats["segments"] == 1 and all(rank["tasks"] > 30 for rank in step.stats["ranks"])
 
 
+def test_map_streams_through_ranks_that_cannot_each_hold_the_weights(checkpoint, by_onnx):
+    (ids, mask, vectors), limit = by_onnx, 80_000_000
+    assert sum(tensor.nbytes for tensor in checkpoint.tensors.values()) > limit
+    with ranks(2):
+        step = jit(partial(bert.model, bert.assemble(Checkpoint(checkpoint.folder, lazy=True))), memory_limit=limit)
+        results = [result["embeddings"] for result in step.map(zip(ids[:, None], mask[:, None]))]
+    assert abs(np.concatenate(results) - bert.pool(vectors, mask)).max() < 1e-5
+    first, second = step.stats["ranks"]
+    assert max(first["peak_bytes"], second["peak_bytes"]) <= limit and 0.7 < first["tasks"] / second["tasks"] < 1.4
+    assert first["sent_bytes"] < 3 * vectors.nbytes  # only what passes between two stages
+
+
 def test_the_command_turns_text_into_the_same_embeddings(by_onnx, tmp_path):
     _, mask, vectors = by_onnx
     (tmp_path / "text").write_text("\n".join(SENTENCES), "utf-8")
-    flags = ["--set=file=text", "--output=out.npz", "--stats=stats.json", "--spread", "--check"]
+    flags = ["--set=file=text", "--set=lazy=True", "--output=out.npz", "--stats=stats.json", "--spread", "--check"]
     distexec("run", EXAMPLES / "bert.py", *flags, ranks=2, cwd=tmp_path)
     means = np.array([row[real].mean(axis=0) for row, real in zip(vectors, mask)])
     embeddings = np.load(tmp_path / "out.npz")["embeddings"]
