@@ -22,6 +22,9 @@ from distexec.runtime.transport import wait_until
 
 LARGEST_MESSAGE = 1 << 30
 """Bytes. Open MPI refuses a count of 2**31, so larger arrays travel in parts."""
+_TRIAL_BYTES, _SMALLEST_PUMPED = 1 << 20, 256 << 10
+_STROKES = 32
+"""Calls to MPI at each look at a pumped message. Each moves at most a buffer's worth."""
 _COMMANDS = 0
 _LAUNCHERS_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 
@@ -64,15 +67,19 @@ def _parts(array: Array) -> list[Array]:
 
 
 class _Request:
-    __slots__ = ("_array", "_lock", "_parts", "_status")
+    __slots__ = ("_array", "_lock", "_parts", "_pump", "_status")
 
-    def __init__(self, parts: list[Any], array: Array | None, status: Any, lock: threading.RLock) -> None:
-        self._parts, self._array, self._status, self._lock = parts, array, status, lock
+    def __init__(
+        self, parts: list[Any], array: Array | None, status: Any, lock: threading.RLock, pump: Progress | None = None
+    ) -> None:
+        self._parts, self._array, self._status, self._lock, self._pump = parts, array, status, lock, pump
 
     def is_done(self) -> bool:
         with self._lock:
             while self._parts and self._parts[-1].Test(self._status):
                 self._parts.pop()
+            if self._pump and self._parts:
+                self._pump.hurry()
             return not self._parts
 
     @property
@@ -98,6 +105,32 @@ class MpiTransport:
         # The program's own calls to MPI, as in a task, take no turns, so the progress thread needs the highest level.
         may_watch = mpi.Query_thread() == mpi.THREAD_MULTIPLE
         self._is_watched = [may_watch and host != hosts[self.rank] for host in hosts]
+        self._pumped: set[int] = set()
+        neighbours = [rank for rank, host in enumerate(hosts) if host == hosts[self.rank]]
+        if len(neighbours) > 1 and self._must_pump(neighbours) and may_watch:
+            self._pumped = set(neighbours)
+
+    def _must_pump(self, neighbours: list[int]) -> bool:
+        """Whether a large message within this host needs both ends inside MPI at once. Its first two ranks try one.
+
+        Usually the receiver copies it straight from the sender. But containers often forbid that, and some builds of
+        MPI cannot. Then it passes through a small buffer, and ends that sleep between looks would take ages.
+        """
+        (sender, receiver, *_), verdict = neighbours, np.zeros(1, bool)
+        if self.rank == sender:
+            request = self.send(np.zeros(_TRIAL_BYTES, np.uint8), receiver, _COMMANDS)
+            time.sleep(0.01)  # as if in a kernel
+            wait_until(request.is_done)
+        elif self.rank == receiver:
+            wait_until(lambda: self._communicator.Iprobe(sender, _COMMANDS))
+            request = self.receive(np.empty(_TRIAL_BYTES, np.uint8), sender, _COMMANDS)
+            verdict[0] = not any(request.is_done() for _ in range(8))
+            wait_until(request.is_done)
+            for rank in set(neighbours) - {receiver}:
+                wait_until(self.send(verdict, rank, _COMMANDS).is_done)
+        if self.rank != receiver:
+            wait_until(self.receive(verdict, receiver, _COMMANDS).is_done)
+        return bool(verdict[0])
 
     @staticmethod
     def of_world() -> MpiTransport:
@@ -134,31 +167,32 @@ class MpiTransport:
     def of_parent() -> MpiTransport:
         return MpiTransport(_library().Comm.Get_parent().Merge(high=True))
 
-    def _start(self, operation: Any, parts: list[Any], peer: int, tag: int) -> list[Any]:
+    def _start(
+        self, operation: Any, parts: list[Any], peer: int, tag: int, array: Array | None = None, status: Any = None
+    ) -> _Request:
+        is_pumped = peer in self._pumped and array is not None and array.nbytes >= _SMALLEST_PUMPED
         with self._lock:
-            requests = [operation([part, self._mpi.BYTE], peer, tag) for part in parts]
-            for request in requests if self._is_watched[peer] else ():
-                self._progress.watch(partial(self._has_ended, request))
-        return requests
+            started = [operation([part, self._mpi.BYTE], peer, tag) for part in parts]
+            for part in started if is_pumped or self._is_watched[peer] else ():
+                self._progress.watch(partial(self._has_ended, part, _STROKES if is_pumped else 1))
+        return _Request(started, array, status, self._lock, self._progress if is_pumped else None)
 
-    def _has_ended(self, request: Any) -> bool:
+    def _has_ended(self, request: Any, calls: int) -> bool:
         """Unlike `Test`, this leaves the request alone: its owner gets the status or error, and frees the array."""
         try:
             with self._lock:
-                return bool(request.Get_status())
+                return any(request.Get_status() for _ in range(calls))
         except self._mpi.Exception:
             return True
 
     def send(self, array: Array, peer: int, tag: int) -> _Request:
-        return _Request(self._start(self._communicator.Isend, _parts(array), peer, tag), array, None, self._lock)
+        return self._start(self._communicator.Isend, _parts(array), peer, tag, array)
 
     def send_nothing(self, nbytes: int, peer: int, tag: int) -> _Request:
-        parts = [b"" for _ in range(0, nbytes, LARGEST_MESSAGE)]
-        return _Request(self._start(self._communicator.Isend, parts, peer, tag), None, None, self._lock)
+        return self._start(self._communicator.Isend, [b"" for _ in range(0, nbytes, LARGEST_MESSAGE)], peer, tag)
 
     def receive(self, array: Array, peer: int, tag: int) -> _Request:
-        requests = self._start(self._communicator.Irecv, _parts(array), peer, tag)
-        return _Request(requests, array, self._mpi.Status(), self._lock)
+        return self._start(self._communicator.Irecv, _parts(array), peer, tag, array, self._mpi.Status())
 
     def post(self, message: bytes, peer: int) -> None:
         with self._lock:

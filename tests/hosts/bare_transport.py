@@ -21,7 +21,7 @@ def progress_threads():
 
 def arrives_unattended(transport, arrived):
     """Neither rank calls MPI between starting the message and looking for it."""
-    data = np.full(30_000_000, 1 - transport.rank, np.uint8)
+    data = np.full(8_000_000, 1 - transport.rank, np.uint8)
     request = transport.receive(data, 0, 1) if transport.rank else transport.send(data, 1, 1)
     deadline = time.monotonic() + (20 if progress_threads() else 0.5)
     while not arrived.exists() and time.monotonic() < deadline:

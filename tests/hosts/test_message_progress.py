@@ -1,4 +1,4 @@
-"""Messages between hosts move while their ranks do something else."""
+"""Messages move while their ranks do something else."""
 
 import json
 import queue
@@ -6,11 +6,12 @@ import time
 from pathlib import Path
 
 import pytest
-from launching import launch
+from launching import launch, python
 
 from distexec.runtime.progress import Progress
 
 PROGRAM = Path(__file__).with_name("bare_transport.py")
+YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
 def observed(hosts, ranks, thread_level, folder):
@@ -47,6 +48,15 @@ def test_a_message_crosses_unattended_where_mpi_allows_a_thread(hosts, tmp_path,
 
 
 @pytest.mark.slow
-def test_there_is_no_thread_within_a_host(hosts, tmp_path):
+@pytest.mark.skipif(YAMA.exists() and int(YAMA.read_text()) > 0, reason="ranks may not read each other's memory")
+def test_there_is_no_thread_within_a_host_where_ranks_copy_from_each_other(hosts, tmp_path):
     for rank in observed(hosts, (2,), "multiple", tmp_path):
         assert not rank["has_thread"] and rank["exchanges"] == 400
+
+
+@pytest.mark.slow
+def test_a_message_moves_unattended_within_a_host_where_they_cannot(tmp_path):
+    out, _ = python(PROGRAM, "multiple", tmp_path, ranks=2, MPIR_CVAR_CH4_CMA_ENABLE="0", OMPI_MCA_smsc="^cma")
+    for rank in json.loads(out):
+        assert rank["arrived_unattended"] and rank["has_thread"] and rank["exchanges"] == 400
+        assert rank["wakings_when_idle"] == rank["threads_after_close"] == 0
