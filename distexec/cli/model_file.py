@@ -84,7 +84,9 @@ def _load(spec: str) -> tuple[str, Callable[..., Any], Callable[..., Any] | None
         raise UsageError(f"there is no model file {path}")
     sys.path.insert(0, str(path.resolve().parent))
     # Under its own name if that is free, so that its classes can be pickled and its helpers can import it.
-    module_name = path.stem if path.stem not in sys.modules else f"_model_{len(sys.modules)}"
+    module_name = path.stem
+    while module_name in sys.modules:
+        module_name = f"_{module_name}"
     loader = importlib.machinery.SourceFileLoader(module_name, str(path.resolve()))
     found = importlib.util.spec_from_file_location(module_name, loader.path, loader=loader)
     assert found is not None

@@ -33,7 +33,7 @@ class Streamer(Tiler):
         for loop, extent in enumerate(signature_of(node.op, types).extents):
             if split := split_in(loop, extent, shares, self._waves(tiled, node, loop, extent, list(shares))):
                 cut = tiled.cut(node, split, in_place)
-                nbytes, seconds = self._bundle(tiled, cut.tasks[-1], split.ranks[-1])
+                nbytes, seconds = self._bundle(tiled, cut.tasks[len(cut.tasks) // 2], split.ranks[-1])
                 nbytes += 2 * sum(tiled.types[node.outputs[place]].nbytes for place in cut.partial)
                 seconds = seconds * len(cut.tasks) / len(set(split.ranks)) + self.joining(tiled, node, cut)
                 options.append((self._excess(nbytes), seconds * (1 + 0.01 * loop), split))
@@ -45,10 +45,11 @@ class Streamer(Tiler):
 
     def _waves(self, tiled: TaskGraph, node: Node, loop: int, extent: int, crew: list[int]) -> int:
         """A tile's bytes grow in step with its length, from those of what every tile needs."""
-        share = math.ceil(extent / len(crew))
-        tiles = (tiled.cut(node, Split(loop, (extent - length, extent), (crew[-1],))).tasks[0] for length in (1, share))
-        least, most = (self._bundle(tiled, task, crew[-1])[0] for task in tiles)
-        return max(1, min(math.ceil((most - least) / max(self.budget - least, self.budget / 2)), _MOST_WAVES))
+        starts = {length: (extent - length) // 2 for length in (1, math.ceil(extent / len(crew)))}  # edges need less
+        tiles = [tiled.cut(node, Split(loop, (a, a + n), (crew[-1],))).tasks[0] for n, a in starts.items()]
+        least, most = (self._bundle(tiled, task, crew[-1])[0] for task in (tiles[0], tiles[-1]))
+        growth = max(self.budget - least, self.budget / 2, least / 4)  # shorter tiles would save next to nothing
+        return max(1, min(math.ceil((most - least) / growth), _MOST_WAVES))
 
     def _bundle(self, tiled: TaskGraph, task: Task, rank: int) -> tuple[int, float]:
         """The bytes that pass through a rank's memory for a task and its makers, and their seconds."""

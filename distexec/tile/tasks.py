@@ -191,6 +191,10 @@ def _label(op: Op, types: Types) -> str:
     return f"{op.name} {shapes} {sum(amount for _, amount in op.work(types)):.3g}"
 
 
+_name = lru_cache(maxsize=64)(str)
+"""Of a dtype. NumPy works it out anew each time."""
+
+
 class _Tile(NamedTuple):
     op: Op
     reads: list[tuple[int, View]]
@@ -229,7 +233,7 @@ def _tile(
     if traffic is None:
         is_free = op.alias is Alias.SAME_BYTES and views[0] == View.whole(bases[0][1])
         traffic = 0 if is_free else read_bytes + sum(type.nbytes for type in results)
-    load = Load(op.work(types), traffic, max(types + results, key=lambda type: type.nbytes).dtype.name, label)
+    load = Load(op.work(types), traffic, _name(max(types + results, key=lambda type: type.nbytes).dtype), label)
     return _Tile(op, [(number, view) for (number, _), view, _ in kept], tuple(map(View.box, writes)), needs, load)
 
 

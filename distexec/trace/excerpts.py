@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from distexec.ops.elementwise import Cast
 from distexec.trace import registry
 from distexec.trace.lazy import LazyArray, Member
@@ -60,7 +62,11 @@ def view_between_calls(tracer: Tracer, function: Callable[..., Any], args: tuple
 
 def _is_basic(key: Any) -> bool:
     parts = key if type(key) is tuple else (key,)
-    return all(part is None or part is ... or type(part) is slice or type(part) is int for part in parts)
+    return all(part is None or part is ... or type(part) is slice or _is_integer(part) for part in parts)
+
+
+def _is_integer(x: Any) -> bool:
+    return type(x) is int or issubclass(type(x), np.integer)
 
 
 def take_over_files(tracer: Tracer, operands: Iterable[Any]) -> bool:

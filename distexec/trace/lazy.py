@@ -203,6 +203,13 @@ class LazyArray:
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.cell.tracer.hand_out(self, to_write=False).copy().__reduce_ex__(protocol)
 
+    def __repr__(self) -> str:
+        """A notebook shows what `load` returns, which is no reason to read the file."""
+        tracer, value = self.cell.tracer, self.cell.value
+        if not tracer.recording and value and value.reader and value.host is None:
+            return f"<lazy array of shape {self.shape} and dtype {self.dtype}>"
+        return repr(tracer.hand_out(self, to_write=False))
+
     def __index__(self) -> int:
         if self.selection.shape or self.dtype.kind not in "iu":  # NumPy asks this of every index, so answer cheaply
             raise TypeError(f"a {self.dtype} array of shape {self.shape} cannot be interpreted as an integer")
@@ -265,7 +272,7 @@ def _add_operators() -> None:
     for name in ("neg", "pos", "abs", "invert"):
         setattr(LazyArray, f"__{name}__", _unary(getattr(operator, name)))
     roundings = (round, math.trunc, math.floor, math.ceil)
-    for function in (bool, int, float, complex, bytes, str, repr, format, hash, *roundings, operator.contains):
+    for function in (bool, int, float, complex, bytes, str, format, hash, *roundings, operator.contains):
         setattr(LazyArray, f"__{function.__name__}__", _forced(function))
 
 

@@ -115,7 +115,8 @@ def test_a_few_rows_are_read_without_the_rest(file):
         x = load(file)
         np.testing.assert_equal(jit(peeking, memory_limit="1MB")(x), peeking(X))
         np.testing.assert_array_equal(np.asarray(x.T[3:5, :9]), X.T[3:5, :9])
-        assert (type(x[5, 5]), x[5, 5], x[7].sum()) == (np.float64, X[5, 5], X[7].sum())
+        assert (type(x[5, 5]), x[5, 5], x[np.int64(7)].sum()) == (np.float64, X[5, 5], X[7].sum())
+        assert "(20000, 50)" in repr(x)
         assert x.cell.value.host is None
 
 
