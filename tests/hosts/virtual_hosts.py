@@ -135,6 +135,7 @@ def _environment(folder: Path) -> dict[str, str]:
     return {
         "PATH": f"{folder}/bin:{_SYSTEM_PATH}",
         "HOME": f"{folder}/home",
+        "TMPDIR": f"{folder}/home/.tmp",  # Open MPI names its files by host and process, which recur in each use
         "PYTHONPATH": str(ROOT),
         "DISTEXEC_CACHE": f"{folder}/home/.cache",
         "UCX_TLS": "tcp,self",  # or MPICH finds that the hosts share a kernel, and bypasses the link
@@ -149,7 +150,7 @@ def _prepare(folder: Path, names: Sequence[str], gigabit: bool, pinned: bool) ->
     """Writes the hosts' files, and returns the script that makes the hosts."""
     addresses = {name: f"10.77.0.{number}" for number, name in enumerate(names, 1)}
     cores, quoted = sorted(os.sched_getaffinity(0)), shlex.quote(str(folder))
-    for part in ("bin", "home", *(f"{name}/home" for name in names)):
+    for part in ("bin", "home", *(f"{name}/home/.tmp" for name in names)):
         (folder / part).mkdir(parents=True)
     (folder / "names").write_text("127.0.0.1 localhost\n" + "".join(f"{addresses[name]} {name}\n" for name in names))
     environment = shlex.join(f"{name}={value}" for name, value in _environment(folder).items())
