@@ -143,7 +143,7 @@ class Search:
         boundary = self.boundary
         stays = boundary.is_scattered or self.goal.repeats > 1 or len(boundary.deliveries) < len(self.graph.outputs)
         for _ in range(1 if stays else 3):
-            is_balanced = min(latest.busy[rank] for rank in style.team) > 0.93 * latest.seconds
+            is_balanced = min(latest.busy[rank] for rank in style.team) >= 0.93 * latest.seconds
             if is_balanced or len(self.graph.nodes) > _FEW_NODES or not self._may_go_on:
                 break
             shares = [share / max(busy, latest.seconds / 4) for share, busy in zip(style.shares, latest.busy)]
