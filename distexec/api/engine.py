@@ -155,7 +155,8 @@ class Engine(Planner):
         if self.corrects_profile and not is_new:
             is_new = learning.is_far_off(plan, seconds, self.profile) and family.surprises < _MOST_SURPRISES
             if is_new or learning.is_instructive(plan, seconds):
-                self.profile = learning.learn_from(plan, self.profile, outcomes, judge_ranks=is_new)
+                judge_ranks = is_new and plan.runs > 1  # a first run is uneven by itself: it reads files, and pages in
+                self.profile = learning.learn_from(plan, self.profile, outcomes, judge_ranks)
                 plan.placement = plan.placement.timed(self.network)
             family.surprises += is_new
         if plan.is_guessed:
