@@ -25,7 +25,7 @@ _ACTIVITIES = {
     "run_with_gpus": "waiting for its GPUs",
     "time_kernels": "timing the model's kernels",
     "compile_kernels": "compiling",
-    "make_plan": "planning",
+    "plan": "planning",
     "cached_profile": "timing the ranks",
 }
 """By the function of distexec's that is on the stack."""

@@ -1,0 +1,29 @@
+"""What the lookout makes of a rank's stack."""
+
+import re
+import traceback
+from pathlib import Path
+
+import numpy as np
+from threaded import ranks
+
+import distexec
+from distexec.api import planner
+from distexec.runtime import lookout
+
+PACKAGE = Path(distexec.__file__).parent
+
+
+def test_each_activity_is_known_by_a_function_that_exists():
+    defined = {name for path in PACKAGE.rglob("*.py") for name in re.findall(r"def (\w+)", path.read_text())}
+    assert set(lookout._ACTIVITIES) - defined == set()
+
+
+def test_a_rank_that_is_planning_is_said_to_be(monkeypatch):
+    stack = []
+    monkeypatch.setattr(planner, "verify", lambda _: stack.extend(reversed(traceback.extract_stack())))
+    with ranks(1):
+        distexec.jit(lambda x: x + 1, spread=True)(np.ones(8))
+    orders = lookout.Orders(1, 0, 0, "node", 0, 0, [f"{PACKAGE}/"], None)
+    frames = [lookout.Frame(frame.filename, str(frame.lineno), frame.name) for frame in stack]
+    assert lookout.describe(orders, "", frames).startswith("rank 0 on node was planning")
