@@ -3,12 +3,11 @@
 import argparse
 import copy
 import logging
-import re
 from collections.abc import Callable
 
 from distexec.api import session as sessions
 from distexec.api.jit import jit
-from distexec.cli.destinations import check_destinations
+from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.model_file import Model, add_model_arguments, load_models
 from distexec.cost.profile_file import write_profile
 from distexec.errors import UsageError
@@ -35,9 +34,8 @@ def run(options: argparse.Namespace) -> int:
         logger.setLevel(logging.ERROR)
     if (options.set or options.inputs) and not options.models:
         raise UsageError("--set and --inputs are for a model; name its file")
-    read = {f"the model {spec}": re.sub(r":\w+$", "", spec) for spec in options.models}
-    read |= {f"--inputs {spec}": spec.split("=", 1)[-1] for spec in options.inputs}
-    check_destinations({"--output": options.output, "--report": options.report}, read)
+    sources = model_files(options.models) | input_files(options.inputs)
+    check_destinations({"--output": options.output, "--report": options.report}, sources)
     compile_model = jit(mode=options.mode, scheduler=options.scheduler, spread=options.spread)
     models = load_models(options.models, options.set, options.inputs)
 

@@ -2,7 +2,6 @@
 
 import argparse
 import ast
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from distexec.api import session
 from distexec.api.checkpoints.digests import digest
 from distexec.api.checkpoints.runner import checkpointed
-from distexec.cli.model_file import Model
+from distexec.cli.model_file import Model, split_model
 from distexec.errors import UsageError
 from distexec.files.checkpoint import CheckpointFolder, Identity
 from distexec.report.notices import say_once
@@ -59,5 +58,5 @@ def _identity(specs: Sequence[str], models: Sequence[Model]) -> Identity:
 
 def _code(spec: str) -> tuple[str, str]:
     """The function's name, and its file without comments and layout."""
-    file, _, name = (spec, "", "model") if os.path.isfile(spec) else spec.rpartition(":")
-    return name, ast.unparse(ast.parse(Path(file).read_bytes()))
+    path, name = split_model(spec)
+    return name, ast.unparse(ast.parse(path.read_bytes()))

@@ -7,7 +7,7 @@ from pathlib import Path
 from distexec.api import session
 from distexec.api.forecast import forecast
 from distexec.api.peek import peek
-from distexec.cli.destinations import check_destinations
+from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.model_file import add_model_arguments, load_models
 from distexec.cli.planning_flags import add_planning_arguments, settings_of
 from distexec.cost.profile_file import read_profile
@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    check_destinations({"--dot": options.dot}, {"the model": options.model, "the profile": options.profile})
+    sources = {"the profile": options.profile} | model_files([options.model]) | input_files(options.inputs)
+    check_destinations({"--dot": options.dot}, sources)
     profile = session.current().engine.profile if options.profile is None else read_profile(options.profile)
     settings = settings_of(options)
     passes = list(settings.usable_passes(profile))

@@ -77,9 +77,14 @@ def _parse_setting(setting: str) -> tuple[str, Any]:
     return name.strip(), text
 
 
-def _load(spec: str) -> tuple[str, Callable[..., Any], Callable[..., Any] | None]:
+def split_model(spec: str) -> tuple[Path, str]:
+    """The file and the function's name, of MODEL.py or MODEL.py:NAME."""
     file, colon, name = spec.rpartition(":")
-    path, name = (Path(file), name) if colon and name.isidentifier() else (Path(spec), "model")
+    return (Path(file), name) if colon and name.isidentifier() else (Path(spec), "model")
+
+
+def _load(spec: str) -> tuple[str, Callable[..., Any], Callable[..., Any] | None]:
+    path, name = split_model(spec)
     if not path.is_file():
         raise UsageError(f"there is no model file {path}")
     sys.path.insert(0, str(path.resolve().parent))

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 
 from distexec.api.forecast import Forecast, forecast
-from distexec.cli.destinations import check_destinations
+from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.launch_files import write_launch_files
 from distexec.cli.model_file import add_model_arguments, load_models
 from distexec.cli.planning_flags import add_planning_arguments, settings_of
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    sources = {"the model": options.model, "the profile": options.profile}
+    sources = {"the profile": options.profile} | model_files([options.model]) | input_files(options.inputs)
     check_destinations({"--output": options.output, "--report": options.report}, sources)
     profile, settings = read_profile(options.profile), settings_of(options)
     sizes = _sizes(options.ranks) if options.ranks is not None else [profile.cpus]

@@ -1,7 +1,6 @@
 """What `run` shows of its work: progress, `--report` and `--trace`."""
 
 import argparse
-import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from typing import Any
 from distexec.api import session
 from distexec.api.engine import Engine, SegmentRun
 from distexec.api.jit import Jitted
-from distexec.cli.destinations import check_destinations
+from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.report.notices import say_once
 from distexec.report.progress import progress
 from distexec.report.statistics import CallStatistics
@@ -50,10 +49,7 @@ def applied(options: argparse.Namespace) -> Iterator[Watching]:
 def _other_files(options: argparse.Namespace) -> dict[str, str | None]:
     flags = "output", "stats", "profile", "plan", "save_plan"
     files = {f"the file of --{flag.replace('_', '-')}": getattr(options, flag, None) for flag in flags}
-    files |= {
-        f"the model {model}": model if os.path.exists(model) else model.rpartition(":")[0] for model in options.models
-    }
-    return files | {f"the input {x}": x if os.path.exists(x) else x.partition("=")[2] for x in options.inputs or ()}
+    return files | model_files(options.models) | input_files(options.inputs)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ import numpy as np
 from distexec.api import session
 from distexec.api.jit import Jitted, jit
 from distexec.cli import checkpoint, devices, reports, timeout
-from distexec.cli.destinations import check_destinations
+from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.model_file import Arguments, Model, add_model_arguments, load_models
 from distexec.cli.planning_flags import add_planning_arguments, settings_of
 from distexec.errors import UsageError
@@ -58,8 +58,10 @@ def _run(options: argparse.Namespace) -> int:
         raise UsageError("--repeat must be at least 1, and --tolerance at least 0")
     if options.quiet:
         logger.setLevel(logging.ERROR)
-    destinations = {"--output": options.output, "--stats": options.stats, "--save-plan": options.save_plan}
-    check_destinations(destinations, {"the profile": options.profile, **{f"the model {m}": m for m in options.models}})
+    records = {"--stats": options.stats, "--save-plan": options.save_plan}
+    sources = {"the profile": options.profile} | model_files(options.models)
+    check_destinations({"--output": options.output} | records, sources)
+    check_destinations(records, input_files(options.inputs))  # results may replace inputs, to carry a state on
     settings, engine = replace(settings_of(options), check_passes=options.check_passes), session.current().engine
     if options.profile is not None:
         session.current().use_profile(options.profile)

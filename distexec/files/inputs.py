@@ -32,16 +32,22 @@ def read_inputs(specs: Sequence[str], notify: Notify, open_npy: OpenNpy = read_n
     return arrays
 
 
-def _read_spec(spec: str, notify: Notify, open_npy: OpenNpy) -> list[tuple[str, np.ndarray]]:
+def split_input(spec: str) -> tuple[str | None, Path]:
+    """The name and the file of NAME=FILE. A bare PATH has no name."""
     name, equals, file = spec.partition("=")
     named = bool(equals) and os.sep not in name and not os.path.exists(spec)  # "lr=0.1/weights.npz" may be a path
     if not spec or (named and not (name and file)):
         raise UsageError(f"--inputs {spec!r} is incomplete; {_FORMS}")
     path = Path(os.path.expanduser(file if named else spec))  # not every shell expands the ~ in x=~/x.npy
+    return name if named else None, path
+
+
+def _read_spec(spec: str, notify: Notify, open_npy: OpenNpy) -> list[tuple[str, np.ndarray]]:
+    name, path = split_input(spec)
     try:
         if not path.exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-        return [(name, _read_one(path, notify, open_npy))] if named else _read_many(path, notify, open_npy)
+        return [(name, _read_one(path, notify, open_npy))] if name else _read_many(path, notify, open_npy)
     except OSError as error:
         cause = error.strerror or error
         raise UsageError(f"cannot read {error.filename or path}: {cause}; check the path and the file") from None

@@ -128,6 +128,32 @@ def test_bad_destinations_are_refused_before_the_work(flags, words, tmp_path, ca
     assert {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before
 
 
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("run m.py:model --output=m.py", "the model"),
+        ("run m.py --inputs=x=x.npy --stats=x.npy", "the input"),
+        ("run m.py --inputs=x=~/x.npy --report=x.npy", "the input"),
+        ("explain m.py:model --dot=m.py", "the model"),
+        ("explain m.py --inputs=x=x.npy --dot=x.npy", "the input"),
+        ("plan m.py:model --profile=p.json --output=m.py", "the model"),
+        ("plan m.py --profile=p.json --inputs=x=x.npy --output=x.npy", "the input"),
+    ],
+)
+def test_no_command_overwrites_its_model_or_inputs(call, words, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    np.save("x.npy", np.ones((20, 20)))
+    with ranks(1):
+        assert main(call.split()) == 2
+    assert f"would overwrite {words}" in capsys.readouterr().err
+
+
+def test_results_may_replace_the_inputs_that_they_carry_on_from():
+    np.savez("state.npz", x=np.ones((2, 2)))
+    with ranks(1):
+        assert main(["run", "m.py", "--inputs=state.npz", "--output=state.npz", "--quiet"]) == 0
+
+
 @pytest.mark.parametrize("count", [0, 1, 30])
 def test_schedule_page(count, tmp_path, capsys):
     graph = write_graph(tmp_path / "g.json", [f"{MARKUP}{n}" for n in range(count)], ["m0", MARKUP])
