@@ -93,7 +93,7 @@ def _scalar_type(dtype: DType) -> ArrayType:
 def cast(t: Tracer, x: Any, dtype: DType) -> LazyArray:
     """An operand in this dtype. It may be `x` itself."""
     if type(x) in _PYTHON_NUMBERS:
-        return t.constant(Value.of(np.array(x, dtype)))
+        return t.fresh(Value.of(np.array(x, dtype)))
     if type(x) is np.ndarray and not x.dtype.isnative:
         x = x.astype(x.dtype.newbyteorder("="))
     array = t.lift(x)

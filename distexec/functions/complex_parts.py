@@ -41,7 +41,7 @@ class PartCell(Cell):
 
     def write(self, value: Value) -> None:
         t, array = self.tracer, self.array
-        assign(t, array, each(t, _replace_part, array.dtype, array, t.constant(value), part=self.part))
+        assign(t, array, each(t, _replace_part, array.dtype, array, t.fresh(value), part=self.part))
 
     def within(self, memory: Array) -> Array:
         return np.asarray(getattr(self.array.within(memory), self.part))

@@ -49,7 +49,7 @@ class Device:
             self._staging = Staging(ctypes.CDLL("libcuda.so.1"), self._pinned.ptr, [x.ptr for x in self._vacated])
             self._workspace = cupy.cuda.Memory(WORKSPACE_BYTES)
             self.workspace: int = self._workspace.ptr
-            self.free_bytes, self.total_bytes = runtime.memGetInfo()
+            self.free_bytes, _ = runtime.memGetInfo()
         self._kernels: dict[str, Any] = {}
         self._events: list[Any] = []
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from distexec.graph import Op
 from distexec.trace.frames import is_users_file
 from distexec.trace.structure import Structure
 
@@ -19,11 +18,6 @@ _LITERALS = (bool, int, float, complex, str, bytes, slice, type(None), type(...)
 def fingerprint(structure: Structure) -> str:
     """Equal for segments that could share a plan. Like the key, it omits scalars' values and slices' starts."""
     return _digest(describe(structure.key))
-
-
-def describe_op(op: Op) -> str:
-    """Its class and all its fields."""
-    return describe(op)
 
 
 def describe(x: Any) -> str:

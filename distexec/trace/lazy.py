@@ -279,10 +279,6 @@ def _add_operators() -> None:
 _add_operators()
 
 
-def is_lazy(x: object) -> bool:
-    return type(x) is LazyArray
-
-
 def is_traceable(x: object) -> bool:
     """Whether `x` is a plain, non-empty array of numbers. Subclasses keep their own behaviour by staying real."""
     return type(x) is np.ndarray and x.dtype.kind in "biufc" and x.dtype.isnative and x.size > 0

@@ -219,9 +219,6 @@ class Tracer:
             raise Untraceable
         return self.fresh(*self.capture(x))
 
-    def constant(self, value: Value) -> LazyArray:
-        return self.fresh(value)
-
     def adopt(self, array: Array) -> LazyArray:
         """A lazy array that takes over the memory of a real one."""
         home, selection = in_memory_order(array)

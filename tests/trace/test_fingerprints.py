@@ -8,7 +8,7 @@ from reference import ReferenceRunner, call
 import distexec
 from distexec.kernels.nest import Nest, Term
 from distexec.ops.elementwise import Elementwise
-from distexec.trace.fingerprint import describe, describe_op, fingerprint
+from distexec.trace.fingerprint import describe, fingerprint
 from distexec.trace.structure import Structure
 from distexec.trace.tracer import Tracer
 
@@ -61,7 +61,7 @@ def test_all_else_counts():
 def test_operations_inside_operations_are_spelt_out():
     dtype = np.dtype(np.float32)
     nest = Nest((Term(Elementwise(np.exp, (dtype,)), (0,), dtype),))
-    assert describe_op(nest) == "Nest(((Elementwise(exp,(float32)),(0),float32)),None)"
+    assert describe(nest) == "Nest(((Elementwise(exp,(float32)),(0),float32)),None)"
 
 
 def test_users_functions_go_by_their_code():
