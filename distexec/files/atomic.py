@@ -44,7 +44,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         with suppress(FileNotFoundError):
             target.stat()  # fails on an overlong name or a loop of links
         # Only trying tells the truth about access lists, read-only mounts and NFS.
-        probe = _temporary_beside(target)
+        probe = temporary_beside(target)
         probe.touch(exist_ok=False)
         probe.unlink()
     except FileNotFoundError:
@@ -65,7 +65,7 @@ class _Stream(io.FileIO):
 
 @contextmanager
 def _replacing(target: Path) -> Iterator[BinaryIO]:
-    temporary = _temporary_beside(target)
+    temporary = temporary_beside(target)
     nameless = _open_nameless(target.parent)
     with nullcontext() if nameless else removed_if_killed(temporary):
         try:
@@ -91,7 +91,8 @@ def _open_nameless(folder: Path) -> BinaryIO | None:
     return None
 
 
-def _temporary_beside(target: Path) -> Path:
+def temporary_beside(target: Path) -> Path:
+    """An unused name in the same folder, from which a file can be renamed to `target` in one step."""
     return target.parent / f".distexec-{os.urandom(8).hex()}.tmp"
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from distexec.errors import UsageError
-from distexec.files.atomic import check_writable
+from distexec.files.atomic import check_writable, temporary_beside
 from distexec.files.fields import Field
 from distexec.files.segment_log import Extent, SegmentLog
 from distexec.files.state_file import SlabbedArray, locate_arrays, read_manifest, write_state
@@ -95,7 +95,7 @@ class CheckpointFolder:
 
     def hold_state(self) -> Path | None:
         """Another name for the present state, which holds while later ones replace it, if there can be such links."""
-        link = self.path.absolute() / f".distexec-{os.urandom(8).hex()}.tmp"
+        link = temporary_beside(self.path.absolute() / STATE)
         self._until_closed.enter_context(removed_if_killed(link))
         self._until_closed.callback(link.unlink, missing_ok=True)
         with suppress(OSError):

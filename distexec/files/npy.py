@@ -24,7 +24,7 @@ _DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, Un
 def read_npy(path: Path) -> np.ndarray:
     size = path.stat().st_size
     with path.open("rb") as file:
-        _check_header(file, size, str(path))
+        check_header(file, size, str(path))
         check_fits(path, size)
         return _read_array(file, str(path))
 
@@ -33,7 +33,7 @@ def locate_npy(path: Path) -> tuple[StoredArray, bool]:
     """Reads only the header. If the flag is set, the file holds the array transposed."""
     with path.open("rb") as file:
         stamp = stamp_of(file.fileno())
-        layout, is_transposed = _check_header(file, stamp[0], str(path))
+        layout, is_transposed = check_header(file, stamp[0], str(path))
     return StoredArray(str(path), stamp, layout), is_transposed
 
 
@@ -65,11 +65,11 @@ def _holds_array(member: str) -> bool:
 def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
     where = f"{member.filename!r} in {archive.filename}"
     with archive.open(member) as file:
-        _check_header(file, member.file_size, where)
+        check_header(file, member.file_size, where)
         return _read_array(file, where)
 
 
-def _check_header(file: IO[bytes], size: int, where: str) -> tuple[Layout, bool]:
+def check_header(file: IO[bytes], size: int, where: str) -> tuple[Layout, bool]:
     """Raise UsageError unless the header describes a plain array that fills the rest of the `size` bytes."""
     head = io.BytesIO(file.read(_MAX_HEADER_BYTES))  # a header may lie about its own length too
     try:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from distexec.errors import UsageError
+from distexec.files.atomic import temporary_beside
 from distexec.files.temporary import removed_if_killed
 
 
@@ -16,7 +17,7 @@ def shared_file(path: Path, header: bytes, nbytes: int) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise UsageError(f"cannot write {path}: ranks can write their parts only to an ordinary file")
-    temporary = target.parent / f".distexec-{os.urandom(8).hex()}.tmp"
+    temporary = temporary_beside(target)
     with removed_if_killed(temporary):
         try:
             with open(temporary, "xb", buffering=0) as file:
