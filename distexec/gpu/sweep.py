@@ -23,7 +23,7 @@ from distexec.gpu.executor import Execution
 from distexec.gpu.relay import GpuEnd, Relay
 from distexec.gpu.translation import translate
 from distexec.graph import WHOLE, ArrayType, Op, Shape, Source, Work
-from distexec.kernels.nest import Nest, Term
+from distexec.kernels.nest import Nest
 from distexec.lower.program import Program, Run
 from distexec.ops.call import Call
 from distexec.ops.elementwise import Elementwise
@@ -31,6 +31,7 @@ from distexec.ops.linalg import Factor
 from distexec.ops.product import MatMul
 from distexec.ops.reduction import Accumulate
 from distexec.ops.threads import usable_cores
+from distexec.runtime.sweep_samples import chained_terms, sample_array
 from distexec.runtime.worker import Worker
 from distexec.version import __version__
 
@@ -102,9 +103,7 @@ class _Bench:
         windows = [dense(storage, type) for storage, type in enumerate(types, 1)]
         memory = {x.storage: device.allocate(x.nbytes) for x in windows}
         for x in windows[: len(inputs)]:
-            uniform = np.random.default_rng(0).random(x.shape, np.float32)
-            values = (1 + uniform * (1000 if x.dtype.kind == "i" else 1)).astype(x.dtype)
-            device.upload(values, memory[x.storage][1], device.mark())
+            device.upload(sample_array(x.shape, x.dtype), memory[x.storage][1], device.mark())
         run = Run(op, tuple(windows[: len(inputs)]), tuple(windows[len(inputs) :]), Source())
         code = translate(Program((run,) * repeats, (), (), 0))
         device.prepare(code.sources)
@@ -132,7 +131,7 @@ class _Bench:
         rates = {"task": task, "call": task / 2, "cache": memory, "memory": memory, "product packing": memory}
         for dtype, suffix in (("float64", ""), ("float32", " float32")):
             for kind in COMPILED_KINDS:
-                rate = self.rate(_mix(kind, np.dtype(dtype)), dtype, square, square)
+                rate = self.rate(Nest(chained_terms(_MIXES[kind], np.dtype(dtype))), dtype, square, square)
                 rates[kind + suffix] = rates[f"numpy {kind}{suffix}"] = rate
             rates["product" + suffix] = self.rate(MatMul(), dtype, square, square)
         rates["sequential"] = self.rate(Accumulate(np.add, 1), "float64", square)
@@ -144,12 +143,6 @@ class _Bench:
         columns = (Factor().work((matrix,))[0].amount / 8) ** (1 / 3)
         rates["factor latency"] = self.seconds(Factor(), [matrix], repeats=1) / columns
         return {kind: rounded(rate) for kind, rate in rates.items()}
-
-
-def _mix(kind: str, dtype: np.dtype[np.generic]) -> Nest:
-    """Each ufunc takes the result before it and, if it takes two, an operand."""
-    ufuncs = enumerate(_MIXES[kind])
-    return Nest(tuple(Term(Elementwise(f, (dtype,)), (n + 1, n % 2)[: f.nin], dtype) for n, f in ufuncs))
 
 
 def _along_rows(function: Callable[..., object], kind: str, dtype: str) -> Call:

@@ -21,6 +21,11 @@ _SMALLEST_SPLIT = 192
 """Above this order, a triangular solve is quicker as two halves and a product, since `gemm` outruns `trsm`."""
 
 
+def work_amount(dtype: np.dtype[np.generic], products: float) -> float:
+    """In the unit of "product" and "factor": a byte of a multiply-add. A complex one is four real ones."""
+    return products * dtype.itemsize * (2 if dtype.kind == "c" else 1)
+
+
 @cache
 def _routine(name: str) -> Callable[..., None]:
     from scipy.linalg import cython_blas

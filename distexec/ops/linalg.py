@@ -27,10 +27,6 @@ def _take_rows(source: Array, rows: Array, into: Array) -> Array:
     return target
 
 
-def _bytes_of_products(matrix: ArrayType, products: float) -> float:
-    return products * matrix.dtype.itemsize * (2 if matrix.dtype.kind == "c" else 1)
-
-
 @dataclass(frozen=True)
 class Solve(Op):
     """`np.linalg.solve` on stacks of matrices with the same leading axes."""
@@ -48,7 +44,7 @@ class Solve(Op):
 
     def work(self, inputs: Types) -> Sequence[Work]:
         a, b = inputs
-        return (Work("factor", _bytes_of_products(a, a.size * (a.shape[-1] / 3 + b.shape[-1]))),)
+        return (Work("factor", blas.work_amount(a.dtype, a.size * (a.shape[-1] / 3 + b.shape[-1]))),)
 
     @property
     def can_raise(self) -> bool:
@@ -81,7 +77,7 @@ class Factor(Op):
 
     def work(self, inputs: Types) -> Sequence[Work]:
         rows, columns = inputs[0].shape
-        return (Work("factor", _bytes_of_products(inputs[0], columns**2 * (rows - columns / 3) / 2)),)
+        return (Work("factor", blas.work_amount(inputs[0].dtype, columns**2 * (rows - columns / 3) / 2)),)
 
     @property
     def can_raise(self) -> bool:
@@ -118,7 +114,7 @@ class Eliminate(Op):
     def work(self, inputs: Types) -> Sequence[Work]:
         width, rows = inputs[0].shape
         products = width * (rows - (0 if self.and_solve else width / 2)) * inputs[2].shape[1]
-        return (Work("product", _bytes_of_products(inputs[0], products)),)
+        return (Work("product", blas.work_amount(inputs[0].dtype, products)),)
 
     @property
     def name(self) -> str:
@@ -147,4 +143,4 @@ class SolveTriangular(Op):
         return Signature(inputs[1].shape[1:], ((WHOLE, WHOLE), (WHOLE, 0)), ((WHOLE, 0),))
 
     def work(self, inputs: Types) -> Sequence[Work]:
-        return (Work("product", _bytes_of_products(inputs[0], inputs[0].size / 2 * inputs[1].shape[1])),)
+        return (Work("product", blas.work_amount(inputs[0].dtype, inputs[0].size / 2 * inputs[1].shape[1])),)

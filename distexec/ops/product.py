@@ -15,7 +15,7 @@ def _product_work(a: ArrayType, columns: int) -> Work:
     products = a.size * columns
     if a.dtype not in blas.PREFIXES:
         return Work("sequential", products)
-    return Work("product", products * a.dtype.itemsize * (2 if a.dtype.kind == "c" else 1))
+    return Work("product", blas.work_amount(a.dtype, products))
 
 
 def _as_one_matrix(x: Array) -> Array | None:

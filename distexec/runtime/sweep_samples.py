@@ -82,7 +82,7 @@ def _sample(kind: str, amount: float, traffic: int = 0, dtype: str = "float64") 
     return Sample(kind, Load((Work(kind, amount),), traffic, dtype))
 
 
-def _filled(shape: Shape, dtype: Any) -> Array:
+def sample_array(shape: Shape, dtype: Any) -> Array:
     """With ordinary numbers, in no order: from 1 to 2, or integers from 1 to 1,000."""
     uniform = np.random.default_rng(0).random(shape, np.float32)
     return (1 + (1000 * uniform if np.dtype(dtype).kind == "i" else uniform)).astype(dtype)
@@ -116,7 +116,7 @@ def _of_op(kind: str, op: Op, dtype: str, *shapes: Shape) -> Trial:
     outputs = op.result_types(inputs)
 
     def prepare(_: Worker) -> Action:
-        operands, results = [_filled(*type) for type in inputs], [np.empty(*type) for type in outputs]
+        operands, results = [sample_array(*type) for type in inputs], [np.empty(*type) for type in outputs]
         return lambda: op.run(operands, results)
 
     amount = sum(work.amount for work in op.work(inputs) if work.kind == kind)
@@ -124,15 +124,17 @@ def _of_op(kind: str, op: Op, dtype: str, *shapes: Shape) -> Trial:
     return Trial(sample, prepare, op if isinstance(op, Kernel) else None)
 
 
-def _pointwise(name: str, size: int) -> Iterator[Trial]:
-    """Each ufunc of a mix takes the result before it and, if it takes two, an operand.
+def chained_terms(ufuncs: Sequence[np.ufunc], dtype: np.dtype[Any]) -> tuple[Term, ...]:
+    """For a nest of two operands. Each ufunc takes the result before it and, if it takes two, an operand."""
+    return tuple(Term(Elementwise(f, (dtype,)), (n + 1, n % 2)[: f.nin], dtype) for n, f in enumerate(ufuncs))
 
-    Most real kernels that are bound by arithmetic end in a sum, which is far from the ideal speed, and so does this.
-    """
+
+def _pointwise(name: str, size: int) -> Iterator[Trial]:
+    """The mix of arithmetic ends in a sum, as most real kernels of that kind do, which is far from the ideal speed."""
     dtype, shape = np.dtype(name), (size // _ROW, _ROW)
     operand, whole = ArrayType(shape, dtype), View.whole(shape)
     for kind, ufuncs in (_INTEGER_MIXES if dtype.kind == "i" else _MIXES).items():
-        terms = tuple(Term(Elementwise(f, (dtype,)), (n + 1, n % 2)[: f.nin], dtype) for n, f in enumerate(ufuncs))
+        terms = chained_terms(ufuncs, dtype)
         nest = Nest(terms, Reduce(np.add, (1,)) if kind == "arithmetic" and dtype.kind == "f" else None)
         (result,) = nest.result_types((operand, operand))
         member = Member(nest, (Operand(0, whole), Operand(1, whole)), (2,), (0, 1))
@@ -148,7 +150,9 @@ def _along_rows(dtype: str, size: int) -> Iterator[Trial]:
 
     def trial(kind: str, function: Callable[..., object], steps: float) -> Trial:
         sample = _sample(kind, size * steps, 2 * nbytes, dtype)
-        return Trial(sample, lambda _: functools.partial(function, _filled((size // length, length), dtype), axis=1))
+        return Trial(
+            sample, lambda _: functools.partial(function, sample_array((size // length, length), dtype), axis=1)
+        )
 
     yield trial("sequential", np.cumsum, 1)
     yield trial("sort", np.sort, math.log2(length))
