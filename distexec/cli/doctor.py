@@ -1,15 +1,16 @@
 """The `doctor` command. A fault would stop a run, and gives status 2; a warning costs speed."""
 
 import argparse
-import itertools
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from distexec.api import session
+from distexec.files.text import describe_numbers
 from distexec.gpu.discovery import find_gpus
 from distexec.ops.threads import shares_of_cores
+from distexec.report.wording import counted
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.launcher import is_open_mpi, mismatch, short_name
 from distexec.runtime.mpi import was_launched
@@ -49,8 +50,8 @@ def run(options: argparse.Namespace) -> int:
 def _mpi(ranks: Sequence[Survey]) -> Finding:
     library = ranks[0].library
     if was_launched():
-        hosts = _count(len({rank.host for rank in ranks}), "host")
-        return Finding(OK, f"{short_name(library or 'MPI')} joins {_count(len(ranks), 'rank')} on {hosts}")
+        hosts = counted(len({rank.host for rank in ranks}), "host")
+        return Finding(OK, f"{short_name(library or 'MPI')} joins {counted(len(ranks), 'rank')} on {hosts}")
     cure = "load your cluster's MPI module, or install distexec's extra mpich or openmpi"
     if library is None:
         return Finding(FAULT, f"found no MPI library, so only one rank can run: {cure}")
@@ -94,7 +95,7 @@ def _blas(ranks: Sequence[Survey]) -> Iterator[Finding]:
         if not rank.blas:
             return Finding(WARNING, "found no library whose threads can be shared out: set OMP_NUM_THREADS yourself")
         threads = min(share, *rank.blas.values())
-        text = f"{', '.join(sorted(rank.blas))}, with {_count(threads, 'thread')} a rank"
+        text = f"{', '.join(sorted(rank.blas))}, with {counted(threads, 'thread')} a rank"
         if threads < share:
             return Finding(WARNING, f"{text} where {share} fit: unset OMP_NUM_THREADS and its like, or add ranks")
         return Finding(OK, text)
@@ -142,11 +143,5 @@ def _ranks_by(values: Iterable[str]) -> dict[str, list[int]]:
 
 
 def _named(numbers: Sequence[int], noun: str = "rank") -> str:
-    """As in `ranks 0-3, 8`."""
-    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"{noun}{'s' * (len(numbers) > 1)} {listed}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    """As in `ranks 0-3, 8`, with none left out."""
+    return describe_numbers(noun, numbers, at_most=len(numbers))

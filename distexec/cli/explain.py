@@ -14,6 +14,7 @@ from distexec.cost.profile_file import read_profile
 from distexec.files.atomic import atomic_write
 from distexec.graph.export import to_text
 from distexec.kernels.kernel import kernels_in
+from distexec.report.wording import duration
 from distexec.rewrite.passes import rewrites, up_to
 from distexec.tile.network import Network
 from distexec.tile.placement import Placement
@@ -64,8 +65,6 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _print_placement(placement: Placement, network: Network, count: int) -> None:
-    from distexec.report.summary import duration
-
     times = f", {count} times" if count > 1 else ""
     print(f"\n# Tiling and placement, predicted to take {duration(placement.seconds)}{times}")
     for number in placement.order:

@@ -14,6 +14,7 @@ from distexec.cost.profile_file import read_profile
 from distexec.errors import UsageError
 from distexec.files.sizes import size_text
 from distexec.report.progress import progress
+from distexec.report.wording import duration
 
 _MOST_RANKS = 16_384
 _AS_GOOD = 1.05
@@ -70,8 +71,6 @@ def _sizes(text: str) -> list[int]:
 
 
 def _print_table(outcomes: dict[int, Forecast | UsageError], baseline: float) -> None:
-    from distexec.report.summary import duration
-
     row = "{:>6} {:>6} {:>8} {:>10} {:>9} {:>9} {:>10} {:>12}".format
     print(row("ranks", "hosts", "working", "predicted", "speed-up", "tasks", "sent", "peak a rank"))
     for size, outcome in outcomes.items():

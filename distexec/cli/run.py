@@ -23,6 +23,7 @@ from distexec.files.atomic import atomic_write
 from distexec.files.results import write_results
 from distexec.report.differences import difference
 from distexec.report.notices import logger
+from distexec.report.wording import duration
 from distexec.trace.containers import Substitution
 from distexec.trace.lazy import LazyArray
 
@@ -101,7 +102,7 @@ def _run(options: argparse.Namespace) -> int:
         print(f"distexec: check failed: {fault}", file=sys.stderr)
     if not faults and not options.quiet:
         hint = "; --repeat 2 leaves out planning and compiling" if options.repeat == 1 else ""
-        print(f"check passed: NumPy took {summary.duration(seconds)}, speed-up {seconds / ours:.2f}x{hint}")
+        print(f"check passed: NumPy took {duration(seconds)}, speed-up {seconds / ours:.2f}x{hint}")
     return int(bool(faults))
 
 
