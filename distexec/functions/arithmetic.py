@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from distexec.functions.axes import operand, reshaped
+from distexec.functions.axes import lift_unless_weak, reshaped
 from distexec.functions.basics import FUSED, assign, cast, copy, deliver
 from distexec.functions.reductions import mask_for
 from distexec.trace.lazy import LazyArray
@@ -25,8 +25,12 @@ def outer(t: Tracer, ufunc: np.ufunc, a: Any, b: Any, /, **keywords: Any) -> Any
 def _clip_method(t: Tracer, a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
     a = t.lift(a)
     if min is None or max is None:
-        return np.minimum(a, operand(t, max), out=out) if min is None else np.maximum(a, operand(t, min), out=out)
-    bounds = operand(t, min), operand(t, max)
+        return (
+            np.minimum(a, lift_unless_weak(t, max), out=out)
+            if min is None
+            else np.maximum(a, lift_unless_weak(t, min), out=out)
+        )
+    bounds = lift_unless_weak(t, min), lift_unless_weak(t, max)
     dtype = np.result_type(a, *bounds)
     low: Any
     a, low, high = (cast(t, x, dtype) for x in (a, *bounds))
@@ -60,7 +64,7 @@ def _round(t: Tracer, a: Any, decimals: int = 0, out: Any = None) -> Any:
 
 @spells(np.isclose, how=FUSED)
 def _isclose(t: Tracer, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b, rtol, atol = (operand(t, x) for x in (a, b, rtol, atol))
+    a, b, rtol, atol = (lift_unless_weak(t, x) for x in (a, b, rtol, atol))
     b = cast(t, b, np.result_type(b.dtype, 1.0)) if type(b) is LazyArray else b * 1.0
     close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
@@ -92,10 +96,10 @@ def _nan_to_num(t: Tracer, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf
 
 @spells(np.select, how=FUSED)
 def _select(t: Tracer, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
-    conditions, choices = [t.lift(x) for x in condlist], [operand(t, x) for x in choicelist]
+    conditions, choices = [t.lift(x) for x in condlist], [lift_unless_weak(t, x) for x in choicelist]
     if not conditions or any(condition.dtype != bool for condition in conditions):
         raise Untraceable
-    dtype = np.result_type(*choices, operand(t, default))
+    dtype = np.result_type(*choices, lift_unless_weak(t, default))
     result: Any = cast(t, default, dtype)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):  # the first that holds wins
         result = np.where(condition, cast(t, choice, dtype), result)
@@ -129,7 +133,7 @@ def _cross(t: Tracer, a: Any, b: Any, *, axis: int = -1) -> Any:
 def _copyto(t: Tracer, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     if type(dst) is not LazyArray:
         raise Untraceable
-    src = operand(t, src)
+    src = lift_unless_weak(t, src)
     sample = np.zeros(1, src.dtype) if type(src) is LazyArray else src
     np.copyto(np.empty(1, dst.dtype), sample, casting)  # raises if NumPy would
     if where is not True:

@@ -73,6 +73,6 @@ def _row_width(length: int) -> int:
     return next((width for width in range(4096, 1023, -1) if length % width == 0), 4096)
 
 
-def operand(t: Tracer, x: Any) -> Any:
-    """Lifted, unless it is a Python number, which adapts to the dtypes of the other operands."""
+def lift_unless_weak(t: Tracer, x: Any) -> Any:
+    """A Python number is weak, in NumPy's term: it adapts to the dtypes of the other operands."""
     return x if type(x) in (int, float, complex) else t.lift(x)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from distexec.functions.axes import operand, reshaped, sliced, with_extent
+from distexec.functions.axes import lift_unless_weak, reshaped, sliced, with_extent
 from distexec.functions.basics import FUSED, cast
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
@@ -36,7 +36,7 @@ def _gradient(t: Tracer, f: Any, *spacings: Any, axis: Any = None, edge_order: i
         raise Untraceable
     f = cast(t, f, np.dtype(float)) if f.dtype.kind in "iu" else f
     spacings = spacings if len(spacings) > 1 else (spacings or (1.0,)) * len(axes)
-    slopes = tuple(_slope(t, f, dim, operand(t, h), edge_order) for dim, h in zip(axes, spacings, strict=True))
+    slopes = tuple(_slope(t, f, dim, lift_unless_weak(t, h), edge_order) for dim, h in zip(axes, spacings, strict=True))
     return slopes[0] if len(slopes) == 1 else slopes
 
 
@@ -60,7 +60,7 @@ def _trapezoid(t: Tracer, y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) 
     y = t.lift(y)
     dim = normalize_axis_index(axis, y.ndim)
     if x is None:
-        widths = operand(t, dx)
+        widths = lift_unless_weak(t, dx)
     elif (x := t.lift(x)).ndim == 1:
         widths = reshaped(t, _diff(t, x), with_extent((1,) * y.ndim, dim, x.size - 1))
     else:

@@ -14,7 +14,7 @@ from distexec.ops.product import Gemm
 from distexec.ops.update import Piece, Update
 from distexec.rewrite.builder import Builder, apply_rule
 
-SMALLEST_BLOCKED = 2000
+SMALLEST_IN_PANELS = 2000
 """The order from which a factorisation is cut into panels. Below it, their copies and messages cost what they gain."""
 _PANELS = 10
 _SMALLEST_SHARED, _SMALLEST_SPLIT_INVERSE = 16, 512
@@ -94,7 +94,7 @@ def blocked_lu(graph: Graph) -> Graph:
         return panels, _assembled(g, g.type_of(matrix), upper)
 
     def rule(g: Builder, node: Node) -> Operand | None:
-        if _order_of_solve(node) < SMALLEST_BLOCKED or node.source.pin is not None:
+        if _order_of_solve(node) < SMALLEST_IN_PANELS or node.source.pin is not None:
             return None
         (matrix, sides), forward = node.inputs, []
         if matrix not in factored:
@@ -115,7 +115,7 @@ def blocked_cholesky(g: Builder, node: Node) -> Operand | None:
         return None
     if (
         len(type.shape) != 2
-        or type.shape[0] < SMALLEST_BLOCKED
+        or type.shape[0] < SMALLEST_IN_PANELS
         or type.dtype.kind != "f"
         or node.source.pin is not None
     ):

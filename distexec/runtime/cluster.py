@@ -85,7 +85,7 @@ class Cluster:
 
     def forget(self, name: int, ranks: Iterable[int]) -> None:
         """Other ranks hear of it with their next command."""
-        self.local.forget_everywhere([name])
+        self.local.forget_with_gpus([name])
         for rank in self._mpi_ranks(ranks):
             if rank:
                 self._forgotten[rank].append(name)

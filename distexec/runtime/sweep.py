@@ -21,7 +21,7 @@ from distexec.ops.threads import blas_libraries
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.runtime.sweep_links import Link, time_links
-from distexec.runtime.sweep_ranks import Speed, Surroundings, count_steps, survey, time_ranks
+from distexec.runtime.sweep_ranks import Speed, Surroundings, count_steps, find_surroundings, time_ranks
 from distexec.runtime.worker import Worker
 from distexec.version import __version__
 
@@ -53,7 +53,7 @@ def measure(cluster: Cluster, thorough: bool = False, advance: Callable[[int], o
         done += steps
 
     # The cores and the links come before BLAS, whose threads spin for a while afterwards.
-    surroundings = survey(cluster, _WATCHES[thorough] if thorough or cluster.size > 1 else 0, thorough)
+    surroundings = find_surroundings(cluster, _WATCHES[thorough] if thorough or cluster.size > 1 else 0, thorough)
     round_trip, kinds = _round_trip(cluster), cluster.everywhere(_processor)
     links, groups = time_links(cluster, kinds, thorough, lambda share: progress(share * _STEPS_FOR_LINKS))
     step = (STEPS - done) / count_steps(cluster, thorough)
@@ -76,7 +76,7 @@ def cached_profile(cluster: Cluster) -> Profile:
             profile = read_profile(path)
         except UsageError:
             continue
-        surroundings = survey(cluster, _WATCHES[False] if cluster.size > 1 or path is disturbed else 0)
+        surroundings = find_surroundings(cluster, _WATCHES[False] if cluster.size > 1 or path is disturbed else 0)
         # Messages and threads that were timed beside other processes are timed again once those have gone.
         if len(profile.ranks) == cluster.size and (path is quiet or _is_disturbed(surroundings)):
             return _amid(profile, surroundings)

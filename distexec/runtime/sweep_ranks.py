@@ -158,7 +158,7 @@ def _watch(worker: Worker) -> float:
     return (clock() - own) / passed
 
 
-def survey(cluster: Cluster, watches: int, thorough: bool = False) -> list[Surroundings]:
+def find_surroundings(cluster: Cluster, watches: int, thorough: bool = False) -> list[Surroundings]:
     """Watches the cores up to this many times. Unless `thorough`, a rank that once has its due is taken to keep it."""
     looks, filled = cluster.everywhere(_look), Counter(cluster.hosts)
     crowding: dict[int, float] = {}

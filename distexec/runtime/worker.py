@@ -72,8 +72,7 @@ class Worker:
             self.store.pop(name, None)
             self.programs.pop(name, None)
 
-    def forget_everywhere(self, names: Sequence[int]) -> None:
-        """On its GPUs too."""
+    def forget_with_gpus(self, names: Sequence[int]) -> None:
         self.forget(names)
         if self.gpus is not None:
             for name in names:
@@ -158,7 +157,7 @@ def serve(transport: Transport) -> None:
     try:
         while True:
             forgotten, function, arguments, replies = next_message(transport, 0)
-            worker.forget_everywhere(forgotten)
+            worker.forget_with_gpus(forgotten)
             if function is None:
                 return
             reply = function(worker, *arguments)

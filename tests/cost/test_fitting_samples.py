@@ -74,7 +74,7 @@ def test_alike_ranks_are_pooled_and_odd_ones_are_not():
 def test_shares_of_cores_and_memory(cores, watches, slowdowns):
     answers = iter([[sweep_ranks._Look("", frozenset(own), 600) for own in cores], *watches])
     cluster = SimpleNamespace(size=len(cores), hosts=["a"] * len(cores), everywhere=lambda _: next(answers))
-    found = sweep_ranks.survey(cluster, watches=4)
+    found = sweep_ranks.find_surroundings(cluster, watches=4)
     assert [own.crowding * own.disturbance for own in found] == slowdowns
     assert {own.memory for own in found} == {600 // len(cores)}
 

@@ -80,7 +80,7 @@ def test_blocked_factorisations(order, dtype, monkeypatch):
             np.linalg.cholesky(a @ a.conj().T + order * np.eye(order, dtype=dtype)),
         )
 
-    monkeypatch.setattr(factorisations, "SMALLEST_BLOCKED", 32)
+    monkeypatch.setattr(factorisations, "SMALLEST_IN_PANELS", 32)
     a, b = (noise(order, order) * (1 + 2j if dtype == "c16" else 1)).astype(dtype), noise(order, 7).astype(dtype)
     used = names(solve_and_factor, a, b)
     assert used.count("factor") == used.count("cholesky") > 2 or dtype == "c16"
