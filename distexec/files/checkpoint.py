@@ -46,7 +46,7 @@ class Saved(NamedTuple):
 
 
 class CheckpointFolder:
-    """Of the files that it had, only `STATE` and `LOG` are ever touched."""
+    """It may hold the user's own files too. Only `STATE` and `LOG` are ever replaced."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -94,7 +94,7 @@ class CheckpointFolder:
         return Saved(identity, int(manifest["segments"].number()), largest_stored, arrays), extent
 
     def hold_state(self) -> Path | None:
-        """Another name for the present state, which holds while later ones replace it, if there can be such links."""
+        """A hard link to the present state, which outlasts later saves. `None` on a file system without links."""
         link = temporary_beside(self.path.absolute() / STATE)
         self._until_closed.enter_context(removed_if_killed(link))
         self._until_closed.callback(link.unlink, missing_ok=True)

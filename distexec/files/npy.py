@@ -43,7 +43,9 @@ def read_npy_folder(folder: Path, read: Callable[[Path], np.ndarray] = read_npy)
     arrays, nbytes = [], 0
     for path in paths:
         arrays.append((path.stem, array := read(path)))
-        check_fits(folder, nbytes := nbytes + array.nbytes * (type(array) is np.ndarray))
+        if type(array) is np.ndarray:  # a lazy array stays in its file
+            nbytes += array.nbytes
+        check_fits(folder, nbytes)
     return arrays
 
 

@@ -18,6 +18,7 @@ from distexec.errors import UsageError
 _MAGIC = b"distexec log\n"
 _HEADER = struct.Struct("<8s8s?Q")
 _LARGE = 1 << 16
+"""Bytes. A larger entry is written only if the disk has room to spare."""
 _LOCK_SECONDS = 3.0
 """The ranks of a job that was just killed may take a moment to go."""
 

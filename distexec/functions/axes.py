@@ -63,9 +63,8 @@ def as_rows(t: Tracer, a: LazyArray) -> tuple[Any, Any]:
     """A long vector as a matrix, and the tail that fills no row, or `None`."""
     width = _row_width(a.size)
     rows, left_over = divmod(a.size, width)
-    return reshaped(t, sliced(a, 0, 0, rows * width), (rows, width)), sliced(
-        a, 0, -left_over, None
-    ) if left_over else None
+    matrix = reshaped(t, sliced(a, 0, 0, rows * width), (rows, width))
+    return matrix, sliced(a, 0, -left_over, None) if left_over else None
 
 
 @lru_cache(maxsize=256)

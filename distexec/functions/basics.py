@@ -160,7 +160,7 @@ def assign(t: Tracer, target: LazyArray, source: Any) -> None:
     """`target[...] = source`."""
     is_lazy = type(source) is LazyArray
     if is_lazy and source.cell is target.cell and source.selection == target.selection and target.writable:
-        return  # the last third of `x[a:b] += y`
+        return  # `x[a:b] += y` ends by assigning the slice to itself
     dtype, shape = target.cell.type.dtype, target.selection.shape
     if not is_lazy or source.cell.type.dtype is not dtype or source.selection.shape != shape:
         source = assigned(t, source, dtype, shape)

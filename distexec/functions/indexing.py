@@ -131,10 +131,8 @@ def _at(t: Tracer, ufunc: np.ufunc, array: Any, key: Any, *operands: Any) -> Non
     require_writable(t, array)
     picks = _Picks.of(t, array, key if type(key) is tuple else (key,))
     values = [t.lift(x).stretched(picks.shape) for x in operands]
-    with np.errstate(all="ignore"):
-        ufunc.at(
-            np.ones(1, array.dtype), [0], *(np.ones(1, x.dtype) for x in values)
-        )  # raises if the dtypes do not fit
+    with np.errstate(all="ignore"):  # a trial, which raises if the dtypes do not fit
+        ufunc.at(np.ones(1, array.dtype), [0], *(np.ones(1, x.dtype) for x in values))
     _scatter(t, picks, ufunc, *values)
 
 
@@ -160,6 +158,7 @@ class _Picks(NamedTuple):
     position: int
     """Of the indices' axes among the others, in NumPy's result."""
     checked: bool
+    """Whether the indices were at hand, and so are known to be in range."""
 
     @staticmethod
     def of(t: Tracer, array: LazyArray, key: Key) -> "_Picks":

@@ -166,8 +166,8 @@ def _pickled(task: Task) -> Array:
 
 
 @functools.lru_cache(maxsize=1)
-def _users_modules(imported: int) -> list[ModuleType]:
-    """Found again whenever the number of imported modules changes."""
+def _users_modules(module_count: int) -> list[ModuleType]:
+    """`module_count` only keys the cache, so that they are found again after an import."""
     modules = {vars(m).get("__name__"): m for m in list(sys.modules.values()) if type(m) is ModuleType}
     return [
         m for m in modules.values() if (path := vars(m).get("__file__") or "").endswith(".py") and is_users_file(path)

@@ -45,6 +45,8 @@ class _Runs:
 
 
 class Driver:
+    """Implements `runtime.worker.Gpus`."""
+
     def __init__(self, devices: Sequence[Device], transport: Transport) -> None:
         self.devices, self._transport = devices, transport
         self.numbered: dict[int, Device] = {}

@@ -22,6 +22,7 @@ class Loop(NamedTuple):
     rounds: int | str
     """A number, or the C variable that holds it."""
     typical: int
+    """The rounds that choices are made for, where the true number is known only at run time."""
     reduced: bool
 
     @property
@@ -94,6 +95,8 @@ def vector_loop(nest: Nest, loops: Sequence[Loop], accesses: Sequence[Access], r
 
 
 class Stage:
+    """Writes one nest's part of a kernel."""
+
     def __init__(
         self, nest: Nest, loops: Sequence[Loop], inputs: Sequence[Access], result: Access, vector: Loop | None
     ):

@@ -88,7 +88,7 @@ def _launches(sweep: Pass, scratch: dict[int, ArrayType], values: int, places: S
 
 
 class _Writer:
-    """`p` counts the elements of the outputs, and `r` the rounds of a reduction."""
+    """In the CUDA that it writes, `p` counts the elements of the outputs, and `r` the rounds of a reduction."""
 
     def __init__(
         self, sweep: Pass, threads: Threads, targets: Sequence[tuple[Element, ...]], places: Sequence[int] = ()

@@ -17,6 +17,7 @@ from distexec.lower.program import Window
 from distexec.tile.tasks import Task
 
 _MOST_ROOM = 1.25
+"""The factor by which an output's buffer may grow, to leave room for a halo."""
 
 
 @dataclass(eq=False)
@@ -27,6 +28,7 @@ class Storage:
     allocation: int | None = None
     """The instruction that allocates it, unless it comes from an earlier segment or from the user."""
     is_spare: bool = True
+    """Whether a result may overwrite it after its last use."""
 
 
 @dataclass(eq=False)

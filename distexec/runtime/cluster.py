@@ -97,7 +97,7 @@ class Cluster:
         """Let ranks drop now what they are to forget."""
         for rank, names in enumerate(self._forgotten):
             if names and self.is_open:
-                self._command(rank, Worker.forget, ((),), replies=False)
+                self._command(rank, Worker.forget, ((),), replies=False)  # any command carries the names
 
     def _command(
         self, rank: int, function: Any, arguments: tuple[Any, ...], replies: bool, dumps: Any = pickle.dumps

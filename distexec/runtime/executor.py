@@ -79,9 +79,8 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                 del inputs, outputs
             elif type(instruction) is Allocate:
                 storage, nbytes, result = instruction
-                if (
-                    result and nbytes < LARGEST_OWNING_RESULT
-                ) or not outcome.is_complete:  # pages that nothing touches cost nothing
+                # After a failure the pool is left alone: fresh pages that nothing touches cost nothing.
+                if (result and nbytes < LARGEST_OWNING_RESULT) or not outcome.is_complete:
                     storages[storage] = np.empty(*result or (nbytes, np.uint8))
                     continue
                 if sending:

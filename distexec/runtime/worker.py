@@ -25,7 +25,7 @@ from distexec.version import __version__
 
 
 class Gpus(Protocol):
-    """Those that a rank drives."""
+    """Those that a rank drives. It is `gpu.driver.Driver`, which this package may not import."""
 
     def load(self, name: int, number: int, program: Program) -> None: ...
 

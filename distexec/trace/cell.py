@@ -28,6 +28,9 @@ class Cell:
 
     `home` is the real memory, if there is any yet: an argument's, or memory that was handed out. While code that
     we cannot see may reach it, the cell is *exposed*: it has no value, and every access goes to the home.
+
+    A stored value may lie in the home itself, which saves a copy. The cell is then that value's *landlord*, and
+    moves it out before the home changes.
     """
 
     __slots__ = ("__weakref__", "_loan", "_mirrored", "home", "rivals", "strides", "tracer", "type", "value", "version")
@@ -42,6 +45,7 @@ class Cell:
         self.rivals: tuple[weakref.ref[Cell], ...] = ()
         """Arguments whose memory overlaps this one's."""
         self._mirrored: weakref.ref[Value] | None = None
+        """The value that the home's contents equal."""
         self._loan: weakref.ref[Loan] | None = None
         if value is not None:
             value.holders += 1

@@ -21,7 +21,7 @@ from distexec.trace.tracer import Tracer
 from distexec.trace.values import Step, Value
 
 _MOST_DEFERRED = 20_000
-"""Operations."""
+"""Operations. A call that may be deferred is not cut into segments before it has this many."""
 
 
 class Invocation:
@@ -195,7 +195,7 @@ class Invocation:
     def tidy(self) -> None:
         """Replace the lazy arrays that the function left behind. Call it once nothing else names them."""
         originals = {key: (weakref.ref(lazy), array) for key, (lazy, array) in self._originals.items()}
-        self._originals, self._by_memory = {}, {}
+        self._originals, self._by_memory = {}, {}  # those that the user does not name die here
         self._originals = {key: (lazy, array) for key, (ref, array) in originals.items() if (lazy := ref()) is not None}
         alive = [cell for reference in self._made if (cell := reference()) is not None]
         cells = [cell for cell in alive if cell.root.value is None]

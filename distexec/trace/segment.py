@@ -14,6 +14,7 @@ from distexec.trace.values import Step, Value
 _ALWAYS_GATHERED = 64
 """Bytes. Scalars come to this rank unasked: Python is likely to want them."""
 _RECIPE_BYTES, _RECIPE_GROWTH, _RECIPE_DEPTH = 1 << 20, 4, 32
+"""A recipe is larger than this, over this many times its largest ingredient, and at most this many steps deep."""
 
 
 @dataclass
@@ -67,7 +68,7 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
     """
     steps = ancestry([value.step for value in wanted + named] + list(must_run))
     failed: dict[Step | None, BaseException] = {}
-    basis: dict[Step | None, tuple[int, int]] = {}
+    basis: dict[Step | None, tuple[int, int]] = {}  # the bytes of its largest ingredient, and the steps from those
     recipes: set[Step] = set()
     for step in steps:
         if error := step.error or (failed and next((failed[v.step] for v, _ in step.inputs if v.step in failed), None)):

@@ -35,6 +35,7 @@ LARGEST_SNAPSHOT = 1 << 20
 _BYTES_A_STEP = 1 << 18
 """Copies and adopted arrays count towards a segment's length, so that a long loop cannot pile them up."""
 OPERATIONS_TO_JUDGE = 2048
+"""After each so many, the runner is asked whether the call is better left to NumPy."""
 _REJECTIONS = (Untraceable, TypeError, ValueError, IndexError, OverflowError)
 
 
@@ -77,8 +78,11 @@ class Tracer:
         self._depth = self._length = 0
         self._cutter = Cutter()
         self._hurry: str | None = None
+        """Why the segment must run as soon as the present operation is recorded."""
         self._fallible: list[Step] = []
+        """The pending steps that can raise."""
         self._undo: list[tuple[int, weakref.ref[Cell], Value | None]] = []
+        """For each write since the first of those: the next step's number, the cell, and its value before."""
         self._has_failed = False
         self._first_step_now = self._steps_ever
 
