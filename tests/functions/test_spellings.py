@@ -10,7 +10,12 @@ from distexec.trace.fallback import leaves
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-TESTED_WITH_THE_TRACER = ("distexec.functions.ufuncs", "distexec.functions.indexing", "distexec.functions.task")
+TESTED_ELSEWHERE = (
+    "distexec.functions.ufuncs",
+    "distexec.functions.indexing",
+    "distexec.functions.task",
+    "distexec.api.files",
+)
 
 
 def assert_same(got, expected):
@@ -69,7 +74,7 @@ def test_is_recorded_and_agrees_with_numpy(name, left_to_numpy):
 
 
 def test_every_spelling_has_a_case(monkeypatch):
-    unreached = {key for key, x in registry.SPELLINGS.items() if x.record.__module__ not in TESTED_WITH_THE_TRACER}
+    unreached = {key for key, x in registry.SPELLINGS.items() if x.record.__module__ not in TESTED_ELSEWHERE}
 
     def watched(key, spelling):
         def record(*args, **keywords):
