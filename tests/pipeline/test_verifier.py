@@ -7,7 +7,7 @@ import pytest
 from threaded import ranks
 
 from distexec import jit
-from distexec.api import planning
+from distexec.api import planner
 from distexec.errors import InternalError
 from distexec.lower.program import Allocate, Free, Program, Receive, Send, Wait, Window
 from distexec.lower.verify import verify
@@ -21,7 +21,7 @@ def programs():
 
     found = []
     with pytest.MonkeyPatch.context() as patch, ranks(3):
-        patch.setattr(planning, "verify", found.extend)
+        patch.setattr(planner, "verify", found.extend)
         jit(smooth, spread=True)(np.ones((30, 4)))
     verify(found)
     return found
