@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import cupy
@@ -14,19 +13,16 @@ import numpy as np
 from cupy.cuda import runtime
 from cupy_backends.cuda.libs import cublas, cusolver, nvrtc
 
-from distexec.files.atomic import atomic_write
 from distexec.files.cache import cache_folder
-from distexec.files.temporary import temporary_folder
 from distexec.gpu.staging import SLOT_BYTES, SLOTS, Staging
 from distexec.gpu.translation import WORKSPACE_BYTES
 from distexec.graph import Array
 from distexec.kernels.cuda_expressions import OPTIONS
 from distexec.kernels.cuda_threads import THREADS
+from distexec.kernels.library import fetch, store
 from distexec.lower.program import Window
 from distexec.ops.blas import PREFIXES
 from distexec.ops.threads import usable_cores
-
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def count_gpus() -> int:
@@ -70,14 +66,14 @@ class Device:
         path = cache_folder("kernels") / name
         with cupy.cuda.Device(self._index):
             runtime.free(0)  # gives this thread the GPU's context
-            if not _is_intact(path):
+            try:
+                code = fetch(path)
+            except OSError:
                 code, _ = cupy.cuda.compiler.compile_using_nvrtc(source, OPTIONS, cache_in_memory=True)
-                try:
-                    _store(path, code)
-                except OSError:
-                    _store(path := temporary_folder() / name, code)
+                with suppress(OSError):  # the cache may be full
+                    store(path, code)
             module = cupy.cuda.Module()
-            module.load(path.read_bytes()[:-_CHECKSUM_BYTES])
+            module.load(code)
             return module.get_function("kernel")
 
     def allocate(self, nbytes: int) -> tuple[Any, int]:
@@ -153,15 +149,3 @@ class Device:
         with suppress(runtime.CUDARuntimeError):
             self._up.synchronize()
             self._stream.synchronize()
-
-
-def _store(path: Path, code: bytes) -> None:
-    with atomic_write(path) as file:
-        file.write(code + hashlib.sha256(code).digest())
-
-
-def _is_intact(path: Path) -> bool:
-    with suppress(OSError):
-        stored = path.read_bytes()
-        return hashlib.sha256(stored[:-_CHECKSUM_BYTES]).digest() == stored[-_CHECKSUM_BYTES:]
-    return False
