@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from distexec.api.passed_on import PassedOn
 from distexec.api.planner import Planner
 from distexec.api.stages import Layout, lay_out
 from distexec.trace.invocation import Invocation
@@ -24,6 +25,7 @@ class Batch:
         self.invocation, self.result = invocation, result
         self.steps, self.results = invocation.deferred or ([], [])
         self.stages: deque[list[Step]] = deque()
+        self.passed_on: PassedOn | None = None
         self._held: list[Value] = []
 
     def start(self, cuts: Sequence[int], lane: Sequence[int | None]) -> None:
@@ -56,7 +58,7 @@ class Batch:
         self.let_go()
         result, self.result = self.invocation.complete(self.result, gather), None
         self.invocation.tidy()
-        return result
+        return self.passed_on.restore(result) if self.passed_on else result
 
     def let_go(self) -> None:
         while self._held:
@@ -104,6 +106,7 @@ class Pipeline:
         else:
             self._free_lanes = [lane for lane in self._free_lanes if lane in layout.lanes] or layout.lanes[::-1]
             batch.start(layout.cuts, self._free_lanes.pop())
+            batch.passed_on = PassedOn(batch.result, (args, keywords))
         return invocation
 
     def advance(self) -> deque[Any]:

@@ -151,3 +151,25 @@ def test_a_method_maps_and_results_may_stay_on_the_ranks():
 
     with ranks(2):
         np.testing.assert_array_equal([np.asarray(y) for y in Scaler().scale.map(BATCHES)], np.multiply(BATCHES, 3))
+
+
+@pytest.mark.parametrize("gather", [True, False])
+def test_the_part_of_a_refilled_batch_that_is_returned_is_that_batchs(gather):
+    buffer, names = np.empty_like(BATCHES[0]), np.empty(2, "U3")
+
+    def refilled():
+        for n, x in enumerate(BATCHES):
+            buffer[...], names[...] = x, str(n)
+            yield buffer, names
+
+    def labelled(x, names):
+        return {"y": x @ WEIGHTS[0], "x": x, "labels": x[:, -1], "flat": x.reshape(-1), "names": names}
+
+    with ranks(3):
+        step = jit(labelled, spread=True, gather=gather)
+        for n, result in enumerate(step.map(refilled())):
+            assert result.pop("names").tolist() == [str(n)] * 2
+            for name, ours in result.items():
+                np.testing.assert_allclose(np.asarray(ours), labelled(BATCHES[n], names)[name], atol=1e-12)
+        assert step.stats["segments"] == 3
+        assert all(result["x"] is x for result, x in zip(step.map((x, names) for x in BATCHES), BATCHES))
