@@ -9,9 +9,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from distexec.api.memory import TooLarge
 from distexec.api.passed_on import PassedOn
 from distexec.api.planner import Planner
 from distexec.api.stages import Layout, lay_out
+from distexec.errors import UsageError
 from distexec.trace.invocation import Invocation
 from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.tracer import Tracer
@@ -27,14 +29,26 @@ class Batch:
         self.stages: deque[list[Step]] = deque()
         self.passed_on: PassedOn | None = None
         self._held: list[Value] = []
+        self._placed: list[Step] = []
+        """The steps that the layout pinned, and not the user."""
 
     def start(self, cuts: Sequence[int], lane: Sequence[int | None]) -> None:
         for (start, stop), rank in zip(itertools.pairwise(cuts), lane):
             self.stages.append(self.steps[start:stop])
             for step in self.stages[-1]:
-                step.pin = rank if step.pin is None else step.pin
+                if step.pin is None and rank is not None:
+                    step.pin = rank
+                    self._placed.append(step)
         self._hold({value for step in self.steps for value, _ in step.inputs if value.step is None})
         self.steps = []
+
+    def leave_lane(self) -> bool:
+        """Make the rest one stage, to be tiled as in a call. Returns whether that changes anything."""
+        placed, self._placed = self._placed, []
+        for step in placed:
+            step.pin = None
+        self.stages = deque([[step for stage in self.stages for step in stage]])
+        return bool(placed)
 
     def _hold(self, values: set[Value]) -> None:
         """As a cell would, so that no segment overwrites them, and a round that fails can be run again."""
@@ -53,6 +67,8 @@ class Batch:
     def advance(self, outputs: Sequence[Value]) -> None:
         self._hold(set(outputs))
         self.stages.popleft()
+        if not self.stages:
+            self._placed = []
 
     def complete(self, gather: bool) -> Any:
         self.let_go()
@@ -122,6 +138,11 @@ class Pipeline:
                 if self._has_failed or len(batches) == 1 or not isinstance(failure.error, Exception):
                     raise failure.unwrap() from None
                 self._has_failed = True  # they go on one at a time, so that the error comes in its own batch's turn
+            except UsageError as refusal:
+                is_alone = self._has_failed or len(batches) == 1
+                if is_alone and not (isinstance(refusal, TooLarge) and batches[0].leave_lane()):
+                    raise
+                self._has_failed = True
         results: deque[Any] = deque()
         while self.in_flight and not self.in_flight[0].stages:
             results.append(self.in_flight.popleft().complete(self.gather))

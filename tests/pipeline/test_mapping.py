@@ -1,13 +1,14 @@
 """`map`: results in order, batches in flight, weights resident, and errors in their turn."""
 
 import itertools
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import pytest
 from threaded import described, ranks
 
-from distexec import jit, load, on, put, task
+from distexec import UsageError, jit, load, on, put, task
 
 RNG = np.random.default_rng(0)
 WEIGHTS = list(RNG.standard_normal((6, 200, 200)) / 14)
@@ -173,3 +174,29 @@ def test_the_part_of_a_refilled_batch_that_is_returned_is_that_batchs(gather):
                 np.testing.assert_allclose(np.asarray(ours), labelled(BATCHES[n], names)[name], atol=1e-12)
         assert step.stats["segments"] == 3
         assert all(result["x"] is x for result, x in zip(step.map((x, names) for x in BATCHES), BATCHES))
+
+
+def test_a_batch_too_large_for_its_lane_is_tiled_as_in_a_call():
+    def variance(x):
+        return {"y": np.sort(x, 1).var(0)}
+
+    def gram(x):
+        return {"y": np.sort(x @ x.T, 1).sum(0)}
+
+    batches = [*BATCHES[:4], np.vstack(BATCHES), *BATCHES[:2]]
+    with ranks(3):
+        for function in variance, gram:
+            step = jit(function, memory_limit="2MB", spread=True)
+            assert_results(list(step.map(batches)), list(map(function, batches)))
+
+
+@pytest.mark.parametrize("complaint", ["memory limit", "pinned to rank 7"])
+def test_a_refusal_comes_after_the_results_before_it(complaint):
+    def gram(x):
+        with on(rank=7) if len(x) > 64 and "rank" in complaint else nullcontext():
+            return {"y": x @ x.T}
+
+    got = []
+    with ranks(3), pytest.raises(UsageError, match=complaint):
+        got += jit(gram, memory_limit="2MB", spread=True).map([*BATCHES[:4], np.vstack(BATCHES), *BATCHES])
+    assert_results(got, [gram(x) for x in BATCHES[:4]])
