@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -54,11 +55,13 @@ class Jitted(Generic[P, R]):
         if inspect.isgeneratorfunction(self._function) or not session.in_call.acquire(blocking=False):
             return self._function(*args, **keywords)
         try:
+            session.caller = threading.get_ident()
             sizes = sizes_of((args, keywords, getattr(self._function, "__self__", None)))
             if self._shortcut.applies(sizes):
                 return self._call_plain(session, sizes, args, keywords)
             return self._call_traced(session, sizes, args, keywords)
         finally:
+            session.caller = None
             session.in_call.release()
             self._seconds.append(time.perf_counter() - start)
 
@@ -116,8 +119,11 @@ class Jitted(Generic[P, R]):
         pipeline, statistics, seconds = Pipeline(session.tracer, self._function, self._gather), None, 0.0
         try:
             while not pipeline.is_over:
+                if session.caller == threading.get_ident():  # a jitted function asks for the next result
+                    yield from pipeline.drain()
+                    return
                 call, start = pipeline.take(calls), time.perf_counter()
-                with session.in_call, self._tracing(session, statistics) as statistics:
+                with session.calling(), self._tracing(session, statistics) as statistics:
                     if call is not None:
                         _note(pipeline.admit(*call, session.engine), statistics)
                     results = pipeline.advance()

@@ -149,6 +149,20 @@ class Pipeline:
         self._has_failed &= bool(self.in_flight)
         return results
 
+    def drain(self) -> Iterator[Any]:
+        """Finish the batches in flight within another function's call, which has the tracer and so admits no more."""
+        if self.tracer.is_busy:
+            raise UsageError("a task or a callback cannot take results from map; take them before the call")
+        self._is_open = False
+        done: deque[Any] = deque()
+        try:
+            while not self.is_over:
+                done += self.advance()
+        except Exception:
+            yield from done
+            raise
+        yield from done
+
     def _run(self, batches: Sequence[Batch]) -> None:
         steps = [step for batch in batches for step in batch.stages[0]]
         outputs = [batch.outputs() for batch in batches]

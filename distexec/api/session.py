@@ -37,6 +37,17 @@ class Session:
         self._devices = "auto"
         self.tracer = Tracer(self.engine)
         self.in_call = threading.Lock()
+        self.caller: int | None = None
+        """The thread that holds `in_call`."""
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        with self.in_call:
+            self.caller = threading.get_ident()
+            try:
+                yield
+            finally:
+                self.caller = None
 
     def _own_profile(self, cluster: Cluster) -> Profile:
         return self.with_gpus(cached_profile(cluster), afresh=False)

@@ -1,6 +1,7 @@
 """`map`: results in order, batches in flight, weights resident, and errors in their turn."""
 
 import itertools
+import threading
 from contextlib import nullcontext
 from functools import partial
 
@@ -200,3 +201,20 @@ def test_a_refusal_comes_after_the_results_before_it(complaint):
     with ranks(3), pytest.raises(UsageError, match=complaint):
         got += jit(gram, memory_limit="2MB", spread=True).map([*BATCHES[:4], np.vstack(BATCHES), *BATCHES])
     assert_results(got, [gram(x) for x in BATCHES[:4]])
+
+
+def test_a_map_that_has_begun_goes_on_inside_another_jitted_function():
+    def weighted(results, x):
+        x = x * 2
+        return [{"y": result["y"] + x} for result in itertools.islice(results, 4)]
+
+    def run(results, wrap):
+        return [next(results), *wrap(partial(weighted, results))(BATCHES[0]), *results]
+
+    got = []
+    with ranks(3):
+        results = jit(partial(network, WEIGHTS), spread=True).map(BATCHES)
+        thread = threading.Thread(target=lambda: got.extend(run(results, partial(jit, spread=True))), daemon=True)
+        thread.start()
+        thread.join(60)
+    assert_results(got, run((network(WEIGHTS, x) for x in BATCHES), lambda function: function))
