@@ -75,6 +75,10 @@ def _sees(worker: object, array: StoredArray) -> bool:
 
 def save(path: str | os.PathLike[str], array: ArrayLike) -> None:
     """Write a `.npy` file, each rank its own part. An earlier file stays whole until the new one is complete."""
+    if os.path.basename(path) in ("", ".", ".."):
+        raise UsageError(f"save needs the name of a file, not {os.fspath(path)!r}")
+    if issubclass(type(array), np.ma.MaskedArray):
+        raise UsageError("a .npy file cannot hold a mask; save array.filled() and array.mask")
     file = Path(path).expanduser().absolute()
     file = file if file.suffix.lower() == ".npy" else file.with_name(file.name + ".npy")
     check_writable(file)

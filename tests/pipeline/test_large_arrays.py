@@ -206,3 +206,14 @@ def test_unusable_files_and_sizes_are_refused(file, tmp_path):
     for size in "", "GB", "-1MB", "2 bananas", 0, float("nan"), True:
         with pytest.raises(UsageError, match="such as 2GB"):
             parse_size(size)
+
+
+def test_save_refuses_a_folder_and_a_mask(tmp_path, monkeypatch):
+    (tmp_path / "results").mkdir()
+    monkeypatch.chdir(tmp_path / "results")
+    for path in "", ".", "..", "/", f"{tmp_path}/results/":
+        with pytest.raises(UsageError, match="name of a file"):
+            save(path, X)
+    with pytest.raises(UsageError, match="cannot hold a mask"):
+        save("y.npy", np.ma.masked_less(X, 0))
+    assert [path.name for path in tmp_path.rglob("*")] == ["results"]
