@@ -4,13 +4,14 @@ import io
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import ArrayLike
 
 from distexec.api.jit import Jitted
+from distexec.api.peek import DryTracer
 from distexec.api.planning import Settings
 from distexec.api.session import current
 from distexec.errors import UsageError
@@ -81,6 +82,8 @@ def save(path: str | os.PathLike[str], array: ArrayLike) -> None:
         raise UsageError("a .npy file cannot hold a mask; save array.filled() and array.mask")
     file = Path(path).expanduser().absolute()
     file = file if file.suffix.lower() == ".npy" else file.with_name(file.name + ".npy")
+    if isinstance(dry := current_tracer(), DryTracer):
+        _plan_save(dry, array)
     check_writable(file)
     tracer = array.cell.tracer if type(array) is LazyArray else None
     if type(array) is not LazyArray or not array.shape or (tracer and tracer.is_busy):
@@ -95,14 +98,30 @@ def save(path: str | os.PathLike[str], array: ArrayLike) -> None:
         Jitted(_save_lazy, settings, gather=False)(file, array)
 
 
-def _save_lazy(file: Path, array: LazyArray) -> None:
+def _plan_save(tracer: DryTracer, array: Any) -> NoReturn:
+    """It touches no file, so the folder need only be there when the function runs."""
+    if type(array) is LazyArray and array.size and array.shape and array.cell.read() is not None:
+        array = tracer.call(_write, _writing(b"", len(_header(array)), array), {})
+    tracer.stop(array)
+
+
+def _header(array: LazyArray) -> bytes:
     header = io.BytesIO()
     fields = {"descr": npy_format.dtype_to_descr(array.dtype), "fortran_order": False, "shape": array.shape}
     npy_format.write_array_header_1_0(header, fields)
-    with suppress(_SavedBefore), shared_file(file, header.getvalue(), header.tell() + array.nbytes) as temporary:
-        name = np.frombuffer(os.fsencode(temporary).ljust(_LONGEST_PATH, b"\0"), np.uint8)
-        op = Write(Layout(header.tell(), array.shape, array.dtype), (0,) * array.ndim)
-        if not array.cell.tracer.call(_write, (op, name, array), {}):
+    return header.getvalue()
+
+
+def _writing(path: bytes, offset: int, array: LazyArray) -> tuple[Write, Any, LazyArray]:
+    """The arguments of `_write`."""
+    name = np.frombuffer(path.ljust(_LONGEST_PATH, b"\0"), np.uint8)
+    return Write(Layout(offset, array.shape, array.dtype), (0,) * array.ndim), name, array
+
+
+def _save_lazy(file: Path, array: LazyArray) -> None:
+    header = _header(array)
+    with suppress(_SavedBefore), shared_file(file, header, len(header) + array.nbytes) as temporary:
+        if not array.cell.tracer.call(_write, _writing(os.fsencode(temporary), len(header), array), {}):
             if not file.exists():
                 raise UsageError(f"{file} was saved before the checkpoint and is gone; restore it, or start afresh")
             raise _SavedBefore

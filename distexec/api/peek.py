@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from distexec.errors import UsageError
 from distexec.graph import Array, Graph, Source
 from distexec.graph.reference import interpret
 from distexec.trace.containers import copied
-from distexec.trace.frames import line_of
+from distexec.trace.frames import calling_frame, line_of
 from distexec.trace.invocation import Invocation
+from distexec.trace.lazy import LazyArray
 from distexec.trace.segment import Segment
 from distexec.trace.structure import Structure
 from distexec.trace.tracer import Tracer
@@ -69,6 +70,16 @@ class DryTracer(Tracer):
         missing = [value for value in wanted if value.host is None]
         if not missing and self.recording:
             return  # only a cut, which a graph that is not run can do without
+        self._stop_for(missing)
+
+    def stop(self, array: Any) -> NoReturn:
+        """At the user's present line, which needs this array and would have an effect."""
+        frame = calling_frame(self._outermost)
+        self.site = frame.f_code, frame.f_lasti
+        value = array.cell.root.value if type(array) is LazyArray else None
+        self._stop_for([value] if value is not None and value.host is None else [])
+
+    def _stop_for(self, missing: list[Value]) -> NoReturn:
         if self.last is None:
             self.last = self.segment_for(missing)
             self._stopped_at = Source(self.site[0].co_filename, line_of(*self.site)) if self.recording else None

@@ -9,6 +9,8 @@ import pytest
 from threaded import described, ranks
 
 from distexec import UsageError, jit, load, put, save
+from distexec.api.forecast import forecast
+from distexec.api.planning import Settings
 from distexec.files import stored
 from distexec.files.npy import locate_npy
 from distexec.files.sizes import parse_size
@@ -217,3 +219,16 @@ def test_save_refuses_a_folder_and_a_mask(tmp_path, monkeypatch):
     with pytest.raises(UsageError, match="cannot hold a mask"):
         save("y.npy", np.ma.masked_less(X, 0))
     assert [path.name for path in tmp_path.rglob("*")] == ["results"]
+
+
+@pytest.mark.parametrize("name", ["x.npy", "on/the/cluster.npy"])
+@pytest.mark.parametrize("saved", [np.exp, np.sum, lambda x: x[0, 0], lambda x: x[:0], lambda x: [1, 2], np.asarray])
+def test_planning_stops_at_a_save_and_touches_no_file(name, saved, file, tmp_path):
+    def function(x):
+        save(tmp_path / name, saved(x))
+
+    line = f"arrays.py:{function.__code__.co_firstlineno + 1}"
+    assert jit(function).graph(X[:9]).graph["stopped_at"].endswith(line)
+    assert str(forecast(function, {"x": load(file)}, described(["a", "b"]), Settings(())).stopped_at).endswith(line)
+    np.testing.assert_array_equal(np.load(file), X)
+    assert list(tmp_path.iterdir()) == [file]
