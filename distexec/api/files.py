@@ -94,7 +94,7 @@ def save(path: str | os.PathLike[str], array: ArrayLike) -> None:
     elif array.cell.tracer.recording:
         _save_lazy(file, array)
     else:
-        settings = Settings(select("fast_run"), memory_limit=current().engine.memory_limit)
+        settings = Settings(select("fast_run"), memory_limit=current().limit_for(array))
         Jitted(_save_lazy, settings, gather=False)(file, array)
 
 

@@ -78,6 +78,7 @@ class Jitted(Generic[P, R]):
             invocation = Invocation(session.tracer, self._function, args, keywords)
             try:
                 result: R = invocation.run(self._gather)
+                session.note_limit((args, keywords, result), self._settings.memory_limit)
                 statistics.is_plain = invocation.went_plain
                 must_trace = self._settings.check_passes or invocation.had_residents or engine.is_bound
                 if self._gather and not must_trace and session.tracer.runner is engine:
@@ -127,6 +128,7 @@ class Jitted(Generic[P, R]):
                     if call is not None:
                         _note(pipeline.admit(*call, session.engine), statistics)
                     results = pipeline.advance()
+                    session.note_limit(results, self._settings.memory_limit)
                 seconds += time.perf_counter() - start
                 while results:
                     yield results.popleft()

@@ -7,12 +7,14 @@ import os
 import signal
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
 import distexec.functions  # noqa: F401  (registers the spellings)
 from distexec.api.engine import Engine
+from distexec.api.passed_on import arrays_in
 from distexec.cost.clusters import Misfit, matched
 from distexec.cost.profile import Profile
 from distexec.cost.profile_file import read_profile
@@ -24,6 +26,8 @@ from distexec.runtime.mpi import MpiTransport, was_launched
 from distexec.runtime.sweep import cached_profile
 from distexec.runtime.transport import NoNetwork, Transport
 from distexec.runtime.worker import serve
+from distexec.trace.cell import Cell
+from distexec.trace.lazy import LazyArray
 from distexec.trace.tracer import Tracer
 
 
@@ -39,6 +43,12 @@ class Session:
         self.in_call = threading.Lock()
         self.caller: int | None = None
         """The thread that holds `in_call`."""
+        self._limits: weakref.WeakKeyDictionary[Cell, int] = weakref.WeakKeyDictionary()
+        """For `save`: the memory limit of the call that left an array on the ranks."""
+
+    def note_limit(self, arrays: Any, limit: int | None) -> None:
+        if limit is not None:
+            self._limits.update({x.cell.root: limit for x in arrays_in(arrays) if type(x) is LazyArray})
 
     @contextmanager
     def calling(self) -> Iterator[None]:
@@ -48,6 +58,11 @@ class Session:
                 yield
             finally:
                 self.caller = None
+
+    def limit_for(self, array: LazyArray) -> int | None:
+        """None, once a call with more room has left more than that on a rank."""
+        limit = self._limits.get(array.cell.root)
+        return limit if limit is not None and max(self.engine.held.values(), default=0) <= limit else None
 
     def _own_profile(self, cluster: Cluster) -> Profile:
         return self.with_gpus(cached_profile(cluster), afresh=False)

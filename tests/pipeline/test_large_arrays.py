@@ -232,3 +232,20 @@ def test_planning_stops_at_a_save_and_touches_no_file(name, saved, file, tmp_pat
     assert str(forecast(function, {"x": load(file)}, described(["a", "b"]), Settings(())).stopped_at).endswith(line)
     np.testing.assert_array_equal(np.load(file), X)
     assert list(tmp_path.iterdir()) == [file]
+
+
+def test_a_later_save_keeps_to_the_limit_of_the_call_that_made_its_array(file, tmp_path):
+    with ranks(2) as session:
+        y = jit(np.exp, memory_limit="1MB", gather=False)(load(file))
+        jit(lambda: None, memory_limit="2MB")()
+        peaks = []
+        session.engine.observers.append(lambda run: peaks.extend(peak for *_, peak in run.plan.loads))
+        save(tmp_path / "y.npy", y)
+        assert 0 < max(peaks) <= 1e6
+        jit(np.sum)(X)  # which has the room to store y
+        save(tmp_path / "y.npy", y)
+    with ranks(2):
+        jit(np.sum, memory_limit="10kB")(np.ones(3))
+        save(tmp_path / "z.npy", put(X).T)
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), np.exp(X))
+    np.testing.assert_array_equal(np.load(tmp_path / "z.npy"), X.T)
