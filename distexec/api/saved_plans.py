@@ -42,7 +42,7 @@ class SavedPlans:
         if (format := _integer(top["format"])) != FORMAT:
             top["format"].fail(f"is {format}, and this distexec reads only {FORMAT}; upgrade it, or plan again")
         entries = [_entry(field) for field in top["segments"].items()]
-        saved, here = [field["device"].text() for field in top["ranks"].items()], _devices(network)
+        saved, here = [_device(field["device"]) for field in top["ranks"].items()], _devices(network)
         if saved != here:
             say_once(f"{path} is for {_counted(saved)}, not for {_counted(here)}, so the model is planned afresh")
             return
@@ -83,6 +83,12 @@ class SavedPlans:
         body = ",\n".join(f"  {json.dumps(segment)}" for segment in segments.values())
         with atomic_write(path) as file:
             file.write("\n".join(["{", *lines, ' "segments": [', body, " ]", "}\n"]).encode())
+
+
+def _device(field: Field) -> str:
+    if (kind := field.text()) not in ("cpu", "gpu"):
+        field.fail(f'must be "cpu" or "gpu", not {json.dumps(kind, ensure_ascii=False)}')
+    return kind
 
 
 def _devices(network: Network) -> list[str]:

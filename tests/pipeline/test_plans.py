@@ -1,5 +1,6 @@
 """What the planner decides, and when a plan is used again. The clusters are described, not measured."""
 
+import json
 import logging
 import tracemalloc
 
@@ -8,9 +9,11 @@ import numpy as np
 import pytest
 from threaded import described, ranks
 
-from distexec import jit, put, task
+from distexec import UsageError, jit, put, task
+from distexec.api.saved_plans import SavedPlans
 from distexec.api.shortcut import Shortcut
 from distexec.report.statistics import CallStatistics, RankStatistics
+from distexec.tile.network import Network
 from distexec.trace import cuts, tracer
 
 
@@ -232,3 +235,11 @@ def test_graph_runs_nothing_and_names_the_line_that_needs_a_value():
     assert [graph.nodes[n]["op"] for n in networkx.topological_sort(graph)][:4] == ["input", "exp", "multiply", "add"]
     assert graph.graph["stopped_at"].endswith(f"test_plans.py:{function.__code__.co_firstlineno + 2}")
     assert x.tolist() == [1] * 5
+
+
+@pytest.mark.parametrize("device", ["CPU", "cpu ", "cuda"])
+def test_a_saved_plan_with_an_unknown_device_is_refused_by_its_field(device, tmp_path):
+    file = tmp_path / "plan.json"
+    file.write_text(json.dumps({"format": 1, "ranks": [{"device": "cpu"}, {"device": device}], "segments": []}))
+    with pytest.raises(UsageError, match=rf'ranks\[1\].device must be "cpu" or "gpu", not "{device}"'):
+        SavedPlans().read(file, Network(described(["a", "b"])))
