@@ -85,7 +85,7 @@ class Cell:
         return self.value
 
     def write(self, value: Value) -> None:
-        self.tracer.note_write(self)
+        self.tracer.note_write(self, value)
         self.hold(value)
 
     def within(self, memory: Array) -> Array:

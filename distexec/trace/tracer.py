@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from distexec.errors import UsageError
 from distexec.graph import Array, ArrayType, Op, Pin, Types, View
 from distexec.ops.elementwise import Cast
 from distexec.ops.update import Piece, Update
@@ -82,7 +83,7 @@ class Tracer:
         self._fallible: list[Step] = []
         """The pending steps that can raise."""
         self._undo: list[tuple[int, weakref.ref[Cell], Value | None]] = []
-        """For each write since the first of those: the next step's number, the cell, and its value before."""
+        """For each write that may have to be taken back: the next step's number, the cell, its value before."""
         self._has_failed = False
         self._first_step_now = self._steps_ever
 
@@ -253,8 +254,9 @@ class Tracer:
             (value,) = self.record(_update(cell.type, selection), [(base, whole), (value, view)], (cell.type,))
         cell.write(value)
 
-    def note_write(self, cell: Cell) -> None:
-        if self._fallible:
+    def note_write(self, cell: Cell, value: Value) -> None:
+        has_no_other_copy = cell.home is None and cell.value is not None and cell.value.step is None
+        if self._fallible or (has_no_other_copy and value.step is not None):
             self._undo.append((self._steps_ever, weakref.ref(cell), cell.value))
 
     # Running
@@ -271,6 +273,8 @@ class Tracer:
                 self._recover(failure.step, failure.error)
                 raise failure.unwrap() from None
             except BaseException as error:
+                if isinstance(error, UsageError):  # refused, so nothing has run
+                    self._undo_after(-1)
                 self._recover(None, error)
                 raise
         self.start_segment()
@@ -311,10 +315,8 @@ class Tracer:
         """Take back the writes that NumPy would never have reached, and fail what it would never have computed."""
         # If no step was expected to fail, the operands of any of them may have been overwritten.
         first = step.number if step is not None and step.op.can_raise else -1
-        while first >= 0 and self._undo and self._undo[-1][0] > first:
-            _, reference, value = self._undo.pop()
-            if (cell := reference()) is not None:
-                cell.hold(value)
+        if first >= 0:
+            self._undo_after(first)
         for pending in [value.step for value in list(self.named)]:
             if pending is not None and pending.number >= first:
                 pending.fail(error)
@@ -322,6 +324,12 @@ class Tracer:
         self._has_failed, self._hurry = True, None
         if first < self._first_step_now:
             self.doom = error
+
+    def _undo_after(self, number: int) -> None:
+        while self._undo and self._undo[-1][0] > number:
+            _, reference, value = self._undo.pop()
+            if (cell := reference()) is not None:
+                cell.hold(value)
 
     def gather(self, arrays: Iterable[LazyArray], reason: str) -> None:
         values = [

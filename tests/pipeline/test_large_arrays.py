@@ -249,3 +249,21 @@ def test_a_later_save_keeps_to_the_limit_of_the_call_that_made_its_array(file, t
         save(tmp_path / "z.npy", put(X).T)
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), np.exp(X))
     np.testing.assert_array_equal(np.load(tmp_path / "z.npy"), X.T)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("order", ["write first", "write last"])
+def test_a_refusal_leaves_resident_arrays_as_they_were(count, order):
+    def model(x, y):
+        if order == "write first":
+            x += 1
+        inverse = np.linalg.inv(x[:2000] @ x[:2000].T)
+        x[:5] = 0
+        y[...] = inverse[:10, :50]
+
+    with ranks(count):
+        x, y = put(X[:6000]), put(X[:10])
+        with pytest.raises(UsageError, match="memory limit"):
+            jit(model, memory_limit="10MB")(x, y)
+        np.testing.assert_array_equal(np.asarray(x), X[:6000])
+        np.testing.assert_array_equal(jit(lambda y: y + 1)(y), X[:10] + 1)
