@@ -1,8 +1,9 @@
 """The policy of tiling when memory is short: as many waves as it takes for a tile and its makers to fit a budget."""
 
 import math
+from functools import reduce
 
-from distexec.graph import Graph, Node
+from distexec.graph import Graph, Node, Region
 from distexec.tile.network import Network, Team
 from distexec.tile.policy import Style, Tiler, scatter, split_in
 from distexec.tile.remaking import Remade
@@ -51,6 +52,11 @@ class Streamer(Tiler):
         growth = max(self.budget - least, self.budget / 2, least / 4)  # shorter tiles would save next to nothing
         return max(1, min(math.ceil((most - least) / growth), _MOST_WAVES))
 
+    def _growth(self, value: int, region: Region, rank: int) -> int:
+        """Regions that overlap share a buffer, so rows that cross the columns which a rank holds cost the whole."""
+        touched = [held for held in self.held[value].get(rank, ()) if region.overlap(held) is not None]
+        return reduce(Region.hull, touched, region).size - sum(held.size for held in touched)
+
     def _bundle(self, tiled: TaskGraph, task: Task, rank: int) -> tuple[int, float]:
         """The bytes that pass through a rank's memory for a task and its makers, and their seconds."""
         tasks = [maker for _, maker in self.remade.bundle(tiled, task.needs, rank, {})] + [task]
@@ -61,7 +67,7 @@ class Streamer(Tiler):
             for value, region in each.needs:
                 shape, dtype = tiled.types[value]
                 if value not in self.scalars and value not in self.remade:
-                    received += self.missing(value, region, rank) * dtype.itemsize
+                    received += self._growth(value, region, rank) * dtype.itemsize
                 elif value in self.remade.boundary.inputs:
                     seconds += scatter(region, shape, dtype.itemsize) * region.size * place.rates["memory"]
         return min(sum(written), _LIVE_AT_ONCE * max(written)) + received, seconds + received * place.rates["memory"]

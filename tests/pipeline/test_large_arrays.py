@@ -267,3 +267,10 @@ def test_a_refusal_leaves_resident_arrays_as_they_were(count, order):
             jit(model, memory_limit="10MB")(x, y)
         np.testing.assert_array_equal(np.asarray(x), X[:6000])
         np.testing.assert_array_equal(jit(lambda y: y + 1)(y), X[:10] + 1)
+
+
+def test_an_array_that_lies_in_columns_is_saved_without_crossing_them(tmp_path):
+    np.save(tmp_path / "x.npy", np.asfortranarray(X[:6000]))
+    with ranks(12):
+        jit(lambda x: save(tmp_path / "y.npy", x - x.mean(0)), memory_limit="600kB")(load(tmp_path / "x.npy"))
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), X[:6000] - X[:6000].mean(0), atol=1e-12)
