@@ -80,7 +80,7 @@ class Jitted(Generic[P, R]):
                 result: R = invocation.run(self._gather)
                 session.note_limit((args, keywords, result), self._settings.memory_limit)
                 statistics.is_plain = invocation.went_plain
-                must_trace = self._settings.check_passes or invocation.had_residents or engine.is_bound
+                must_trace = self._settings.check_passes or invocation.had_residents or engine.needs_tracing
                 if self._gather and not must_trace and session.tracer.runner is engine:
                     self._shortcut.after_traced(sizes, time.perf_counter() - start, invocation.operations, statistics)
                 return result

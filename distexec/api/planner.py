@@ -94,12 +94,12 @@ class Planner:
         self.held.subtract(nbytes)
 
     @property
-    def is_bound(self) -> bool:
+    def needs_tracing(self) -> bool:
         """Whether the present call asks for something that plain NumPy would not honour."""
-        return self.spread or self.devices == "gpu" or self.statistics.is_bound
+        return self.spread or self.devices == "gpu" or self.statistics.needs_tracing
 
     def is_trivial(self, operations: int) -> bool:
-        return not self.is_bound and self.statistics.numpy_seconds <= TRIVIAL_SECONDS * operations
+        return not self.needs_tracing and self.statistics.numpy_seconds <= TRIVIAL_SECONDS * operations
 
     def prepare(self, plan: Plan) -> None:
         """Called once for each new plan."""
@@ -119,7 +119,7 @@ class Planner:
         statistics.segments += 1
         statistics.predicted_seconds += planned.plan.seconds + tracing * len(structure.segment.steps)
         statistics.numpy_seconds += family.numpy_seconds
-        statistics.is_bound |= planned.plan.is_bound
+        statistics.needs_tracing |= planned.plan.needs_tracing
         statistics.is_guessed |= planned.plan.is_guessed
         statistics.untiled.update((source[:2], name) for source, name in planned.plan.untiled)
         return planned

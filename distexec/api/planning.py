@@ -46,7 +46,7 @@ class Plan:
         self.ranks = [rank for rank, p in enumerate(programs) if not rank or p.instructions or p.kept]
         self.loads = [(p.tasks, p.sent_bytes, p.peak_bytes) for p in programs]
         self.uses_other_cores = placement.uses_other_cores(network)
-        self.is_bound = any(task.source.pin is not None for task in placement.tiled.tasks) or any(
+        self.needs_tracing = any(task.source.pin is not None for task in placement.tiled.tasks) or any(
             holding.reader for holding in boundary.inputs.values()
         )
         """Whether it has pins or files, which plain NumPy would not honour."""

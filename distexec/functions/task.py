@@ -122,7 +122,7 @@ def _record(t: Tracer, task: Task, *args: Any) -> Any:
     loops = tuple(range(len(extents)))
     function = getattr(task, "__qualname__", task.__name__)
     op = Call(
-        _run_tile,
+        run_tile,
         keywords=(("dtypes", tuple(numeric(type.dtype) for type in types)),),
         inputs=((WHOLE,), *(loops + (WHOLE,) * len(core) for core in cores)),
         outputs=tuple(loops + (WHOLE,) * len(names) for names in task.outputs),
@@ -141,8 +141,12 @@ def _line(task: Task) -> str:
     return f":{task.function.__code__.co_firstlineno}" if task.__name__ == "<lambda>" else ""
 
 
-def _run_tile(pickled: Array, *args: Array, dtypes: Sequence[DType]) -> Any:
-    return _Unpickler(io.BytesIO(pickled.tobytes())).load().run(args, dtypes)
+def run_tile(pickled: Array, *args: Array, dtypes: Sequence[DType]) -> Any:
+    return unpickled(pickled).run(args, dtypes)
+
+
+def unpickled(pickled: Array) -> Task:
+    return _Unpickler(io.BytesIO(pickled.tobytes())).load()  # type: ignore[no-any-return]
 
 
 def _pickled(task: Task) -> Array:

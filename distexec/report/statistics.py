@@ -26,7 +26,7 @@ class CallStatistics:
     """The function was left to NumPy, wholly or from some point on."""
     is_guessed: bool = False
     """The prediction covers a task that had never run."""
-    is_bound: bool = False
+    needs_tracing: bool = False
     """It had pins or files, so it cannot be left to NumPy."""
     forced: Counter[tuple[str, int, str]] = field(default_factory=Counter)
     """The files and lines that ended a segment, with the reasons."""

@@ -3,7 +3,6 @@
 import copyreg
 import functools
 import hashlib
-import io
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
@@ -14,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from distexec.files.stored import StoredArray
-from distexec.functions.task import _run_tile, _Unpickler
+from distexec.functions.task import run_tile, unpickled
 from distexec.graph import Array
 from distexec.ops.call import Call
 from distexec.ops.files import Read, Write
@@ -46,7 +45,7 @@ class SegmentDigests:
 
     def of_data(self, structure: Structure) -> bytes:
         steps = structure.segment.steps
-        tasks = {step.inputs[0][0] for step in steps if type(step.op) is Call and step.op.function is _run_tile}
+        tasks = {step.inputs[0][0] for step in steps if type(step.op) is Call and step.op.function is run_tile}
         temporary_paths = {step.inputs[0][0] for step in steps if type(step.op) is Write}
         hasher = hashlib.sha256()
         for value in structure.inputs:
@@ -69,7 +68,7 @@ class SegmentDigests:
         key = _array_digest([pickled])
         if key not in self._tasks:
             _make_room(self._tasks)
-            self._tasks[key] = digest(_Unpickler(io.BytesIO(pickled.tobytes())).load())
+            self._tasks[key] = digest(unpickled(pickled))
         return self._tasks[key]
 
 
