@@ -18,6 +18,8 @@ _NEGLIGIBLE_SHARE = 0.02
 _RUNS_TO_LEARN_FROM = 3
 _FAR_OFF_SECONDS, _FAR_OFF, _OFF = 0.02, 4.0, 1.5
 """A prediction is far off if one run differs from it by the first factor, or two in a row by the second."""
+_FRESH_PASSES = 50
+"""A plan's first runs pay for fresh pages, which on a virtual machine can cost as much as this many passes over them."""
 
 Sample = tuple[int, Load, float]
 """A rank, and the seconds that a load took there."""
@@ -58,18 +60,27 @@ def time_kernels(plan: Plan, profile: Profile, cluster: Cluster) -> bool:
         for (_, load), seconds in zip(trials[rank], times)
         if seconds is not None
     ]
-    _set_factors(plan, profile, samples)
+    _set_factors(plan, profile, _stragglers(plan, profile, samples))
     return True
+
+
+def _stragglers(plan: Plan, profile: Profile, samples: Sequence[Sample]) -> list[Sample]:
+    """For each operation, the sample that lags most. Ranks meet, so the slowest sets the pace."""
+    lagging = sorted(samples, key=lambda x: x[2] / profile.modelled(_place(plan, profile, x[0]), x[1]))
+    return list({sample[1].label: sample for sample in lagging}.values())
 
 
 def is_far_off(plan: Plan, seconds: float, profile: Profile) -> bool:
     """Count a run of the plan."""
     if not plan.runs and plan.ranks[-1] >= profile.cpus:
         seconds = min(seconds, plan.seconds)  # a GPU loads its libraries' kernels on first use
+    elif plan.runs < 2:  # during the second, the caller still holds the results of the first
+        fresh = _FRESH_PASSES * sum(plan.loads[rank][2] for rank in plan.ranks) * profile.alone.rates["memory"]
+        seconds = max(seconds - fresh, min(seconds, plan.seconds))
     ratio = max(seconds, plan.seconds) / max(min(seconds, plan.seconds), 1e-9)
     is_off = abs(seconds - plan.seconds) > _FAR_OFF_SECONDS and ratio > _OFF
     plan.runs += 1
-    plan.misses = plan.misses + 1 if is_off and plan.runs > 1 else 0  # the first run also pays for fresh memory
+    plan.misses = plan.misses + 1 if is_off and plan.runs > 1 else 0
     return plan.misses > 1 or (is_off and ratio > _FAR_OFF)
 
 

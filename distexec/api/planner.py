@@ -31,6 +31,8 @@ _REPEATS = 32
 """A segment that has already recurred is expected to run this often, and is worth moving its inputs for."""
 _TASKS_TO_TRACE = 7
 """Recording an operation, and finding its plan again, takes about as long as starting this many tasks."""
+_WARM_UP_SHARE, _MOST_TASKS_TO_WARM_UP = 0.15, 500
+"""Kernels push the interpreter out of the processor's caches. Its return costs a share of their time, up to a bound."""
 _STORED_SHARE = 0.4
 
 
@@ -115,14 +117,19 @@ class Planner:
             for value in cached:
                 value.remote = None
             planned = self._find(structure, family, scalars)
-        statistics, tracing = self.statistics, _TASKS_TO_TRACE * self.profile.ranks[0].rates["task"]
+        statistics = self.statistics
         statistics.segments += 1
-        statistics.predicted_seconds += planned.plan.seconds + tracing * len(structure.segment.steps)
+        statistics.predicted_seconds += planned.plan.seconds + self._python_seconds(planned.plan, structure)
         statistics.numpy_seconds += family.numpy_seconds
         statistics.needs_tracing |= planned.plan.needs_tracing
         statistics.is_guessed |= planned.plan.is_guessed
         statistics.untiled.update((source[:2], name) for source, name in planned.plan.untiled)
         return planned
+
+    def _python_seconds(self, plan: Plan, structure: Structure) -> float:
+        task = self.profile.ranks[0].rates["task"]
+        warming_up = min(_WARM_UP_SHARE * plan.seconds, _MOST_TASKS_TO_WARM_UP * task)
+        return _TASKS_TO_TRACE * task * len(structure.segment.steps) + warming_up
 
     def _find(self, structure: Structure, family: Family, scalars: Mapping[int, Array]) -> Planned:
         settings, holdings = self.settings, _holdings(structure, scalars)
