@@ -85,10 +85,10 @@ def check(got: Any, expected: Any) -> None:
 def measure(scale: float, calls: int) -> dict[str, list[Call]]:
     """Runs on the hosts."""
     distexec.init()
-    large, small, options = (round(size * scale) for size in (5000, 3000, 6_000_000))
+    large, *orders, options = (round(size * scale) for size in (5000, 3000, 4500, 6_000_000))
     return {
         f"`AB`, order {large:,}, resident": time_resident(product, large, calls),
-        f"`(AB)^-1 (CD)`, order {small:,}, resident": time_resident(inverse_times_product, small, calls),
+        **{f"`(AB)^-1 (CD)`, order {n:,}, resident": time_resident(inverse_times_product, n, calls) for n in orders},
         f"black_scholes, {options:,} options, from rank 0": time_black_scholes(options, calls),
     }
 

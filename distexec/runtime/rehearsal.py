@@ -1,5 +1,6 @@
 """Timing some of a program's tasks on made-up data, with their real strides and all ranks busy."""
 
+import math
 import statistics
 import time
 from collections.abc import Mapping, Sequence
@@ -8,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distexec.cost.profile import Load
+from distexec.cost.profile import CACHED_BYTES, Load
 from distexec.graph import Array, ArrayType, Op, Region
 from distexec.lower.program import Run, Window
 from distexec.runtime.worker import Worker
 
 _MOST_BYTES = 96 << 20
 _FEWEST_ROUNDS = 8
+_MOST_SKEW = 4
+"""How many times more bytes a part may touch for its work than the whole does."""
 _MOST_RUNS, _ENOUGH_SECONDS = 9, 0.015
 
 
@@ -25,7 +28,7 @@ class Trial(NamedTuple):
 
 
 def shortened(run: Run, load: Load, share: float) -> tuple[Trial, Load]:
-    """About this share of a task, cut along a long loop, and what that part asks of its rank."""
+    """About this share of a task, and what that part asks of its rank."""
     assert run.task is not None
     share = min(share, _MOST_BYTES / max(load.traffic, 1))
     extents = run.op.signature(_types(run.inputs)).extents
@@ -34,9 +37,20 @@ def shortened(run: Run, load: Load, share: float) -> tuple[Trial, Load]:
         return Trial(run.task, None), load
     loop = extents.index(max(extents)) if loop is None else loop
     box = Region.whole(extents).along(loop, 0, max(1, round(extents[loop] * share)))
+    part = _load_of(run, load, box)
+    if part.traffic > max(CACHED_BYTES, _MOST_SKEW * share * load.traffic):  # a sliver of a product only packs
+        box = Region.whole(extents)
+        while box.size > max(1, share * math.prod(extents)):
+            loop = box.shape.index(longest := max(box.shape))
+            box = box.along(loop, 0, (longest + 1) // 2)
+        part = _load_of(run, load, box)
+    return Trial(run.task, box), part
+
+
+def _load_of(run: Run, whole: Load, box: Region) -> Load:
     op, inputs, outputs = _part(run, box)
-    traffic = load.traffic * _distinct_bytes(inputs + outputs) // _distinct_bytes(run.inputs + run.outputs)
-    return Trial(run.task, box), load._replace(work=op.work(_types(inputs)), traffic=traffic)
+    traffic = whole.traffic * _distinct_bytes(inputs + outputs) // _distinct_bytes(run.inputs + run.outputs)
+    return whole._replace(work=op.work(_types(inputs)), traffic=traffic)
 
 
 def rehearse(worker: Worker, name: int, trials: Mapping[int, Sequence[Trial]], alone: bool) -> list[float | None]:

@@ -14,6 +14,7 @@ from distexec.api.planning import Settings
 from distexec.lower.program import Run, Wait
 from distexec.rewrite.passes import select
 from distexec.runtime.executor import Outcome
+from distexec.runtime.rehearsal import shortened
 
 RNG = np.random.default_rng(0)
 A, B = RNG.standard_normal((2, 600, 600))
@@ -161,6 +162,14 @@ def test_kernels_are_timed_at_their_real_shapes_before_the_first_run():
         labels = []
         np.testing.assert_allclose(jit(lambda a: a @ a[::-1])(a), a @ a[::-1], atol=1e-9)
     assert any(label.startswith("matmul float64[1200,1200]") for label in labels)
+
+
+def test_a_long_product_is_rehearsed_on_a_block_and_not_on_a_sliver():
+    plan = plan_of(lambda a: a @ a[::-1].T, described(["here"]), a=np.empty((4000, 4000)))
+    run = next(x for x in plan.lowered.programs[0].instructions if type(x) is Run and x.op.name == "matmul")
+    trial, _ = shortened(run, plan.placement.tiled.tasks[run.task].load, 0.01)
+    assert 0.005 < trial.box.size / 4000**3 <= 0.01
+    assert min(trial.box.shape) >= 500
 
 
 def test_a_rank_that_lags_in_a_run_is_taken_to_be_slower():
