@@ -19,7 +19,7 @@ _RUNS_TO_LEARN_FROM = 3
 _FAR_OFF_SECONDS, _FAR_OFF, _OFF = 0.02, 4.0, 1.5
 """A prediction is far off if one run differs from it by the first factor, or two in a row by the second."""
 _FRESH_PASSES = 50
-"""A plan's first runs pay for fresh pages, which on a virtual machine can cost as much as this many passes over them."""
+"""A plan's first runs pay for fresh pages: on a virtual machine, as much as this many passes over them."""
 
 Sample = tuple[int, Load, float]
 """A rank, and the seconds that a load took there."""
