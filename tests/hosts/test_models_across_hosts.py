@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from launching import EXAMPLES, SECONDS, eventually, launch, started
 
+from distexec.cost.profile_file import read_profile
+
 pytestmark = pytest.mark.slow
 
 TWO, THREE, CROWDED = (1, 1), (1, 1, 1), (1, 2, 2)
@@ -76,9 +78,14 @@ def statistics(hosts):
 
 
 @functools.cache
-def calibrate(hosts, ranks):
-    """Beforehand, so that the timing sweep's messages are not counted."""
+def profile_flag(hosts, ranks):
+    """Keeps the timing sweep's messages out of the count. A cached sweep would be repeated if it was disturbed."""
     run(hosts, ranks, "tasks.py:where")
+    home, layout = hosts.files_of("node1"), [host for host, count in zip(hosts.names, ranks) for _ in range(count)]
+    sweeps = home.glob(".cache/profiles/*.json")
+    cached = next(path for path in sweeps if [rank.host for rank in read_profile(path).ranks] == layout)
+    shutil.copy(cached, home)
+    return f"--profile={cached.name}"
 
 
 @pytest.mark.parametrize(
@@ -86,9 +93,9 @@ def calibrate(hosts, ranks):
     [(TWO, "black_scholes", 400_000), (TWO, "kalman", 400), (THREE, "heat", 1000), (THREE, "kalman", 400)],
 )
 def test_the_link_carries_what_the_ranks_say_they_sent(hosts, ranks, model, size):
-    calibrate(hosts, ranks)
+    profile = profile_flag(hosts, ranks)
     with hosts.counting() as traffic:
-        out, _ = run(hosts, ranks, f"{model}.py", f"--set=n={size}", "--check")
+        out, _ = run(hosts, ranks, f"{model}.py", f"--set=n={size}", "--check", profile)
     assert "check passed" in out
     assert [rank["host"] for rank in statistics(hosts)] == hosts.names[: len(ranks)]
     for rank in statistics(hosts):
@@ -98,10 +105,10 @@ def test_the_link_carries_what_the_ranks_say_they_sent(hosts, ranks, model, size
 
 
 def test_a_broadcast_crosses_to_each_host_once(hosts):
-    calibrate(hosts, CROWDED)
+    profile = profile_flag(hosts, CROWDED)
     entries = 2_000_000
     with hosts.counting() as traffic:
-        out, _ = run(hosts, CROWDED, "tasks.py:broadcast", f"--set=entries={entries}", "--check")
+        out, _ = run(hosts, CROWDED, "tasks.py:broadcast", f"--set=entries={entries}", "--check", profile)
     assert "check passed" in out and all(rank["tasks"] for rank in statistics(hosts))
     assert sum(rank["sent_bytes"] for rank in statistics(hosts)) >= 4 * 8 * entries  # every rank got it
     for host in ("node2", "node3"):
@@ -109,21 +116,23 @@ def test_a_broadcast_crosses_to_each_host_once(hosts):
 
 
 def test_a_sum_leaves_each_host_once(hosts):
-    calibrate(hosts, CROWDED)
+    profile = profile_flag(hosts, CROWDED)
     columns = 600
     with hosts.counting() as traffic:
-        out, _ = run(hosts, CROWDED, "tasks.py:gram", "--set=rows=10000", f"--set=columns={columns}", "--check")
+        out, _ = run(
+            hosts, CROWDED, "tasks.py:gram", "--set=rows=10000", f"--set=columns={columns}", "--check", profile
+        )
     assert "check passed" in out and all(rank["sent_bytes"] for rank in statistics(hosts)[1:])
     for host in ("node2", "node3"):
         assert 8 * columns**2 < traffic[host].sent < 1.05 * 8 * columns**2 + OVERHEAD_BYTES
 
 
 def test_files_on_a_shared_file_system_spare_the_link(hosts, tmp_path):
-    calibrate(hosts, THREE)
+    profile = profile_flag(hosts, THREE)
     x, source, target = np.random.default_rng(0).random((1500, 1000)), tmp_path / "x.npy", tmp_path / "y.npy"
     np.save(source, x)
     with hosts.counting() as traffic:
-        run(hosts, THREE, "tasks.py:from_file", f"--set=source={source}", f"--set=target={target}")
+        run(hosts, THREE, "tasks.py:from_file", f"--set=source={source}", f"--set=target={target}", profile)
     np.testing.assert_allclose(np.load(target), np.sin(x))
     assert all(rank["tasks"] for rank in statistics(hosts))
     assert max(map(max, traffic.values())) < OVERHEAD_BYTES
