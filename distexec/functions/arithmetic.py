@@ -24,12 +24,10 @@ def outer(t: Tracer, ufunc: np.ufunc, a: Any, b: Any, /, **keywords: Any) -> Any
 @spells(".clip", how=FUSED)
 def _clip_method(t: Tracer, a: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
     a = t.lift(a)
-    if min is None or max is None:
-        return (
-            np.minimum(a, lift_unless_weak(t, max), out=out)
-            if min is None
-            else np.maximum(a, lift_unless_weak(t, min), out=out)
-        )
+    if min is None:
+        return np.minimum(a, lift_unless_weak(t, max), out=out)
+    if max is None:
+        return np.maximum(a, lift_unless_weak(t, min), out=out)
     bounds = lift_unless_weak(t, min), lift_unless_weak(t, max)
     dtype = np.result_type(a, *bounds)
     low: Any
