@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distexec.graph import Array
-from distexec.trace.containers import Substitution
+from distexec.trace.containers import Substitution, arrays_in
 from distexec.trace.lazy import LazyArray
 
 
@@ -26,18 +26,6 @@ class PassedOn:
     def _as_it_was(self, array: Any) -> Any:
         copy = None if type(array) is LazyArray else self._copies.get(_memory(array))
         return array if copy is None or copy.tobytes() == array.tobytes() else copy
-
-
-def arrays_in(x: Any) -> list[Any]:
-    """Real and lazy ones."""
-    found = []
-
-    def note(array: Any) -> Any:
-        found.append(array)
-        return array
-
-    Substitution(note)(x)
-    return found
 
 
 def _real_arrays_in(x: Any) -> list[Array]:

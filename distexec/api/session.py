@@ -14,7 +14,6 @@ from typing import Any, cast
 
 import distexec.functions  # noqa: F401  (registers the spellings)
 from distexec.api.engine import Engine
-from distexec.api.passed_on import arrays_in
 from distexec.cost.clusters import Misfit, matched
 from distexec.cost.profile import Profile
 from distexec.cost.profile_file import read_profile
@@ -27,6 +26,7 @@ from distexec.runtime.sweep import cached_profile
 from distexec.runtime.transport import NoNetwork, Transport
 from distexec.runtime.worker import serve
 from distexec.trace.cell import Cell
+from distexec.trace.containers import lazy_arrays_in
 from distexec.trace.lazy import LazyArray
 from distexec.trace.tracer import Tracer
 
@@ -48,7 +48,7 @@ class Session:
 
     def note_limit(self, arrays: Any, limit: int | None) -> None:
         if limit is not None:
-            self._limits.update({x.cell.root: limit for x in arrays_in(arrays) if type(x) is LazyArray})
+            self._limits.update({x.cell.root: limit for x in lazy_arrays_in(arrays)})
 
     @contextmanager
     def calling(self) -> Iterator[None]:

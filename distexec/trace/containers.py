@@ -52,6 +52,22 @@ class Substitution:
         return result
 
 
+def arrays_in(x: Any) -> list[Any]:
+    """Real and lazy ones."""
+    found = []
+
+    def note(array: Any) -> Any:
+        found.append(array)
+        return array
+
+    Substitution(note)(x)
+    return found
+
+
+def lazy_arrays_in(x: Any) -> list[LazyArray]:
+    return [array for array in arrays_in(x) if type(array) is LazyArray]
+
+
 def copied(x: Any) -> Any:
     """A deep copy, which shares with the original whatever cannot be copied, such as an open file."""
     memo: dict[int, Any] = {}

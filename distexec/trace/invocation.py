@@ -11,7 +11,7 @@ import numpy as np
 
 from distexec.graph import Array
 from distexec.trace.cell import Cell
-from distexec.trace.containers import Substitution, replace_strays
+from distexec.trace.containers import Substitution, lazy_arrays_in, replace_strays
 from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach
 from distexec.trace.frames import Site
 from distexec.trace.lazy import LazyArray, is_traceable
@@ -117,7 +117,7 @@ class Invocation:
 
     def _defer(self, result: Any) -> bool:
         tracer, cells = self.tracer, self.tracer.live_cells()
-        roots = dict.fromkeys(x.cell.root for x in _lazy_arrays_in(result))
+        roots = dict.fromkeys(x.cell.root for x in lazy_arrays_in(result))
         pending = {cell: cell.value for cell in roots if cell.value and cell.value.step and cell.home is None}
         values = list(dict.fromkeys(pending.values()))
         has_effects = set(tracer.named) != set(values) or sum(value.holders for value in values) > len(pending)
@@ -132,7 +132,7 @@ class Invocation:
         if self.deferred is not None:
             made = {reference() for reference in self._made}
             self.tracer.release(
-                [x.cell for x in _lazy_arrays_in(result) if x.cell.root in made if gather or x.is_scalar]
+                [x.cell for x in lazy_arrays_in(result) if x.cell.root in made if gather or x.is_scalar]
             )
             result, self.deferred = Substitution(self._make_real)(result), None
         return result
@@ -141,13 +141,13 @@ class Invocation:
         tracer = self.tracer
         if tracer.doom is not None:
             raise tracer.doom
-        for x in _lazy_arrays_in(result) if gather else ():
+        for x in lazy_arrays_in(result) if gather else ():
             if x.cell.home is None and is_out_of_reach(tracer, x.cell.value) and is_excerpt(tracer, x):
                 x.become(excerpt(tracer, x))
         tracer.recording = False
         staying: set[Cell] = set()
         if not gather:
-            roots = (x.cell.root for x in _lazy_arrays_in(result) if not x.is_scalar)
+            roots = (x.cell.root for x in lazy_arrays_in(result) if not x.is_scalar)
             staying = {root for root in roots if root.home is None}
         tracer.release([cell for cell in tracer.live_cells() if cell.root not in staying])
         tracer.flush()
@@ -158,7 +158,7 @@ class Invocation:
         tracer = self.tracer
         tracer.recording = False
         made = set(tracer.live_cells())
-        kept = tracer.arguments + [x.cell.root for x in _lazy_arrays_in(self._given) if x.cell.root in made]
+        kept = tracer.arguments + [x.cell.root for x in lazy_arrays_in(self._given) if x.cell.root in made]
         while True:
             error, tracer.doom = tracer.doom or error, None
             with suppress(BaseException):
@@ -201,14 +201,3 @@ class Invocation:
         cells = [cell for cell in alive if cell.root.value is None]
         if cells:
             replace_strays(cells, self._make_real)
-
-
-def _lazy_arrays_in(x: Any) -> list[LazyArray]:
-    found = []
-
-    def note(array: Any) -> Any:
-        found.append(array)
-        return array
-
-    Substitution(note)(x)
-    return [array for array in found if type(array) is LazyArray]
