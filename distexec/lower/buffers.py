@@ -7,7 +7,7 @@ that needs it, and a gathered result is computed in the array that the user gets
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -84,9 +84,11 @@ class Buffers:
         self.storages: list[Storage] = []
         self._latest: dict[int, int] = {}
 
-    def leave_room(self, outputs: Iterable[int], inputs: Iterable[int]) -> None:
-        """In a loop an output is the next segment's input. It gets room for the halo that a like input needs here."""
-        boxes = {(buffer.type, buffer.box) for value in inputs for buffer in self.of.get(value, ())}
+    def boxes(self, values: Iterable[int]) -> set[tuple[ArrayType, Region]]:
+        return {(buffer.type, buffer.box) for value in values for buffer in self.of.get(value, ())}
+
+    def leave_room(self, outputs: Iterable[int], boxes: Set[tuple[ArrayType, Region]]) -> None:
+        """Grow each output's buffer to a slightly larger one of these boxes."""
         for value in outputs:
             for buffer in found if len(found := self.of.get(value, ())) == 1 else ():
                 limit = _MOST_ROOM * buffer.box.size

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from distexec.graph import Alias, Operand, Region, Source, View
+from distexec.graph import Alias, ArrayType, Operand, Region, Source, View
 from distexec.lower.buffers import Buffer, Buffers, Storage
 from distexec.lower.program import (
     SCALARS,
@@ -118,7 +118,7 @@ class _Rank:
             (v, n, p) for v, held in boundary.inputs.items() for n, p in enumerate(held.pieces) if p.rank == rank
         ]
         self.buffers = Buffers(self.types, self._touched())
-        self.buffers.leave_room([x.value for x in placement.tiled.graph.outputs], boundary.inputs)
+        self.buffers.leave_room([x.value for x in placement.tiled.graph.outputs], self._input_boxes())
         self.instructions: list[Instruction] = []
         self.bound: list[tuple[int, int, int]] = []
         self.posted: set[int] = set()
@@ -133,6 +133,15 @@ class _Rank:
         for task in self.tasks.values():
             yield from ((value, region) for value, region in task.needs if value not in self.slots)
             yield from ((value, view.footprint()) for value, view in task.outputs)
+
+    def _input_boxes(self) -> set[tuple[ArrayType, Region]]:
+        """In a loop an output is the next segment's input, so it wants room for the halo that a like input has here.
+
+        Rank 0 may hold all of an input, and then only what it reads shows the halo.
+        """
+        inputs = self.boundary.inputs
+        read = Buffers(self.types, (need for task in self.tasks.values() for need in task.needs if need[0] in inputs))
+        return self.buffers.boxes(inputs) | read.boxes(inputs)
 
     def _note_lifetimes(self) -> None:
         for turn, task in self.tasks.items():

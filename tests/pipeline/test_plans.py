@@ -57,13 +57,22 @@ def heat(u, steps):
     return u
 
 
-def test_a_stencil_sends_only_halos_and_a_long_one_reuses_its_plan(short_segments):
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_a_long_stencil_has_one_plan_between_its_first_and_its_last(short_segments, count):
+    u = noise(100, 50)
+    with ranks(count):
+        step = jit(heat, spread=True)
+        np.testing.assert_array_equal(step(u, 100), heat(u, 100))
+    assert step.stats["segments"] > 10
+    assert step.stats["planned"] == 3
+
+
+def test_a_stencil_sends_only_halos(short_segments):
     u = noise(100, 50)
     with ranks(2):
         step = jit(heat, spread=True)
         np.testing.assert_array_equal(step(u, 300), heat(u, 300))
     assert step.stats["segments"] > 20
-    assert step.stats["planned"] <= 4
     assert max(each(step, "sent_bytes")) <= u.nbytes / 2 + 301 * u[0].nbytes
     assert max(each(step, "peak_bytes")) <= 3 * u.nbytes
 
