@@ -17,7 +17,7 @@ _REHEARSAL_SECONDS, _TRIAL_SECONDS = 0.15, 0.03
 _NEGLIGIBLE_SHARE = 0.02
 _RUNS_TO_LEARN_FROM = 3
 _FAR_OFF_SECONDS, _FAR_OFF, _OFF = 0.02, 4.0, 1.5
-"""A prediction is far off if one run differs from it by the first factor, or two in a row by the second."""
+"""A prediction is far off if an early run differs from it by the first factor, or two in a row by the second."""
 _FRESH_PASSES = 50
 """A plan's first runs pay for fresh pages: on a virtual machine, as much as this many passes over them."""
 
@@ -71,17 +71,20 @@ def _stragglers(plan: Plan, profile: Profile, samples: Sequence[Sample]) -> list
 
 
 def is_far_off(plan: Plan, seconds: float, profile: Profile) -> bool:
-    """Count a run of the plan."""
+    """Count a run of the plan. A stall is no reason for a new one, and neither is less time than making it takes."""
     if not plan.runs and plan.ranks[-1] >= profile.cpus:
         seconds = min(seconds, plan.seconds)  # a GPU loads its libraries' kernels on first use
     elif plan.runs < 2:  # during the second, the caller still holds the results of the first
         fresh = _FRESH_PASSES * sum(plan.loads[rank][2] for rank in plan.ranks) * profile.alone.rates["memory"]
         seconds = max(seconds - fresh, min(seconds, plan.seconds))
     ratio = max(seconds, plan.seconds) / max(min(seconds, plan.seconds), 1e-9)
-    is_off = abs(seconds - plan.seconds) > _FAR_OFF_SECONDS and ratio > _OFF
+    error = abs(seconds - plan.seconds)
+    is_off = error > _FAR_OFF_SECONDS and ratio > _OFF
     plan.runs += 1
     plan.misses = plan.misses + 1 if is_off and plan.runs > 1 else 0
-    return plan.misses > 1 or (is_off and ratio > _FAR_OFF)
+    plan.drift = plan.drift + error if is_off else 0.0
+    is_clear = plan.misses > 1 or (ratio > _FAR_OFF and plan.runs <= _RUNS_TO_LEARN_FROM)
+    return is_clear and plan.drift > plan.planning_seconds
 
 
 def is_instructive(plan: Plan, seconds: float) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -144,7 +145,9 @@ class Planner:
             goal = Goal(settings.scheduler, settings.spread, key[1], self.devices == "gpu")
             is_worthwhile = settings.spread or goal.prefer_gpus or stays or not is_trivial
             with _without_collecting():
+                started = time.perf_counter()
                 plan = self._make(structure, family, holdings, goal, is_worthwhile)
+                plan.planning_seconds = time.perf_counter() - started
             self.prepare(plan)
             family.add(key, plan)
             self.statistics.planned += 1

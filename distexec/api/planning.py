@@ -59,6 +59,9 @@ class Plan:
         """What the ranks know its programs by, once they are shipped."""
         self.runs = self.misses = 0
         """How often it has run, and how many of the latest runs were far from the prediction."""
+        self.drift = 0.0
+        """The seconds by which those runs differed from it, together."""
+        self.planning_seconds = 0.0
 
     @property
     def seconds(self) -> float:

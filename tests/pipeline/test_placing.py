@@ -154,6 +154,29 @@ def test_a_far_off_prediction_is_corrected_and_planned_again():
     assert seen == [(1, True), (1, False)]
 
 
+@pytest.mark.parametrize(
+    ("times", "planning", "replanned_after"),
+    [
+        pytest.param([1, 1, 1, 1, 9, 1, 1, 9, 1], 0, None, id="stalls of a plan that has held"),
+        pytest.param([1, 1, 1, 2, 1, 2, 1, 2], 0, None, id="noise"),
+        pytest.param([1, 1, 9], 0, 3, id="an early run"),
+        pytest.param([1, 1, 1, 1, 2, 2], 0, 6, id="two in a row"),
+        pytest.param([1, 1, 1, 1, 0.5, 0.5], 0, 6, id="quicker than predicted"),
+        pytest.param([1, 1, 9, 1], 10, None, id="less than planning takes"),
+        pytest.param([1, 1, 1, 2, 2, 2, 2, 2], 3.5, 7, id="once the loss exceeds planning"),
+        pytest.param([1, 1, 1, 2, 2, 2, 1, 2, 2, 2], 3.5, None, id="losses with a good run between"),
+    ],
+)
+def test_only_lasting_errors_that_outweigh_planning_ask_for_a_new_plan(times, planning, replanned_after):
+    """Times are multiples of the prediction."""
+    profile = described(["here"])
+    plan = plan_of(lambda a: a @ a, profile, a=np.empty((4000, 4000)))
+    assert plan.planning_seconds > 0
+    plan.planning_seconds = planning * plan.seconds
+    far_off = (plan.runs for time in times if learning.is_far_off(plan, time * plan.seconds, profile))
+    assert next(far_off, None) == replanned_after
+
+
 def test_kernels_are_timed_at_their_real_shapes_before_the_first_run():
     with ranks(2) as session:
         session.engine.corrects_profile = True
