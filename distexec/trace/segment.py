@@ -67,23 +67,7 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
     So does any of more than `largest` bytes.
     """
     steps = ancestry([value.step for value in wanted + named] + list(must_run))
-    failed: dict[Step | None, BaseException] = {}
-    basis: dict[Step | None, tuple[int, int]] = {}  # the bytes of its largest ingredient, and the steps from those
-    recipes: set[Step] = set()
-    for step in steps:
-        if error := step.error or (failed and next((failed[v.step] for v, _ in step.inputs if v.step in failed), None)):
-            failed[step] = error
-        elif math.prod(step.types[0].shape) * 16 <= _RECIPE_BYTES or step.op.can_raise:
-            continue
-        elif step.types[0].nbytes > largest and not any(value.borrowed for value, _ in step.inputs):
-            recipes.add(step)
-        elif isinstance(step.op, Pointwise):
-            sources = [basis.get(value.step) or (value.type.nbytes, 0) for value, _ in step.inputs]
-            nbytes, depth = max(n for n, _ in sources), 1 + max(d for _, d in sources)
-            if depth <= _RECIPE_DEPTH and not any(value.borrowed for value, _ in step.inputs):
-                basis[step] = nbytes, depth
-                if step.types[0].nbytes > max(_RECIPE_BYTES, _RECIPE_GROWTH * nbytes):
-                    recipes.add(step)
+    failed = _failures(steps)
     for value in wanted:
         if value.step in failed:
             raise failed[value.step]
@@ -91,6 +75,8 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
     outputs = dict.fromkeys(wanted)
     needed_later: set[Value] = set()
     queue = [value for value in named if value.step not in failed]
+    may_wait = any(value not in outputs and _is_large(value.step) for value in queue)
+    recipes = _recipes(steps, largest) if may_wait else set()
     while queue:
         value = queue.pop()
         if value in needed_later:
@@ -108,11 +94,42 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
     return Segment(steps, ordered, gathered, needed_later)
 
 
+def _failures(steps: list[Step]) -> dict[Step | None, BaseException]:
+    """The steps that failed, and those that depend on one."""
+    failed: dict[Step | None, BaseException] = {}
+    for step in steps:
+        if error := step.error or (failed and next((failed[v.step] for v, _ in step.inputs if v.step in failed), None)):
+            failed[step] = error
+    return failed
+
+
+def _is_large(step: Step | None) -> bool:
+    return step is not None and math.prod(step.types[0].shape) * 16 > _RECIPE_BYTES
+
+
+def _recipes(steps: list[Step], largest: float) -> set[Step]:
+    basis: dict[Step | None, tuple[int, int]] = {}  # the bytes of its largest ingredient, and the steps from those
+    recipes: set[Step] = set()
+    for step in filter(_is_large, steps):
+        if step.op.can_raise or any(value.borrowed for value, _ in step.inputs):
+            continue
+        if step.types[0].nbytes > largest:
+            recipes.add(step)
+        elif isinstance(step.op, Pointwise):
+            sources = [basis.get(value.step) or (value.type.nbytes, 0) for value, _ in step.inputs]
+            nbytes, depth = max(n for n, _ in sources), 1 + max(d for _, d in sources)
+            if depth <= _RECIPE_DEPTH:
+                basis[step] = nbytes, depth
+                if step.types[0].nbytes > max(_RECIPE_BYTES, _RECIPE_GROWTH * nbytes):
+                    recipes.add(step)
+    return recipes
+
+
 def ancestry(last: list[Step | None]) -> list[Step]:
-    found: set[Step] = set()
+    found: dict[Step, None] = {}  # nearly in reverse order, which is quick to sort
     for step in last:
         if step is not None and step not in found:
-            found.add(step)
+            found[step] = None
             for value, _ in step.inputs:
                 last.append(value.step)
     return sorted(found, key=attrgetter("number"))
