@@ -14,7 +14,7 @@ from distexec.trace.cell import Cell
 from distexec.trace.containers import Substitution, lazy_arrays_in, replace_strays
 from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach
 from distexec.trace.frames import Site
-from distexec.trace.lazy import LazyArray, is_traceable
+from distexec.trace.lazy import LazyArray, in_numpys_words, is_traceable
 from distexec.trace.namespaces import lazy_creation
 from distexec.trace.reach import named_by, needs_real_arrays
 from distexec.trace.tracer import Tracer
@@ -53,7 +53,7 @@ class Invocation:
                     return result
                 return self._finish(result, gather)
             except BaseException as error:
-                raise self._write_back_after(error)  # noqa: B904
+                raise self._write_back_after(in_numpys_words(error))  # noqa: B904
         finally:
             self._leave()
 

@@ -7,7 +7,7 @@ import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from distexec.trace.frames import is_shuffling
 warnings.filterwarnings("ignore", "you are shuffling a 'LazyArray'")  # `__getitem__` makes that safe
 
 _MUTATORS = frozenset({"sort", "fill", "put", "partition", "setfield", "byteswap"})
+_SETTABLE = frozenset({"real", "imag", "flat"})
+NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
 
 
 class _NoLength(TypeError, AttributeError):
@@ -159,14 +161,9 @@ class LazyArray:
         else:
             self.cell.tracer.call(operator.setitem, (self, key, value), {})
 
-    def __getattr__(self, name: str) -> Any:
-        member = None if name.startswith("__") else getattr(self.__class__, name, None)
-        if member is None:
-            raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
-        tracer = self.cell.tracer
-        if not callable(member):
-            return tracer.call(Member(name, is_method=False), (self,), {})
-        return lambda *args, **keywords: tracer.call(Member(name), (self, *args), keywords)
+    if TYPE_CHECKING:  # for what `_add_members` adds
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __copy__(self) -> Any:
         if self.is_scalar:
@@ -250,16 +247,43 @@ def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def _settable(name: str) -> property:
+def _member(name: str) -> property:
+    method, attribute = Member(name), Member(name, is_method=False)
+
+    def read(self: LazyArray) -> Any:
+        if (real := getattr(self.__class__, name, None)) is None:
+            raise AttributeError(_lacking(self, name))
+        tracer = self.cell.tracer
+        if not callable(real):
+            return tracer.call(attribute, (self,), {})
+        return lambda *args, **keywords: tracer.call(method, (self, *args), keywords)
+
     def write(self: LazyArray, value: Any) -> None:
         setattr(self.cell.tracer.hand_out(self, to_write=True), name, value)
 
-    return property(lambda self: self.__getattr__(name), write)
+    return property(read, write if name in _SETTABLE else None)
+
+
+def _lacking(array: LazyArray, name: str | None) -> str:
+    return f"'numpy.{array.__class__.__name__}' object has no attribute {name!r}"
+
+
+def in_numpys_words(error: BaseException) -> BaseException:
+    """An attribute that no array has is not to look like one that only a lazy array lacks."""
+    if type(error) is AttributeError and type(error.obj) is LazyArray and error.name not in dir(LazyArray):
+        error.args = (_lacking(error.obj, error.name),)
+    return error
+
+
+def _add_members() -> None:
+    """One by one, since a `__getattr__` would keep Python 3.11 from specialising the reads of the slots."""
+    for kind in (np.ndarray, *NUMPY_NUMBERS):
+        for name in dir(kind):
+            if not name.startswith("__") and not hasattr(LazyArray, name):
+                setattr(LazyArray, name, _member(name))
 
 
 def _add_operators() -> None:
-    for name in ("real", "imag", "flat"):
-        setattr(LazyArray, name, _settable(name))
     arithmetic = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
     for name in arithmetic.split():
         setattr(LazyArray, f"__{name}__", _binary(getattr(operator, f"__{name}__"), reflected=False))
@@ -276,6 +300,7 @@ def _add_operators() -> None:
         setattr(LazyArray, f"__{function.__name__}__", _forced(function))
 
 
+_add_members()
 _add_operators()
 
 

@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 from behaviour_cases import CASES, check
 from hypothesis import HealthCheck, given, settings
@@ -18,6 +19,15 @@ def on_reference(function):
 @pytest.mark.parametrize("name", CASES)
 def test_case(name):
     check(name, on_reference)
+
+
+@pytest.mark.parametrize("function", [lambda x: (x + 1).shpe, lambda x: x.sum().shpe, lambda x: x.sum().mT])
+def test_a_missing_attribute_is_reported_in_numpys_words(function):
+    with pytest.raises(AttributeError) as expected:
+        function(np.ones(3))
+    with pytest.raises(AttributeError) as got:
+        on_reference(function)(np.ones(3))
+    assert str(got.value) == str(expected.value)
 
 
 @settings(max_examples=100, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
