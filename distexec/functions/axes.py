@@ -17,6 +17,8 @@ LONG = 1 << 16
 
 
 def axes_of(a: LazyArray, axis: Any) -> tuple[int, ...]:
+    if type(axis) is int:
+        return (normalize_axis_index(axis, a.ndim),)
     if type(axis) in (list, bool):
         raise Untraceable
     return tuple(range(a.ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, a.ndim)))

@@ -1,7 +1,7 @@
 """What the spellings are built from: casts, copies, elementwise operations and assignment."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ ONE_TASK = "one task"
 DType = np.dtype[Any]
 
 _PYTHON_NUMBERS = frozenset({bool, int, float, complex})
-_SCALAR = View.whole(())
 
 
 def numeric(dtype: Any) -> DType:
@@ -40,31 +39,30 @@ def order_of(shape: Shape, *arrays: LazyArray) -> tuple[int, ...] | None:
     return memory_order(shape, tuple([x.selection.broadcast(shape).strides(x.cell.strides) for x in arrays]))
 
 
-def pointwise(t: Tracer, op: Op, *operands: LazyArray | Value) -> list[LazyArray]:
-    """Broadcast, and computed in the memory order that NumPy would give the results. A `Value` is a scalar."""
-    inputs: list[tuple[Value, View]] = []
-    forms: list[Any] = []
-    for x in operands:
-        if isinstance(x, LazyArray):
-            value, view = read = t.read(x)
-            inputs.append(read)
-            strides = x.cell.strides if view is x.selection else dense_strides(value.type.shape)
-            forms.append((view[:3], strides, value.type.dtype))
-        else:
-            inputs.append((x, _SCALAR))
-            forms.append((_SCALAR, (), x.type.dtype))
-    views, types, selection = _arrangement(op, tuple(forms))
-    for n, arranged in views:
-        value, view = inputs[n]
-        inputs[n] = value, (View(*arranged[:3], view.starts) if view.starts else arranged)
-    values = t.record(op, inputs, types)
-    return [t.fresh(values[0], selection)] if len(values) == 1 else [t.fresh(value, selection) for value in values]
+Form = tuple[tuple[Shape, tuple[int, ...], tuple[int, ...]], tuple[int, ...], DType]
+"""What an elementwise operation needs to know of an operand: its view without the starts, its strides and dtype."""
+
+
+class Arrangement(NamedTuple):
+    """An elementwise operation, broadcast, in the memory order that NumPy would give its results."""
+
+    op: Op
+    views: list[tuple[int, View]]
+    """Those of the operands that change, as if they started at 0."""
+    types: Types
+    selection: View
+
+    def record(self, t: Tracer, inputs: list[tuple[Value, View]]) -> list[Value]:
+        op, views, types, _ = self
+        for n, arranged in views:
+            value, view = inputs[n]
+            inputs[n] = value, (View(*arranged[:3], view.starts) if any(view.starts) else arranged)
+        return t.record(op, inputs, types)
 
 
 @lru_cache(maxsize=4096)
-def _arrangement(op: Op, forms: tuple[Any, ...]) -> tuple[list[tuple[int, View]], Types, View]:
-    """The operands' views that change, the results' types, and their selection: all the same wherever slices start."""
-    given = [View(view[0], view[1], view[2], (0,) * len(view[1])) for view, _, _ in forms]
+def arrange(op: Op, forms: tuple[Form, ...]) -> Arrangement:
+    given = [View(*view, (0,) * len(view[1])) for view, _, _ in forms]
     shape = np.broadcast_shapes(*(view.shape for view in given))
     views = [view.broadcast(shape) for view in given]
     strides = tuple(view.strides(base) for view, (_, base, _) in zip(views, forms))
@@ -72,26 +70,24 @@ def _arrangement(op: Op, forms: tuple[Any, ...]) -> tuple[list[tuple[int, View]]
     views = [view.transposed(order) for view in views]
     types = op.result_types(tuple(ArrayType(view.shape, dtype) for view, (*_, dtype) in zip(views, forms)))
     changed = [(n, view) for n, view in enumerate(views) if view != given[n]]
-    return changed, types, View.whole(views[0].shape).transposed(inverse(order))
+    return Arrangement(op, changed, types, View.whole(views[0].shape).transposed(inverse(order)))
 
 
-def operand(t: Tracer, x: Any, dtype: DType) -> LazyArray | Value:
-    """`x` in this dtype, for `pointwise`."""
-    kind = type(x)
-    if kind is LazyArray and x.cell.type.dtype is dtype:
-        return x  # type: ignore[no-any-return]
-    if kind in _PYTHON_NUMBERS or kind is dtype.type:
-        return Value(_scalar_type(dtype), None, 0, np.array(x, dtype))
-    return cast(t, x, dtype)
-
-
-@lru_cache(maxsize=64)
-def _scalar_type(dtype: DType) -> ArrayType:
-    return ArrayType((), dtype)
+def pointwise(t: Tracer, op: Op, *operands: LazyArray) -> list[LazyArray]:
+    inputs, forms = [], []
+    for x in operands:
+        value, view = read = t.read(x)
+        inputs.append(read)
+        strides = x.cell.strides if view is x.selection else dense_strides(value.type.shape)
+        forms.append((view[:3], strides, value.type.dtype))
+    arrangement = arrange(op, tuple(forms))
+    return [t.fresh(value, arrangement.selection) for value in arrangement.record(t, inputs)]
 
 
 def cast(t: Tracer, x: Any, dtype: DType) -> LazyArray:
     """An operand in this dtype. It may be `x` itself."""
+    if type(x) is LazyArray and x.cell.type.dtype is dtype:
+        return x
     if type(x) in _PYTHON_NUMBERS:
         return t.fresh(Value.of(np.array(x, dtype)))
     if type(x) is np.ndarray and not x.dtype.isnative:

@@ -23,7 +23,8 @@ _MATMUL = MatMul()
 
 @spells(np.matmul, np.linalg.matmul, how=TILED)
 def matmul(t: Tracer, a: Any, b: Any, out: Any = None, *, dtype: Any = None) -> Any:
-    a, b = [x if type(x) is np.ndarray else t.lift(x) for x in (a, b)]
+    if type(a) is not LazyArray or type(b) is not LazyArray:
+        a, b = [x if type(x) is np.ndarray else t.lift(x) for x in (a, b)]
     if dtype is not None:
         if not all(np.can_cast(x.dtype, dtype, "same_kind") for x in (a, b)):
             raise Untraceable

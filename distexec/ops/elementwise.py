@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ class Elementwise(Pointwise):
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         self.ufunc(*inputs, out=tuple(outputs))
 
-    @property
+    @cached_property
     def can_raise(self) -> bool:
         return self.ufunc is np.power and self.dtypes[0].kind == "i"  # on a negative exponent
 

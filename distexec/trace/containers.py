@@ -1,5 +1,7 @@
 """Finding and replacing the arrays in users' lists, dicts and objects."""
 
+from __future__ import annotations
+
 import copy
 import dataclasses
 import gc

@@ -37,7 +37,7 @@ def is_our_file(path: str) -> bool:
 
 def calling_frame(outermost: FrameType | None) -> FrameType:
     """The innermost frame outside distexec and NumPy, if there is one below `outermost`."""
-    frame = sys._getframe(2)
+    frame = sys._getframe(3)  # the two before it are ours, and each that is looked at has to be built
     while is_our_file(frame.f_code.co_filename) and frame is not outermost and frame.f_back is not None:
         frame = frame.f_back
     return frame

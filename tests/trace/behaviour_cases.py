@@ -234,6 +234,20 @@ def duck_typing(x):
     return kinds, y.flags.writeable, y[:0].flags.writeable, bytes(y), np.from_dlpack(x * 2)
 
 
+@case(**{name: lambda name=name: [noise(4, 4).astype(name)] for name in ("bool", "i4", "f4", "f8", "c16")})
+def members(x):
+    kinds = (np.ndarray, np.bool_, np.int32, np.float32, np.float64, np.complex128)
+    names = sorted({name for kind in kinds for name in dir(kind) if not name.startswith("_")} | {"shpe"})
+    return [[name for name in names if hasattr(z, name)] for z in (x.max(), x + x)]
+
+
+@case(**{name: lambda name=name: [np.arange(1, 5).astype(name)] for name in ("bool", "u1", "i8", "f2", "f4", "c8")})
+def numbers_of_every_type(x):
+    numbers = [True, 3, 0.1, 0.1j, *(np.array(3.1).astype(code)[()] for code in "?bBhlLqefdgFD")]
+    numbers += [np.uint64(2**64 - 1), np.int64(2**53 + 1)]
+    return [(x + n, n * x[::-2], x < n, np.logical_and(x, n), x.max() / n) for n in numbers]
+
+
 @case(**WRITABLE)
 def other_libraries(x):
     square = x.T @ x
