@@ -136,7 +136,7 @@ class Cell:
         self.expose()
         loan = loan or Loan(home)
         self._loan = weakref.ref(loan)
-        return np.asarray(loan)
+        return np.asarray(loan).view()  # libraries take an array's `base` for an array
 
     def expose(self) -> None:
         """Give up the settled home for good."""

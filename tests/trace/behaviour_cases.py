@@ -248,6 +248,13 @@ def numbers_of_every_type(x):
     return [(x + n, n * x[::-2], x < n, np.logical_and(x, n), x.max() / n) for n in numbers]
 
 
+@case(**ONE)
+def libraries_that_look_at_the_base(x):
+    values = np.asarray(x[0] + 1)
+    matrix = scipy.sparse.csr_array((x[0] * 2, np.arange(6), np.arange(7)))
+    return (values if values.base is None else values.base).size, matrix @ values
+
+
 @case(**WRITABLE)
 def other_libraries(x):
     square = x.T @ x
