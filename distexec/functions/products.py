@@ -106,6 +106,7 @@ def _vecdot(t: Tracer, a: Any, b: Any, /, *, axis: int = -1) -> Any:
     return (a.conj() * b).sum(-1, a.dtype)
 
 
+@spells(np.matvec, how=TILED)
 def _matvec(t: Tracer, matrix: Any, vector: Any, /) -> Any:
     matrix, vector = t.lift(matrix), t.lift(vector)
     if matrix.ndim < 2 or vector.ndim < 1:
@@ -113,13 +114,9 @@ def _matvec(t: Tracer, matrix: Any, vector: Any, /) -> Any:
     return matmul(t, matrix, vector[..., None])[..., 0]
 
 
+@spells(np.vecmat, how=TILED)
 def _vecmat(t: Tracer, vector: Any, matrix: Any, /) -> Any:
     return _matvec(t, t.lift(matrix).mT, t.lift(vector).conj())
-
-
-if hasattr(np, "matvec"):  # from NumPy 2.2
-    spells(np.matvec, how=TILED)(_matvec)
-    spells(np.vecmat, how=TILED)(_vecmat)
 
 
 @spells(np.outer, how=FUSED)

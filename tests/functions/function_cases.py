@@ -62,6 +62,7 @@ np.bincount(k), np.bincount(k, w), np.bincount(k, minlength=20)
 # Products
 m @ v, np.matmul(c, f.T), np.linalg.matmul(v, m.T), np.dot(m, f.T), v.dot(w), np.dot(c, c.mT), np.dot(i, 3)
 np.vdot(z, m), np.inner(m, c), np.inner(v, w), np.vecdot(z, v), np.linalg.vecdot(m, f, axis=0), np.inner(b, b)
+np.matvec(c, v), np.vecmat(z, c[0].T)
 np.outer(v, m), np.subtract.outer(k, s), np.kron(m, p), np.kron(v, i), np.outer(edgy, edgy)
 np.tensordot(c, m), np.tensordot(c, c, ([0, 2], [0, 2])), np.tensordot(m, f), np.tensordot(v, k, 0)
 np.linalg.multi_dot([m, f.T, m, v]), np.linalg.multi_dot([v, m.T, f, w]), np.linalg.multi_dot([m, v])
@@ -142,9 +143,6 @@ np.interp(m, np.sort(v), w, left=0), np.digitize(m, [0, 1]), np.searchsorted(np.
 np.sort(v).searchsorted(0.5), np.sinc(s), np.i0(v), np.unwrap(m * 5, axis=0), np.vander(v, 3), np.sort_complex(v)
 np.convolve(v, p[0]), np.convolve(p[0], k, "same"), np.correlate(v, p[0]), np.ediff1d(m)
 """
-
-if hasattr(np, "matvec"):
-    EXPRESSIONS += "np.matvec(c, v), np.vecmat(z, c[0].T)"
 
 
 def case(expression):

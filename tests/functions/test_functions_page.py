@@ -1,13 +1,9 @@
 import runpy
 from pathlib import Path
 
-import numpy as np
-import pytest
-
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.skipif(not hasattr(np, "matvec"), reason="the page lists functions that this NumPy lacks")
 def test_the_page_is_current():
     page = runpy.run_path(str(DOCS / "make_functions.py"))["page"]()
     assert (DOCS / "functions.md").read_text() == page, "run docs/make_functions.py"

@@ -32,6 +32,12 @@ def extremes(x):
     return x.argmax(), x.argmin(0), x.T.argmax(), x.min(1), np.nanargmin(x, 1), np.nanmean(x, 0)
 
 
+@case(**READABLE)
+def reductions_against_the_strides(x):
+    y = np.sort(x, 0)
+    return y[::-1].min(0), y[::-2, 0].min(), (-y)[::-1].max(0), np.subtract.reduce(y[::-1])
+
+
 @case(float32=lambda: [np.full(3_000_000, 0.3, "f4")])
 def long_sum(x):
     return (x + 1).sum()
