@@ -6,6 +6,7 @@ import os
 import site
 import sys
 import sysconfig
+from abc import ABCMeta
 from functools import lru_cache
 from types import CodeType, FrameType
 
@@ -75,8 +76,9 @@ def _handlers(code: CodeType, offset: int) -> int:
     return count
 
 
-def is_shuffling(frame: FrameType) -> bool:
-    """Whether the frame is in a call that may be NumPy's `shuffle`, which has no frame of its own."""
-    return "shuffle" in frame.f_code.co_names and not dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith(
-        "BINARY"
-    )
+def site_of(frame: FrameType | None) -> Site | None:
+    return None if frame is None else (frame.f_code, frame.f_lasti)
+
+
+def asks_for_an_abstract_class(frame: FrameType) -> bool:
+    return frame.f_code is ABCMeta.__instancecheck__.__code__

@@ -13,7 +13,7 @@ import numpy as np
 
 from distexec.graph import Array, Shape, View
 from distexec.trace.cell import Cell
-from distexec.trace.frames import is_shuffling
+from distexec.trace.frames import Site, asks_for_an_abstract_class, site_of
 
 warnings.filterwarnings("ignore", "you are shuffling a 'LazyArray'")  # `__getitem__` makes that safe
 
@@ -29,12 +29,14 @@ class _NoLength(TypeError, AttributeError):
 class LazyArray:
     """A selection of a cell. It stands for an `ndarray` or, if `is_scalar`, for a NumPy scalar."""
 
-    __slots__ = ("__weakref__", "_real", "cell", "is_scalar", "selection", "writable")
+    __slots__ = ("__weakref__", "_asked_at", "_real", "cell", "is_scalar", "selection", "writable")
 
     def __init__(self, cell: Cell, selection: View, is_scalar: bool = False, writable: bool = True) -> None:
         self.cell, self.selection, self.is_scalar, self.writable = cell, selection, is_scalar, writable
         self._real: Any = None
         """What it stands for, once its cell is exposed for good."""
+        self._asked_at: Site | None = None
+        """The last call that asked whether it is of an abstract class, such as `Sequence`."""
 
     # For distexec
 
@@ -74,6 +76,12 @@ class LazyArray:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance` takes the user's program down the same branch."""
+        if (frame := sys._getframe().f_back) is not None and asks_for_an_abstract_class(frame):
+            self._asked_at = site_of(frame.f_back)
+        return self.stands_for
+
+    @property
+    def stands_for(self) -> type:
         return self.dtype.type if self.is_scalar else np.ndarray
 
     @property
@@ -151,9 +159,10 @@ class LazyArray:
     def __getitem__(self, key: Any) -> Any:
         real = self._real
         item = self.cell.tracer.call(operator.getitem, (self, key), {}) if real is None else real[key]
-        # Of anything but a real array, `shuffle` swaps rows as if they were copies.
-        is_row = type(key) is int and len(self.selection.shape) > 1
-        return item.copy() if is_row and is_shuffling(sys._getframe(1)) else item
+        # Of anything but a real array, NumPy's `shuffle` swaps rows as if they were copies. It has no frame of its own,
+        # but it first asks for a `Sequence`: only compiled code can ask and index within one instruction.
+        is_shuffled = self._asked_at is not None and self._asked_at == site_of(sys._getframe().f_back)
+        return item.copy() if is_shuffled and type(key) is int and self.ndim > 1 else item
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._real is not None and not self.cell.tracer.recording:
@@ -251,7 +260,7 @@ def _member(name: str) -> property:
     method, attribute = Member(name), Member(name, is_method=False)
 
     def read(self: LazyArray) -> Any:
-        if (real := getattr(self.__class__, name, None)) is None:
+        if (real := getattr(self.stands_for, name, None)) is None:
             raise AttributeError(_lacking(self, name))
         tracer = self.cell.tracer
         if not callable(real):
@@ -265,7 +274,7 @@ def _member(name: str) -> property:
 
 
 def _lacking(array: LazyArray, name: str | None) -> str:
-    return f"'numpy.{array.__class__.__name__}' object has no attribute {name!r}"
+    return f"'numpy.{array.stands_for.__name__}' object has no attribute {name!r}"
 
 
 def in_numpys_words(error: BaseException) -> BaseException:

@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import operator
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -191,6 +192,24 @@ def random_numbers(x):
     rng.shuffle(y)
     rng.shuffle(x[0])
     return y, rng.normal(x), rng.permutation(x), rng.choice(x[0], 3)
+
+
+def repeat(action, x):
+    for _ in range(20):
+        action(x)
+
+
+@case(generator=lambda: [noise(40, 3), np.random.default_rng], legacy=lambda: [noise(40, 3), np.random.RandomState])
+def shuffling(x, make):
+    """In loops long enough for Python to specialise their instructions."""
+    rng = make(1)
+    for n in range(len(x)):
+        rng.shuffle(x[n])
+    for row in reversed(x):
+        row += 1
+    operator.itemgetter(3)(x)[...] = 0
+    repeat(rng.shuffle, y := x[:4] + 1)
+    return y
 
 
 def refill(rng, buffer):
