@@ -174,7 +174,11 @@ def _users_modules(module_count: int) -> list[ModuleType]:
     """`module_count` only keys the cache, so that they are found again after an import."""
     modules = {vars(m).get("__name__"): m for m in list(sys.modules.values()) if type(m) is ModuleType}
     return [
-        m for m in modules.values() if (path := vars(m).get("__file__") or "").endswith(".py") and is_users_file(path)
+        m
+        for m in modules.values()
+        if (path := vars(m).get("__file__") or "").endswith(".py")
+        and is_users_file(path)
+        and not m.__name__.startswith("cloudpickle")  # which may lie anywhere, and cannot pickle itself
     ]
 
 

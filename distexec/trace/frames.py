@@ -24,10 +24,12 @@ def _folders(*paths: str) -> tuple[str, ...]:
 
 _OURS = _folders(os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__))
 _INSTALLED = _OURS + _folders(sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
 def is_users_file(path: str) -> bool:
-    return not path.startswith(_INSTALLED)
+    """On a cluster, each library may be installed under a prefix of its own."""
+    return not path.startswith(_INSTALLED) and _PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
 
 
 @lru_cache(maxsize=1024)

@@ -1,10 +1,13 @@
 """`@task`: what is recorded, what travels, and what it says when it is misused."""
 
 import importlib
+import shutil
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 from reference import ReferenceRunner, call, traced
@@ -63,6 +66,21 @@ def test_the_users_modules_travel_by_value(tmp_path, monkeypatch):
     pickled = _pickled(task("()->()")(lambda x: helper.triple(x))).tobytes()
     elsewhere = "import pickle, sys; print(pickle.load(sys.stdin.buffer)(7))"
     assert subprocess.run([sys.executable, "-c", elsewhere], input=pickled, capture_output=True).stdout.strip() == b"21"
+
+
+def test_a_library_under_another_prefix_travels_by_name(tmp_path, monkeypatch):
+    (folder := tmp_path / "lib" / "site-packages").mkdir(parents=True)
+    (folder / "from_a_module_file.py").write_text("import threading\nlock = threading.Lock()\n")
+    monkeypatch.syspath_prepend(folder)
+    library = importlib.import_module("from_a_module_file")
+    result, graphs = traced(task("(n)->()")(lambda row: row.sum() + library.lock.locked()), ROWS)
+    assert (result.tolist(), len(graphs)) == (ROWS.sum(1).tolist(), 1)
+
+
+def test_cloudpickle_itself_may_lie_among_the_users_files(tmp_path):
+    shutil.copytree(Path(cloudpickle.__file__).parent, tmp_path / "cloudpickle")
+    program = "import distexec.functions.task as t; print(t.unpickled(t._pickled(t.task('()->()')(lambda x: -x)))(7))"
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True).stdout.strip() == b"-7"
 
 
 def test_what_cannot_be_pickled_runs_here():
