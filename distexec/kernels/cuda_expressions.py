@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distexec.graph import Op
+from distexec.graph import ArrayType, Op
 from distexec.kernels import c_expressions
 from distexec.kernels.c_expressions import C_TYPES, DType
 from distexec.ops.elementwise import Cast, Elementwise
@@ -35,10 +35,20 @@ PREAMBLE = "\n".join(
 """The names that the C expressions use. NVRTC has no headers."""
 
 _WRAPPING = ("add", "subtract", "multiply", "negative", "square")
+_COMPARING = ("maximum", "minimum", "absolute", "less", "less_equal", "greater", "greater_equal")
+_UNKNOWN_ZERO = "(int)blockIdx.z"
+"""Our grids have two dimensions. Mixed into a number, this keeps the compiler from knowing where that came from."""
 
 
 def expression(op: Op, arguments: Sequence[str], first: DType) -> str:
     """To be assigned to a variable of the result's type. `first` is the dtype of the first argument."""
+    text = _spelt(op, arguments, first)
+    # ptxas negates 16 bits in 32, and if the result is widened at once, the lowest number does not wrap.
+    is_short = op.result_types((ArrayType((), first),) * len(arguments))[0].dtype == np.int16
+    return f"({text}) | {_UNKNOWN_ZERO}" if is_short else text  # not `^`, which a second one would undo
+
+
+def _spelt(op: Op, arguments: Sequence[str], first: DType) -> str:
     if isinstance(op, Cast) and first.kind == "f" and op.dtype.kind in "iu":
         return _to_integer(arguments[0], op.dtype)
     if op.name == "hypot":  # CUDA's is two units off, and so overflows on the largest number
@@ -53,7 +63,9 @@ def expression(op: Op, arguments: Sequence[str], first: DType) -> str:
     if op.name in _WRAPPING:
         return c_expressions.expression(op, [unsigned + argument for argument in arguments], first)
     negated = f"({C_TYPES[first]})-{unsigned}{arguments[0]}"
-    return c_expressions.expression(op, arguments, first).replace(f"? -{arguments[0]} :", f"? {negated} :")
+    text = c_expressions.expression(op, arguments, first).replace(f"? -{arguments[0]} :", f"? {negated} :")
+    # From Hopper on, ptxas fuses integer minima and maxima, and then drops an operand's negation. So it must see none.
+    return text.replace(arguments[0], f"({arguments[0]} ^ {_UNKNOWN_ZERO})", 1) if op.name in _COMPARING else text
 
 
 def _to_integer(x: str, dtype: DType) -> str:

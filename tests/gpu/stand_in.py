@@ -35,7 +35,7 @@ _RUNTIME = f"""
 {_FUNCTIONS}
 static double __longlong_as_double(long long bits) {{ return __builtin_bit_cast(double, bits); }}
 static float __int_as_float(int bits) {{ return __builtin_bit_cast(float, bits); }}
-static struct {{ unsigned x, y; }} threadIdx, blockIdx, gridDim;
+static struct {{ unsigned x, y, z; }} threadIdx, blockIdx, gridDim;
 static ucontext_t scheduler, threads[{THREADS}];
 static char stacks[{THREADS}][1 << 15];
 static const long long *given;

@@ -53,6 +53,35 @@ def test_nothing_is_contracted_flushed_or_assumed_not_to_overflow(device):
     assert_as_numpy(device, tricky, *arguments, tolerance=0)
 
 
+@pytest.mark.parametrize("dtype", ["i4", *(pytest.param(x, marks=slow) for x in ("i1", "i2", "i8", "u2", "u4"))])
+def test_extremes_of_negated_integers(device, dtype):
+    def larger(x, y):
+        return np.where(x > y, x, y)
+
+    programs = [
+        lambda a, b: [(-a).max(0), (-b)[::-1].min(0), (a - (a + b)).max(1)],
+        lambda a, b: [np.maximum(np.maximum(-a, b), a[::-1]), np.minimum(np.minimum(~b + 1, -b[::-1]), a)],
+        lambda a, b: [larger(larger(-a, b), a[::-1]), np.clip(-b, a, 50)],
+        lambda a, b: [np.maximum(abs(a), abs(b)), np.maximum(np.sign(-a), b), (-a).astype("i4").max(0)],
+        lambda a, b: [(-a).argmax(0), (-b).argmin(1)],
+    ]
+    for program in programs:
+        assert_as_numpy(device, program, *(normal(2, 300, 40) * 40).astype(int).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["i2", *(pytest.param(x, marks=slow) for x in ("i1", "i4", "i8"))])
+def test_the_lowest_integer_stays_negative_when_negated(device, dtype):
+    a = np.resize(edges(dtype), (60, 40))
+    programs = [
+        lambda a, wide: [(-a) >> 2, abs(a[::-1]).argmin(1)],
+        lambda a, wide: [(-a).astype("i8"), (-a[::-1]) // 7],
+        lambda a, wide: [(-wide).astype(dtype) >> 1, np.minimum(-a, -a).min(0)],
+    ]
+    assert a.min() == np.iinfo(dtype).min
+    for program in programs:
+        assert_as_numpy(device, program, a, a.astype("i8"))
+
+
 @slow
 def test_casts(device):
     def cast(*arrays):
