@@ -178,7 +178,7 @@ def _users_modules(module_count: int) -> list[ModuleType]:
         for m in modules.values()
         if (path := vars(m).get("__file__") or "").endswith(".py")
         and is_users_file(path)
-        and not m.__name__.startswith("cloudpickle")  # which may lie anywhere, and cannot pickle itself
+        and m.__name__.partition(".")[0] != "cloudpickle"  # which may lie anywhere, and cannot pickle itself
     ]
 
 

@@ -59,10 +59,11 @@ def test_the_users_classes_are_left_as_they_were(monkeypatch):
     assert Amplifier().apply(1) == 5
 
 
-def test_the_users_modules_travel_by_value(tmp_path, monkeypatch):
-    (tmp_path / "beside_the_model.py").write_text("def triple(x):\n    return 3 * x\n")
+@pytest.mark.parametrize("name", ["beside_the_model", "cloudpickle_helpers"])
+def test_the_users_modules_travel_by_value(tmp_path, monkeypatch, name):
+    (tmp_path / f"{name}.py").write_text("def triple(x):\n    return 3 * x\n")
     monkeypatch.syspath_prepend(tmp_path)
-    helper = importlib.import_module("beside_the_model")
+    helper = importlib.import_module(name)
     pickled = _pickled(task("()->()")(lambda x: helper.triple(x))).tobytes()
     elsewhere = "import pickle, sys; print(pickle.load(sys.stdin.buffer)(7))"
     assert subprocess.run([sys.executable, "-c", elsewhere], input=pickled, capture_output=True).stdout.strip() == b"21"
