@@ -60,10 +60,7 @@ class Cell:
         return cell
 
     def __del__(self) -> None:
-        if (value := self.value) is not None:  # `hold(None)`, without the call: nearly every operation ends a cell
-            value.holders -= 1
-            if not value.holders:
-                self.tracer.named.pop(value, None)
+        self.hold(None)
 
     def hold(self, value: Value | None) -> None:
         old, self.value = self.value, value
