@@ -1,6 +1,7 @@
 """`distexec COMMAND ...`. Status 1 means that the model, the run or the check failed; 2, a wrong call or set-up."""
 
 import argparse
+import atexit
 import io
 import os
 import signal
@@ -19,6 +20,7 @@ from distexec.api import session
 from distexec.cli import calibrate, doctor, explain, plan, run, schedule
 from distexec.errors import InternalError, UsageError
 from distexec.runtime import launcher
+from distexec.runtime.mpi import end_mpi
 
 
 class _Command(NamedTuple):
@@ -97,9 +99,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None and launcher.is_first():
+        atexit.register(end_mpi)  # now, so that it comes after the handlers that still need MPI
     try:
         with _ready_to_be_ended():
-            return _dispatch(sys.argv[1:] if arguments is None else arguments)
+            status = _dispatch(sys.argv[1:] if arguments is None else arguments)
+        if not status:
+            atexit.unregister(end_mpi)  # the ranks' teardowns may as well overlap
+        return status
     except UsageError as error:
         print(f"distexec: {error}", file=sys.stderr)
         return 2

@@ -59,6 +59,15 @@ def _library() -> Any:
     return MPI
 
 
+def end_mpi() -> None:
+    """For a rank that exits with an error. mpi4py would end MPI only after Python's own teardown.
+
+    Open MPI's launcher would then kill the other ranks as they disconnect, and print errors of its own about that.
+    """
+    if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized() and not mpi.Is_finalized():
+        mpi.Finalize()
+
+
 def _parts(array: Array) -> list[Array]:
     data = array.reshape(-1).view(np.uint8)
     if len(data) <= LARGEST_MESSAGE:

@@ -122,6 +122,16 @@ def test_a_wrong_call_gets_one_line_from_all_the_ranks(wrong):
     assert wrong in line
 
 
+def test_a_failed_command_ends_mpi_before_python_so_that_the_other_ranks_can_leave():
+    program = (
+        "import atexit, sys\n"
+        "atexit.register(lambda: sys.modules['mpi4py.MPI'].Is_finalized() and print('ended'))\n"
+        "from distexec.cli.main import main\n"
+        "sys.exit(main())\n"
+    )
+    assert launch("mpirun", "-n", 2, sys.executable, "-c", program, "run", "absent.py", status=2).out == "ended\n"
+
+
 def test_only_rank_0_needs_the_model_and_its_helpers(folder):
     (folder / "elsewhere").mkdir()
     (folder / "factors.py").write_text("def triple(x):\n    return 3 * x\n")
