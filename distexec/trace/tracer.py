@@ -28,6 +28,7 @@ from distexec.trace.frames import Site, calling_frame, is_guarded
 from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.probe import in_memory_order
 from distexec.trace.registry import Untraceable
+from distexec.trace.rules import LATEST
 from distexec.trace.segment import Runner, Segment, StepFailed, ancestry, select
 from distexec.trace.values import Step, Value
 
@@ -49,6 +50,7 @@ class Tracer:
         self.named: dict[Value, None] = {}
         """The pending values that cells hold."""
         self.segments = self._steps_ever = 0
+        self.rules = LATEST
         self.largest_stored = math.inf
         """Bytes. A larger value stays pending until it is asked for."""
         self._errstate = ErrorState()
