@@ -74,7 +74,7 @@ class DryTracer(Tracer):
 
     def stop(self, array: Any) -> NoReturn:
         """At the user's present line, which needs this array and would have an effect."""
-        frame = calling_frame(self._outermost)
+        frame = calling_frame(self.outermost)
         self.site = frame.f_code, frame.f_lasti
         value = array.cell.root.value if type(array) is LazyArray else None
         self._stop_for([value] if value is not None and value.host is None else [])

@@ -12,8 +12,6 @@ from distexec.api.checkpoints.runner import checkpointed
 from distexec.cli.model_file import Model, split_model
 from distexec.errors import UsageError
 from distexec.files.checkpoint import CheckpointFolder, Identity
-from distexec.report.notices import say_once
-from distexec.trace.reach import named_by, needs_real_arrays
 from distexec.version import __version__
 
 
@@ -37,9 +35,6 @@ def applied(options: argparse.Namespace, models: Sequence[Model]) -> Iterator[No
         return
     if not options.checkpoint:  # as from a shell variable that is not set
         raise UsageError("--checkpoint needs the name of a folder")
-    for model in models:
-        if any(map(needs_real_arrays, named_by(model.function))):
-            say_once(f"{model.stem} calls code that needs real arrays, so its work cannot be saved in checkpoints")
     with (
         closing(CheckpointFolder(Path(options.checkpoint))) as folder,
         checkpointed(session.current(), folder, _identity(options.models, models), interval),

@@ -19,6 +19,7 @@ from distexec.ops.call import Call
 from distexec.trace.active import current_tracer
 from distexec.trace.frames import is_users_file
 from distexec.trace.lazy import LazyArray
+from distexec.trace.patching import original
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
 
@@ -187,7 +188,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         """cloudpickle drops the name of a function's file, which tracebacks need."""
         if type(x) is not CodeType:
             return super().reducer_override(x)
-        build, fields = self.dispatch_table[CodeType](x)
+        build, fields = self.dispatch_table[CodeType](original(x))
         return build, tuple(x.co_filename if type(f) is str and f == "<dynamic-code>" else f for f in fields)
 
 

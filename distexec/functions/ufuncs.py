@@ -12,6 +12,7 @@ from distexec.graph import ArrayType, View
 from distexec.ops.elementwise import Elementwise, Where
 from distexec.trace.lazy import NUMPY_NUMBERS, LazyArray
 from distexec.trace.registry import SPELLINGS, Untraceable, spells
+from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
 from distexec.trace.values import Value
 
@@ -154,6 +155,10 @@ _OPERATORS: dict[str, np.ufunc] = {
 }
 
 
+def _is_python_float(t: Tracer, x: LazyArray) -> bool:
+    return x.is_scalar and x.dtype == float and t.rules >= Rules.BOUNDARY
+
+
 def _spell_operator(function: Callable[..., Any], ufunc: np.ufunc, in_place: bool) -> None:
     @spells(function, how=FUSED)
     def record(t: Tracer, *operands: Any) -> Any:
@@ -161,6 +166,8 @@ def _spell_operator(function: Callable[..., Any], ufunc: np.ufunc, in_place: boo
             if in_place and np.ndim(operands[1]) < 2:
                 raise Untraceable
             return SPELLINGS[ufunc].record(t, *operands, **({"out": operands[:1]} if in_place else {}))
+        if type(operands[0]) is complex and _is_python_float(t, operands[-1]):
+            raise Untraceable  # Python's own operator takes it, and its result adapts to the next operand's dtype
         if not in_place and (result := _directly(t, ufunc, operands, None, "same_kind")) is not None:
             return result.unboxed()
         left, right = operands[0], operands[-1]

@@ -7,36 +7,37 @@ import dataclasses
 import gc
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
-from types import CellType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from distexec.trace.cell import Cell, ReshapedCell
 from distexec.trace.frames import is_users_file
 from distexec.trace.lazy import LazyArray
 
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), FunctionType, ModuleType, FrameType})
 _MUTABLE = (list, dict, deque, set)
-_DEEPEST = 32
+DEEPEST = 32
+DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 class Substitution:
     """Replaces each array that can be reached from an object. Whatever is mutable is changed in place.
 
     So when the function adds to a list or a dict that it was given, the caller sees that, as without distexec.
+    It `opens` the attributes of some classes' objects: by default, the user's.
     """
 
-    def __init__(self, convert: Callable[[Any], Any]) -> None:
-        self._convert = convert
+    def __init__(self, convert: Callable[[Any], Any], opens: Callable[[type], bool] | None = None) -> None:
+        self._convert, self._opens = convert, opens or _is_users_class
         self._done: dict[int, tuple[Any, Any]] = {}
 
     def __call__(self, x: Any, depth: int = 0) -> Any:
         kind: Any = type(x)
-        if kind in _ATOMS or depth > _DEEPEST:
+        if kind in _ATOMS or depth > DEEPEST:
             return x
         if id(x) in self._done:
             return self._done[id(x)][1]
@@ -47,9 +48,13 @@ class Substitution:
         elif issubclass(kind, tuple):
             items = [self(item, depth + 1) for item in x]
             if any(new is not old for new, old in zip(items, x)):
-                result = tuple.__new__(kind, items)
-        elif issubclass(kind, _MUTABLE) or _is_users_class(kind):
-            _replace_members(x, lambda member: self(member, depth + 1))
+                result = rebuilt(x, items)
+        elif kind is slice and LazyArray in map(type, (x.start, x.stop, x.step)):
+            result = slice(*self((x.start, x.stop, x.step), depth))
+        elif issubclass(kind, DICT_VIEWS):
+            self(gc.get_referents(x), depth)
+        elif (is_open := self._opens(kind)) or issubclass(kind, _MUTABLE):
+            replace_members(x, lambda member: self(member, depth + 1), is_open)
         self._done[id(x)] = x, result
         return result
 
@@ -99,47 +104,43 @@ def _is_users_class(kind: type) -> bool:
     return is_users_file(getattr(module, "__file__", None) or np.__file__)
 
 
-def _replace_members(x: Any, replace: Callable[[Any], Any]) -> None:
-    kind: Any = type(x)
-    if issubclass(kind, (dict, set)) and any(type(key) is LazyArray for key in x):
-        rebuilt = {replace(key): x[key] if isinstance(x, dict) else None for key in x}
-        x.clear()
-        x.update(rebuilt)
+def rebuilt(old: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
+    """A tuple of the same class, with whatever further attributes it has. A compiled class cannot be copied so."""
+    try:
+        new = tuple.__new__(type(old), items)
+    except TypeError:
+        return old
+    getattr(new, "__dict__", {}).update(getattr(old, "__dict__", {}))
+    return new
 
-    def replace_all(members: Iterable[tuple[Any, Any]], assign: Callable[..., None]) -> None:
+
+def replace_members(x: Any, replace: Callable[[Any], Any], with_attributes: bool) -> None:
+    """Past whatever the object's own class does on assignment, since to the program nothing changes."""
+    kind: Any = type(x)
+    if issubclass(kind, (dict, set)) and LazyArray in map(type, x):
+        keyed = {replace(key): x[key] if isinstance(x, dict) else None for key in x}
+        x.clear()
+        x.update(keyed)
+
+    def replace_all(members: Iterable[tuple[Any, Any]], assign: Callable[..., None], target: Any = x) -> None:
         for key, member in [pair for pair in members if type(pair[1]) not in _ATOMS]:
             if (new := replace(member)) is not member:
-                assign(x, key, new)
+                assign(target, key, new)
 
     if issubclass(kind, dict):
         replace_all(dict.items(x), dict.__setitem__)
     elif issubclass(kind, (list, deque)):
-        replace_all(enumerate(x), kind.__setitem__)
-    if _is_users_class(kind):
-        slots = [name for base in kind.__mro__ for name, a in vars(base).items() if type(a) is MemberDescriptorType]
-        replace_all(getattr(x, "__dict__", {}).items(), object.__setattr__)
-        replace_all(((name, getattr(x, name, None)) for name in slots), object.__setattr__)
+        base: Any = list if issubclass(kind, list) else deque
+        replace_all(enumerate(base.__iter__(x)), base.__setitem__)
+    if with_attributes:
+        attributes = object.__getattribute__(x, "__dict__") if kind.__dictoffset__ else {}
+        replace_all(attributes.items(), dict.__setitem__, attributes)
+        replace_all(_slots(x), lambda target, slot, new: slot.__set__(target, new))
 
 
-def replace_strays(cells: list[Cell], convert: Callable[[LazyArray], Any]) -> None:
-    """Replace the lazy arrays on these cells wherever the program has put them, as in a global or a closure."""
-    derived = [x for x in gc.get_referrers(*cells) if type(x) is ReshapedCell]
-    strays: list[Any] = [x for x in gc.get_referrers(*cells, *derived) if type(x) is LazyArray]
-    real = {id(stray): convert(stray) for stray in strays}
-    originals = list(strays)
-    for _ in range(_DEEPEST):
-        tuples = []
-        for holder in gc.get_referrers(*originals) if originals else ():
-            if holder is originals or holder is strays:
-                continue
-            kind: Any = type(holder)
-            if kind is CellType:
-                holder.cell_contents = real[id(holder.cell_contents)]
-            elif isinstance(holder, tuple):
-                real[id(holder)] = tuple.__new__(type(holder), [real.get(id(x), x) for x in holder])
-                tuples.append(holder)
-            elif issubclass(kind, _MUTABLE) or _is_users_class(kind):
-                with suppress(AttributeError, TypeError):
-                    _replace_members(holder, lambda member: real.get(id(member), member))
-        strays += tuples  # keeps their identities from being reused
-        originals = tuples
+def _slots(x: Any) -> Iterator[tuple[MemberDescriptorType, Any]]:
+    for base in type(x).__mro__:
+        for slot in vars(base).values() if "__slots__" in vars(base) else ():
+            if type(slot) is MemberDescriptorType:
+                with suppress(AttributeError):  # not yet assigned
+                    yield slot, slot.__get__(x)

@@ -53,6 +53,8 @@ def call_on_real(tracer: Tracer, function: Callable[..., Any], args: tuple[Any, 
     written = leaves(keywords.get("out"))
     if function in _CHANGE_FIRST_ARGUMENT or function.__name__ == "at" or getattr(function, "mutates", False):
         written += args[:1]
+    if any(map(_is_callback, leaves((args, keywords)))):  # it may write, and must not be called twice
+        written = lazies
     tracer.gather(lazies, reason=function.__name__)
     call = _Call(tracer, function, args, keywords)
     try:
@@ -63,6 +65,10 @@ def call_on_real(tracer: Tracer, function: Callable[..., Any], args: tuple[Any, 
         if not call.read_only or not any(word in str(error) for word in ("read-only", "writ", "not acceptable")):
             raise
     return call.wrap(call.make(lazies))
+
+
+def _is_callback(x: Any) -> bool:
+    return callable(x) and not isinstance(x, type)
 
 
 def _already_real(args: tuple[Any, ...]) -> list[Any] | None:
@@ -107,7 +113,7 @@ class _Call:
         given = [x for x in leaves((self.args, self.keywords)) if type(x) is not LazyArray]
         arrays = [x for x in given if type(x) is np.ndarray] + [lent for _, lent in self.real.values()]
         # A callback could hand back an array that the user still has.
-        may_adopt = self.tracer.recording and not any(callable(x) and not isinstance(x, type) for x in given)
+        may_adopt = self.tracer.recording and not any(map(_is_callback, given))
         results = [x for x in leaves(result) if type(x) is np.ndarray]
 
         def wrap_one(x: Any) -> Any:

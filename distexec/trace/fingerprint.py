@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from distexec.trace.frames import is_users_file
+from distexec.trace.patching import original
 from distexec.trace.structure import Structure
 
 _LITERALS = (bool, int, float, complex, str, bytes, slice, type(None), type(...))
@@ -39,6 +40,7 @@ def describe(x: Any) -> str:
     if dataclasses.is_dataclass(x) and not isinstance(x, type):
         return type(x).__name__ + describe([getattr(x, field.name) for field in dataclasses.fields(x) if field.compare])
     if isinstance(x, CodeType):  # without its file and lines, which change when a model is moved or commented
+        x = original(x)
         return _digest(describe((x.co_code, x.co_consts, x.co_names, x.co_exceptiontable)))
     if isinstance(x, functools.partial):
         return describe((x.func, x.args, x.keywords))

@@ -7,15 +7,20 @@ import site
 import sys
 import sysconfig
 from abc import ABCMeta
+from collections.abc import Callable
 from functools import lru_cache
 from types import CodeType, FrameType
+from typing import TypeVar
 
 import numpy as np
 
+T = TypeVar("T")
+_MOST_SITES = 16384
+
 Site = tuple[CodeType, int]
 """A place in the user's program: its code, and the offset of the instruction."""
-Place = tuple[CodeType, tuple[int | None, ...]]
-"""The same by lines and columns. An offset moves when Python specialises the instruction."""
+Place = tuple[str, int, tuple[int | None, ...]]
+"""The same by file, function's line, and lines and columns. An offset moves when Python specialises the instruction."""
 
 
 def _folders(*paths: str) -> tuple[str, ...]:
@@ -24,6 +29,7 @@ def _folders(*paths: str) -> tuple[str, ...]:
 
 _OURS = _folders(os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__))
 _INSTALLED = _OURS + _folders(sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+_INSTALLED += ("<frozen",)
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -46,14 +52,28 @@ def calling_frame(outermost: FrameType | None) -> FrameType:
     return frame
 
 
-@lru_cache(maxsize=4096)
+def _by_site(function: Callable[[CodeType, int], T]) -> Callable[[CodeType, int], T]:
+    """A cache that goes by the code's identity, since hashing it takes as long as it is."""
+    known: dict[tuple[int, int], tuple[T, CodeType]] = {}
+
+    def cached(code: CodeType, offset: int) -> T:
+        if (found := known.get((id(code), offset))) is None:
+            if len(known) >= _MOST_SITES:
+                known.clear()
+            found = known[id(code), offset] = function(code, offset), code
+        return found[0]
+
+    return cached
+
+
+@_by_site
 def line_of(code: CodeType, offset: int) -> int:
     return next((line for start, stop, line in code.co_lines() if start <= offset < stop and line), code.co_firstlineno)
 
 
-@lru_cache(maxsize=4096)
+@_by_site
 def place_of(code: CodeType, offset: int) -> Place:
-    return code, next(itertools.islice(code.co_positions(), offset // 2, None))
+    return code.co_filename, code.co_firstlineno, next(itertools.islice(code.co_positions(), offset // 2, None))
 
 
 def is_guarded(frame: FrameType | None, outermost: FrameType | None, harmless: int = 0) -> bool:
@@ -65,7 +85,7 @@ def is_guarded(frame: FrameType | None, outermost: FrameType | None, harmless: i
     return harmless < 0
 
 
-@lru_cache(maxsize=4096)
+@_by_site
 def _handlers(code: CodeType, offset: int) -> int:
     # Generators and comprehensions have entries in the table too, but those only tidy up and raise again.
     entries, count = dis.Bytecode(code).exception_entries, 0  # type: ignore[attr-defined]
@@ -84,3 +104,15 @@ def site_of(frame: FrameType | None) -> Site | None:
 
 def asks_for_an_abstract_class(frame: FrameType) -> bool:
     return frame.f_code is ABCMeta.__instancecheck__.__code__
+
+
+def names_attribute(frame: FrameType, name: str) -> bool:
+    """Whether the frame is reading this attribute itself, and not waiting for compiled code that does."""
+    return _attribute_read(frame.f_code, frame.f_lasti) == name
+
+
+@_by_site
+def _attribute_read(code: CodeType, offset: int) -> str | None:
+    if code.co_code[offset] != dis.opmap["LOAD_ATTR"]:
+        return None
+    return next(str(x.argval) for x in dis.get_instructions(code) if x.offset == offset)

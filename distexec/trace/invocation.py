@@ -5,20 +5,26 @@ import weakref
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from distexec.graph import Array
 from distexec.trace.cell import Cell
-from distexec.trace.containers import Substitution, lazy_arrays_in, replace_strays
+from distexec.trace.containers import Substitution, lazy_arrays_in
 from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach
 from distexec.trace.frames import Site
+from distexec.trace.hooks import call_across, instrumenting, patcher
 from distexec.trace.lazy import LazyArray, in_numpys_words, is_traceable
-from distexec.trace.namespaces import lazy_creation
-from distexec.trace.reach import named_by, needs_real_arrays
+from distexec.trace.origins import counted_as_users
+from distexec.trace.reach import Reach
+from distexec.trace.rules import Rules
+from distexec.trace.strays import held_outside_frames, replace_strays
 from distexec.trace.tracer import Tracer
 from distexec.trace.values import Step, Value
+
+T = TypeVar("T")
 
 _MOST_DEFERRED = 20_000
 """Operations. A call that may be deferred is not cut into segments before it has this many."""
@@ -58,19 +64,23 @@ class Invocation:
             self._leave()
 
     def _call(self) -> Any:
-        named = named_by(self.function)
-        if any(map(needs_real_arrays, named)):
-            self.tracer.recording = False
-            return self.function(*self._given[0], **self._given[1])
-        self._left_real = [x for x in named if issubclass(type(x), np.ndarray)]
-        for x in named:
+        with counted_as_users(self.function), instrumenting(self.tracer):
+            self._given = Substitution(self._make_lazy)(self._given)
+            args, keywords, owner = self._given
+            self._find_other_names([self.function, args, keywords, type(owner)])
+            self._find_rivals()
+            return call_across(self.function, args, keywords)
+
+    def _find_other_names(self, roots: list[Any]) -> None:
+        """Any real array that the function can still reach may lie in an argument's memory."""
+        reach = Reach(roots, thorough=self.tracer.rules >= Rules.BOUNDARY)
+        for kind in reach.classes:
+            patcher.patch_class(kind)
+        for x in reach.arrays:
             if type(x) is LazyArray:
                 self._note_if_exposed(x)
-        self._given = Substitution(self._make_lazy)(self._given)
-        self._find_rivals()
-        args, keywords, _ = self._given
-        with lazy_creation(self.tracer, self.function):
-            return self.function(*args, **keywords)
+            else:
+                self._left_real.append(x)
 
     def _note_if_exposed(self, resident: LazyArray) -> None:
         """While the user holds a real view of it, it is as good as a real array."""
@@ -100,20 +110,18 @@ class Invocation:
 
     def _find_rivals(self) -> None:
         """Arguments that overlap otherwise are read like any others, but the first write leaves them all to NumPy."""
-        homes = [(np.lib.array_utils.byte_bounds(cell.settle()), cell) for cell in self.tracer.arguments]
-        groups: list[list[Cell]] = []
-        end = 0
-        for (low, high), cell in sorted(homes, key=lambda entry: entry[0]):
-            if low >= end:
-                groups.append([])
-            groups[-1].append(cell)
-            end = max(end, high)
-        for group in groups:
-            for cell in group:
-                if len(group) > 1 or 0 in (stride for stride, n in zip(cell.strides, cell.type.shape) if n > 1):
-                    cell.rivals = tuple(map(weakref.ref, group))
+        spans = [(byte_bounds(cell.settle()), cell) for cell in self.tracer.arguments]
+        real = [(byte_bounds(np.asarray(x)), None) for x in self._left_real if x.size] if spans else []
+        self._left_real = []
+        for group in _overlapping(spans):
+            cell = group[0]
+            if len(group) > 1 or 0 in (stride for stride, n in zip(cell.strides, cell.type.shape) if n > 1):
+                rivals = tuple(map(weakref.ref, group))
+                for cell in group:
+                    cell.rivals = rivals
         # What the function does to a real array we cannot see, so an argument in the same memory must be real too.
-        self.tracer.release([cell for cell in self.tracer.arguments if any(map(cell.overlaps, self._left_real))])
+        groups = _overlapping([*spans, *real]) if real else []
+        self.tracer.release([cell for group in groups if None in group for cell in group if cell is not None])
 
     def _defer(self, result: Any) -> bool:
         tracer, cells = self.tracer, self.tracer.live_cells()
@@ -144,7 +152,7 @@ class Invocation:
         for x in lazy_arrays_in(result) if gather else ():
             if x.cell.home is None and is_out_of_reach(tracer, x.cell.value) and is_excerpt(tracer, x):
                 x.become(excerpt(tracer, x))
-        tracer.recording = False
+        tracer.recording = tracer.is_dormant = False
         staying: set[Cell] = set()
         if not gather:
             roots = (x.cell.root for x in lazy_arrays_in(result) if not x.is_scalar)
@@ -156,21 +164,24 @@ class Invocation:
     def _write_back_after(self, error: BaseException) -> BaseException:
         """Changed arguments are written back also after an error. Returns the error that NumPy would have met first."""
         tracer = self.tracer
-        tracer.recording = False
-        made = set(tracer.live_cells())
-        kept = tracer.arguments + [x.cell.root for x in lazy_arrays_in(self._given) if x.cell.root in made]
+        tracer.recording = tracer.is_dormant = False
         while True:
             error, tracer.doom = tracer.doom or error, None
             with suppress(BaseException):
                 tracer.flush()
             if tracer.doom is None or tracer.doom is error:
                 break
-        for cell in kept:
+        for cell in tracer.arguments + self._kept_after_error():
             with suppress(BaseException):  # its value may depend on the step that failed
                 tracer.release([cell])
         for cell in tracer.arguments:
             cell.expose()
         return error
+
+    def _kept_after_error(self) -> list[Cell]:
+        """Not those that only the failed frames name, which may be large, and of which there may be many."""
+        cells = [cell for cell in self.tracer.live_cells() if cell.root.value is not None]
+        return [cell for cell in held_outside_frames(cells) if not is_out_of_reach(self.tracer, cell.root.value)]
 
     def _make_real(self, array: Any) -> Any:
         if type(array) is not LazyArray:
@@ -201,3 +212,15 @@ class Invocation:
         cells = [cell for cell in alive if cell.root.value is None]
         if cells:
             replace_strays(cells, self._make_real)
+
+
+def _overlapping(spans: list[tuple[tuple[int, int], T]]) -> list[list[T]]:
+    """The owners of these ranges of addresses, in groups that overlap."""
+    groups: list[list[T]] = []
+    end = 0
+    for (low, high), owner in sorted(spans, key=lambda span: span[0]):
+        if low >= end:
+            groups.append([])
+        groups[-1].append(owner)
+        end = max(end, high)
+    return groups

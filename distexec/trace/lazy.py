@@ -13,11 +13,12 @@ import numpy as np
 
 from distexec.graph import Array, Shape, View
 from distexec.trace.cell import Cell
-from distexec.trace.frames import Site, asks_for_an_abstract_class, site_of
+from distexec.trace.frames import Site, asks_for_an_abstract_class, names_attribute, site_of
 
 warnings.filterwarnings("ignore", "you are shuffling a 'LazyArray'")  # `__getitem__` makes that safe
 
 _MUTATORS = frozenset({"sort", "fill", "put", "partition", "setfield", "byteswap"})
+_ADDRESSES = frozenset({"ctypes"})
 _SETTABLE = frozenset({"real", "imag", "flat"})
 NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
 
@@ -75,10 +76,15 @@ class LazyArray:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """So that `isinstance` takes the user's program down the same branch."""
+        """So that `isinstance` takes the user's program down the same branch. A library is to convert it instead."""
         if (frame := sys._getframe().f_back) is not None and asks_for_an_abstract_class(frame):
-            self._asked_at = site_of(frame.f_back)
-        return self.stands_for
+            self._asked_at = site_of(frame := frame.f_back)
+        is_told = frame is not None and not self.is_scalar and self.cell.tracer.is_foreign(frame)
+        return LazyArray if is_told else self.stands_for
+
+    def specimen(self) -> Any:
+        """A real object of the type that it stands for."""
+        return self.dtype.type() if self.is_scalar else np.empty((0,) * self.ndim, self.dtype)
 
     @property
     def stands_for(self) -> type:
@@ -200,6 +206,14 @@ class LazyArray:
     def __buffer__(self, flags: int) -> memoryview:
         return self.__array__().data
 
+    @property
+    def __array_interface__(self) -> Any:
+        """Only for the user's code. NumPy would prefer it to `__array__`, and so never give the memory back."""
+        if not names_attribute(sys._getframe(1), "__array_interface__"):
+            raise AttributeError("__array_interface__")
+        self.cell.tracer.release([self.cell], "its address was taken")
+        return self.cell.tracer.hand_out(self, to_write=True).__array_interface__
+
     def __dlpack__(self, **options: Any) -> Any:
         return self.__array__().__dlpack__(**options)
 
@@ -263,6 +277,8 @@ def _member(name: str) -> property:
         if (real := getattr(self.stands_for, name, None)) is None:
             raise AttributeError(_lacking(self, name))
         tracer = self.cell.tracer
+        if name in _ADDRESSES and not self.is_scalar:  # which outlive any array that is lent
+            tracer.release([self.cell], "its address was taken")
         if not callable(real):
             return tracer.call(attribute, (self,), {})
         return lambda *args, **keywords: tracer.call(method, (self, *args), keywords)

@@ -1,77 +1,122 @@
-"""What the user's function can reach by name, read from its code before it runs."""
+"""What the user's function can reach, found before it runs: a walk over the heap that follows only the names it uses."""
 
 import dis
 import functools
-from collections.abc import Callable
-from contextlib import suppress
-from types import CodeType, FunctionType, MethodType, ModuleType
+import gc
+import sys
+import weakref
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
-from distexec.trace.frames import is_users_file
+import numpy as np
 
-_INSIST_ON_NDARRAY = {
-    "axis": {"shuffle"},
-    "out": {"random", "standard_normal", "standard_exponential", "standard_gamma", "permuted"},
-}
-"""By keyword, the methods of NumPy's generators that then take nothing else."""
+from distexec.trace.lazy import LazyArray
+from distexec.trace.origins import Trust, origin_of_callable, origin_of_class, origin_of_class_body, origin_of_code
+from distexec.trace.patching import original, wrapped_by
 
-
-def unbound(function: Any) -> Any:
-    while type(function) in (MethodType, functools.partial):
-        function = function.__func__ if type(function) is MethodType else function.func
-    return function
+_ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), CodeType, FrameType, TracebackType})
+_LOOK_UP_BY_TEXT = frozenset({"globals", "vars", "eval", "exec", "getattr", "__dict__"})
 
 
-def named_by(function: Callable[..., Any]) -> list[Any]:
-    """The function, its globals, defaults and free variables, and those of the user's functions among them."""
-    owner = getattr(function, "__self__", function)
-    found, seen = [unbound(function), type(owner)], set()
-    attributes: set[str] = {"__call__"}
-    for x in found:
-        if id(x) in seen:
-            continue
-        seen.add(id(x))
-        if type(x) is FunctionType and (x is found[0] or is_users_file(x.__code__.co_filename)):
-            names = _names(x.__code__)
-            attributes |= names.attributes
-            found += [*(x.__defaults__ or ()), *map(x.__globals__.get, names.globals)]
-            for variable in x.__closure__ or ():
-                with suppress(ValueError):  # not yet assigned
-                    found.append(variable.cell_contents)
-        elif type(x) is type or (type(x) is ModuleType and is_users_file(vars(x).get("__file__") or __file__)):
-            found += [vars(x)[name] for name in attributes & vars(x).keys()]
-    return found
-
-
-def needs_real_arrays(x: Any) -> bool:
-    """Whether this is, or calls, compiled code that is known to reject whatever is not a true `ndarray`."""
-    if type(x) is FunctionType:
-        return is_users_file(x.__code__.co_filename) and _names(x.__code__).insists
-    return str(type(x).__module__).startswith("numba.") and hasattr(x, "py_func")
-
-
-class _Names(NamedTuple):
+class Names(NamedTuple):
     globals: frozenset[str]
-    attributes: frozenset[str]
-    insists: bool
+    all: frozenset[str]
+    """With attributes and imported modules."""
 
 
 @functools.lru_cache(maxsize=1024)
-def _names(code: CodeType) -> _Names:
-    inner = [_names(constant) for constant in code.co_consts if type(constant) is CodeType]
-    loaded, insists, line = set(), False, None
-    on_this_line: set[str] = set()
-    for instruction in dis.get_instructions(code):
-        if instruction.positions is not None and instruction.positions.lineno != line:
-            on_this_line, line = set(), instruction.positions.lineno
-        if instruction.opname == "LOAD_GLOBAL":
-            loaded.add(instruction.argval)
-        elif instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            on_this_line.add(instruction.argval)
-        elif instruction.opcode in dis.hasconst and type(keywords := code.co_consts[instruction.arg or 0]) is tuple:
-            insists |= any(on_this_line & _INSIST_ON_NDARRAY.get(keyword, set()) for keyword in keywords)
-    return _Names(
+def names_in(code: CodeType) -> Names:
+    inner = [names_in(constant) for constant in code.co_consts if type(constant) is CodeType]
+    loaded = {x.argval for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    return Names(
         frozenset(loaded).union(*(names.globals for names in inner)),
-        frozenset(code.co_names).union(*(names.attributes for names in inner)),
-        insists or any(names.insists for names in inner),
+        frozenset(code.co_names).union(*(names.all for names in inner)),
     )
+
+
+class Reach:
+    """Libraries' own modules and classes are not searched, but their objects are.
+
+    Unless it is `thorough`, it looks into no container or object.
+    """
+
+    def __init__(self, roots: list[Any], thorough: bool = True) -> None:
+        self.arrays: list[Any] = []
+        """Real and lazy ones."""
+        self.classes: list[type] = []
+        """The user's, of the objects that were met."""
+        self._thorough = thorough
+        self._seen: dict[int, Any] = {}
+        self._names: set[str] = set()
+        self._namespaces: list[Any] = []
+        """Of the user's modules and classes, whose members count once some code names them."""
+        while roots := self._unseen(roots) or self._unseen(self._named_members()):
+            roots = [member for x in roots for member in self._visit(x)]
+
+    def _unseen(self, objects: list[Any]) -> list[Any]:
+        if _ATOMS.issuperset(map(type, objects)):  # a long list of numbers is judged at C's speed
+            return []
+        unseen = {id(x): x for x in objects if type(x) not in _ATOMS and id(x) not in self._seen}
+        self._seen |= unseen
+        return list(unseen.values())
+
+    def _named_members(self) -> list[Any]:
+        takes_any = self._thorough and not self._names.isdisjoint(_LOOK_UP_BY_TEXT)
+        return [
+            member
+            for namespace in self._namespaces
+            for name, member in list(namespace.items())
+            if takes_any or name in self._names or (type(member) is FunctionType and str(name).startswith("__"))
+        ]
+
+    def _visit(self, x: Any) -> list[Any]:
+        kind = type(x)
+        if kind is FunctionType:
+            return self._visit_function(x)
+        if issubclass(kind, ModuleType):
+            if origin_of_code(vars(x).get("__file__") or _nowhere(x), vars(x).get("__name__")).trust is Trust.USER:
+                self._namespaces.append(vars(x))
+            return []
+        if issubclass(kind, type):
+            bodies = [vars(base) for base in x.__mro__ if origin_of_class_body(base).trust is Trust.USER]
+            self._namespaces += bodies
+            self.classes += [x] if bodies else []
+            return []
+        if issubclass(kind, (np.ndarray, LazyArray)):
+            self.arrays.append(x)
+            return [] if kind is LazyArray or not self._thorough else _inside_array(x)
+        if kind is MethodType or kind is functools.partial:
+            return gc.get_referents(x)
+        if not self._thorough:
+            return []
+        if origin_of_class(kind).package == "distexec":
+            return [wrapped_by(x)]
+        if issubclass(kind, weakref.ref):
+            return [weakref.ref.__call__(x)]
+        return [x.base] if kind is np.flatiter else self._unless_atoms(gc.get_referents(x))
+
+    @staticmethod
+    def _unless_atoms(members: list[Any]) -> list[Any]:
+        return [] if _ATOMS.issuperset(map(type, members)) else members
+
+    def _visit_function(self, function: FunctionType) -> list[Any]:
+        own = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values(), *vars(function).values()]
+        own += gc.get_referents(*function.__closure__ or ())
+        if origin_of_callable(function).trust is not Trust.USER:
+            return own if self._thorough else []
+        names = names_in(original(function.__code__))
+        self._names |= names.all
+        if not names.globals.isdisjoint(("globals", "eval", "exec")):
+            self._namespaces.append(function.__globals__)
+        imported = [sys.modules.get(name) for name in names.all - names.globals] if self._thorough else []
+        return [*own, *map(function.__globals__.get, names.globals), *imported]
+
+
+def _nowhere(module: ModuleType) -> str:
+    """A path for a module without a file: a notebook's is the user's, and one that is built in is not."""
+    return "<frozen>" if vars(module).get("__name__") in sys.builtin_module_names else "<notebook>"
+
+
+def _inside_array(array: Any) -> list[Any]:
+    """A subclass's attributes, such as a mask, and the members of an array of objects."""
+    return gc.get_referents(array) + (list(np.asarray(array).flat) if array.dtype == object else [])

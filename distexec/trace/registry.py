@@ -24,14 +24,14 @@ class Spelling(NamedTuple):
 SPELLINGS: dict[Any, Spelling] = {}
 """By function; by `".name"` for a member of `ndarray`; by `"ufunc.method"` for all ufuncs; by class for tasks."""
 
-CREATORS: list[Callable[..., Any]] = []
-"""The spelt functions that NumPy gives no hook for, because they need no array."""
+CREATORS: set[int] = set()
+"""The identities of the spelt functions that NumPy has no protocol for, because they need no array."""
 
 
 def spells(*keys: Any, how: str, creates: bool = False) -> Callable[[F], F]:
     def register(record: F) -> F:
         SPELLINGS.update(dict.fromkeys(keys, Spelling(record, how)))
-        CREATORS.extend(keys if creates else ())
+        CREATORS.update(map(id, keys) if creates else ())
         return record
 
     return register

@@ -8,7 +8,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -18,17 +18,19 @@ from distexec.graph import Array, ArrayType, Op, Pin, Types, View
 from distexec.ops.elementwise import Cast
 from distexec.ops.update import Piece, Update
 from distexec.trace import registry
-from distexec.trace.active import current_tracer
+from distexec.trace.active import arm_hooks, current_tracer, disarmed
 from distexec.trace.cell import Cell
 from distexec.trace.cuts import WATCHED_FROM, Cutter
 from distexec.trace.errstate import ErrorState
 from distexec.trace.excerpts import excerpt, is_excerpt, take_over_files, view_between_calls
+from distexec.trace.exchange import Export, contents
 from distexec.trace.fallback import call_on_real, leaves
-from distexec.trace.frames import Site, calling_frame, is_guarded
+from distexec.trace.frames import Site, calling_frame, is_guarded, is_our_file
 from distexec.trace.lazy import LazyArray, is_traceable
+from distexec.trace.origins import Trust, origin_of_frame
 from distexec.trace.probe import in_memory_order
 from distexec.trace.registry import Untraceable
-from distexec.trace.rules import LATEST
+from distexec.trace.rules import LATEST, Rules
 from distexec.trace.segment import Runner, Segment, StepFailed, ancestry, select
 from distexec.trace.values import Step, Value
 
@@ -36,6 +38,8 @@ LARGEST_SNAPSHOT = 1 << 20
 """Bytes. A real array up to this size is copied when it meets a lazy one. A larger one is used at once."""
 _BYTES_A_STEP = 1 << 18
 """Copies and adopted arrays count towards a segment's length, so that a long loop cannot pile them up."""
+SMALLEST_WELCOME = 1 << 18
+"""Bytes. NumPy takes about as long to pass over an array this large as the tracer to record that."""
 OPERATIONS_TO_JUDGE = 2048
 """After each so many, the runner is asked whether the call is better left to NumPy."""
 _REJECTIONS = (Untraceable, TypeError, ValueError, IndexError, OverflowError)
@@ -63,6 +67,11 @@ class Tracer:
         """Start a call from this frame, or with `None`, stop recording."""
         self.recording = outermost is not None
         self.arguments: list[Cell] = []
+        self.visitors: list[Cell] = []
+        """The arguments of the callbacks in progress."""
+        self.smallest_welcome = SMALLEST_WELCOME
+        self.is_dormant = False
+        """Whether it has left the call to NumPy until a large array turns up."""
         self.cells: list[weakref.ref[Cell]] = []
         """Those made during this call."""
         self.pins: list[Pin] = [None]
@@ -76,8 +85,10 @@ class Tracer:
         """The places that ended a segment, with their reasons."""
         self.doom: BaseException | None = None
         """An error that NumPy would have raised earlier. No `try` entered since then may swallow it."""
-        self._outermost = outermost
+        self.outermost = outermost
         self._frame: FrameType | None = None
+        self._trusted: CodeType | None = None
+        """The code of the latest operation, which was not foreign."""
         self._depth = self._length = 0
         self._cutter = Cutter()
         self._hurry: str | None = None
@@ -94,6 +105,22 @@ class Tracer:
         """Whether code that runs now was called by distexec or NumPy, as a task or a callback is."""
         return self._depth > 0 or self._running
 
+    @property
+    def is_welcoming(self) -> bool:
+        """Whether a large real array that reaches the user's code is to be traced."""
+        return (self.recording or self.is_dormant) and not self.is_busy and self.rules >= Rules.BOUNDARY
+
+    @property
+    def moment(self) -> tuple[int, int]:
+        """Changes with every operation."""
+        return self._steps_ever, self.operations
+
+    def is_foreign(self, frame: FrameType) -> bool:
+        """Whether a library has come by a lazy array during a call, on some path that no hook is on."""
+        if self.outermost is None or origin_of_frame(frame).trust is not Trust.FOREIGN:
+            return False
+        return self.rules >= Rules.BOUNDARY and not is_our_file(frame.f_code.co_filename)
+
     # The way in
 
     def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -105,8 +132,14 @@ class Tracer:
                 return self._attempt(function, args, keywords)
             if self.doom is not None:
                 raise self.doom
-            self._frame = frame = calling_frame(self._outermost)
+            self._frame = frame = calling_frame(self.outermost)
             self.site = frame.f_code, frame.f_lasti
+            if frame.f_code is not self._trusted:
+                if self.is_foreign(frame):
+                    return self._call_for_library(function, args, keywords)
+                self._trusted = frame.f_code
+            if disarmed:
+                arm_hooks()
             self.operations += 1
             try:
                 if self.operations > self.uncut_operations:
@@ -123,6 +156,11 @@ class Tracer:
                 return result
             finally:
                 self._depth, self._frame, self._first_step_now = 0, None, self._steps_ever
+
+    def _call_for_library(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        self._frame = None
+        args, keywords = Export((args, keywords), contents((args, keywords))[0], "a library needed it").operands
+        return getattr(function, "_implementation", function)(*args, **keywords)
 
     def _call_unrecorded(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if (other := current_tracer()) is not None and take_over_files(other, leaves((args, keywords))):
@@ -154,13 +192,14 @@ class Tracer:
         return sum(value.type.nbytes for value in list(self.named))
 
     def _judge(self) -> None:
-        """Leave the rest of the call to NumPy, if its operations are too small to be worth recording."""
+        """Leave the call to NumPy, if its operations are too small to be worth recording."""
         self.cells = [cell for cell in self.cells if cell() is not None]
         if self.runner.is_trivial(self.operations):
             self.flush()
             if self.runner.is_trivial(self.operations):
                 self.release(self.live_cells())
-                self.recording = False
+                self.recording, self.is_dormant = False, True
+                self.smallest_welcome *= 4  # so that a loop with one large array among many small ones settles
 
     # Recording
 
@@ -174,7 +213,7 @@ class Tracer:
                 self._hurry = "a large array that is not an argument"
         if op.can_raise:
             self._fallible.append(step)
-            if is_guarded(self._frame, self._outermost, self.pinning_blocks):
+            if is_guarded(self._frame, self.outermost, self.pinning_blocks):
                 self._hurry = f"{op.name} inside try or with"
         return [Value(types[0], step)] if len(types) == 1 else [Value(t, step, n) for n, t in enumerate(types)]
 
@@ -233,6 +272,31 @@ class Tracer:
         self.cells.append(weakref.ref(cell))
         self._length += array.nbytes // _BYTES_A_STEP if self._depth else 0  # arguments do not pile up
         return LazyArray(cell, selection, writable=array.flags.writeable)
+
+    def welcome(self, array: Array) -> LazyArray:
+        """Adopt a large array that has come from foreign code, and that has no other name."""
+        with self.lock:
+            self.recording, self.is_dormant = True, False
+            self._length += array.nbytes // _BYTES_A_STEP
+            arm_hooks()
+            return self.adopt(array)
+
+    def visit(self, array: Array) -> LazyArray:
+        """Adopt an array that stays its owner's, until `end_visit`. Writes go straight to its memory."""
+        lazy = self.welcome(array)
+        lazy.cell.rivals = (weakref.ref(lazy.cell),)
+        self.visitors.append(lazy.cell)
+        return lazy
+
+    def release_visitors_in(self, array: Array) -> None:
+        """Their memory may be about to change under another name."""
+        self.end_visit([cell for cell in self.visitors if cell.overlaps(array)])
+
+    def end_visit(self, cells: list[Cell]) -> None:
+        with self.lock:
+            for cell in cells:
+                cell.expose()
+            self.visitors = [cell for cell in self.visitors if cell not in cells]
 
     def alias(self, array: Array) -> LazyArray:
         """A lazy array that only forwards to a real one."""
@@ -340,14 +404,25 @@ class Tracer:
         if missing := [value for value in values if value is not None and value.host is None]:
             self.flush(missing, reason)
 
+    def gather_for_export(self, arrays: list[LazyArray], reason: str) -> None:
+        """In one segment, and not in one for each."""
+        with self.lock:
+            self._note_site()
+            self.gather(arrays, reason)
+
+    def _note_site(self) -> None:
+        if self.recording and not self._depth:
+            frame = calling_frame(self.outermost)
+            self.site = frame.f_code, frame.f_lasti
+
     def hand_out(self, array: LazyArray, to_write: bool) -> Any:
         """The real array or scalar. Unless it is `to_write`, it is read-only, and valid only until the next write."""
+        if to_write and self.visitors and (home := array.cell.root.home) is not None:
+            self.release_visitors_in(home)
         if array._real is not None:
             return array._real
         with self.lock:
-            if self.recording and not self._depth:
-                frame = calling_frame(self._outermost)
-                self.site = frame.f_code, frame.f_lasti
+            self._note_site()
             cell = array.cell.root
             value = cell.read()
             if value is None and not cell.is_on_loan:
@@ -376,7 +451,8 @@ class Tracer:
     def release(self, cells: list[Cell], reason: str | None = None) -> None:
         """Write the cells to their homes, and leave those to NumPy for good."""
         cells = [cell.root for cell in cells]
-        cells += [rival for cell in cells for reference in cell.rivals if (rival := reference()) is not None]
+        groups = {id(cell.rivals): cell.rivals for cell in cells}  # all its members share one tuple
+        cells += [rival for group in groups.values() for reference in group if (rival := reference()) is not None]
         self._prepare_to_expose(cells, reason)
         for cell in cells:
             cell.settle()

@@ -153,7 +153,7 @@ def _members(x: Any) -> list[Any]:
 
 
 def _is_users(path: str | None) -> bool:
-    return path is not None and is_users_file(path) and not path.startswith("<frozen")
+    return path is not None and is_users_file(path)
 
 
 def _named_in(function: FunctionType) -> Iterator[Any]:
