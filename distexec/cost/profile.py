@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from distexec.files.sizes import UNLIMITED
 from distexec.graph import Work
 
 COMPILED_KINDS = ("arithmetic", "division", "function")
@@ -72,7 +73,7 @@ class Rank:
     host: str
     rates: Rates
     """With all ranks busy."""
-    memory: int = 1 << 60
+    memory: int = UNLIMITED
     """Bytes: its share of the host's, or the GPU's."""
     gpu: Gpu | None = None
     role: str = "cpu"

@@ -14,10 +14,13 @@ from distexec.cost.profile import BLAS_KINDS, KINDS, Gpu, Profile, Rank, Rates, 
 from distexec.errors import UsageError
 from distexec.files.atomic import atomic_write
 from distexec.files.fields import Field, read_json
+from distexec.files.sizes import UNLIMITED
 
 FORMAT = 1
 MOST_RANKS = 1 << 16
 _LEAST_MEMORY = 4096
+_SMALLEST, _LARGEST = 1e-30, 1e30
+"""Far beyond any machine, and yet products and quotients of such numbers stay finite and above 0."""
 _DTYPES = {np.dtype(code).name for code in np.typecodes["All"]}
 _RATE_NAMES = {
     *KINDS,
@@ -41,10 +44,10 @@ def read_profile(path: str | os.PathLike[str]) -> Profile:
         (*ranks, *gpus),
         replace(ranks[0], rates=alone, role="alone"),
         _read_routes(top.get("routes", []), ranks),
-        top["round_trip"].number(positive=True),
-        {kind: rate.number() for kind, rate in top.get("learnt", {}).members().items()},
+        _quantity(top["round_trip"]),
+        {kind: _quantity(rate, least=0) for kind, rate in top.get("learnt", {}).members().items()},
         {
-            (role, label): factor.number(positive=True)
+            (role, label): _quantity(factor)
             for role, labels in top.get("factors", {}).members().items()
             for label, factor in labels.members().items()
         },
@@ -60,7 +63,7 @@ class _Tables:
         self._by_name: dict[tuple[str, float], Rates] = {}
 
     def of(self, entry: Field) -> Rates:
-        given, slowdown = entry["rates"], entry.get("slowdown", 1.0).number(positive=True)
+        given, slowdown = entry["rates"], _quantity(entry.get("slowdown", 1.0))
         if not isinstance(given.value, str):
             return self._read(given, slowdown)
         if (given.value, slowdown) not in self._by_name:
@@ -77,7 +80,7 @@ class _Tables:
         for kind in KINDS:
             if kind not in members:
                 table.fail(f'has no "{kind}"; add it')
-        rates = {name: rate.number(positive=True) * slowdown for name, rate in members.items()}
+        rates = {name: _quantity(rate) * slowdown for name, rate in members.items()}
         return self._by_content.setdefault(frozenset(rates.items()), rates)
 
 
@@ -96,11 +99,19 @@ def _whole(field: Field, least: int, most: int) -> int:
     return int(number)
 
 
+def _quantity(field: Field, least: float = _SMALLEST) -> float:
+    """A time, a bandwidth or a factor."""
+    number = field.number(positive=least > 0)
+    if not least <= number <= _LARGEST:
+        field.fail(f"must be from {least:g} to {_LARGEST:g}, not {number:g}; times are in seconds, and sizes in bytes")
+    return number
+
+
 def _memory(entry: Field) -> int:
     memory = entry.get("memory", float(Rank.memory))
     if memory.number() < _LEAST_MEMORY:
         memory.fail(f"is {memory.number():g} bytes; write 16e9 for 16 GB")
-    return round(memory.number())
+    return round(min(memory.number(), UNLIMITED))
 
 
 def _read_ranks(entries: Field, tables: _Tables) -> list[Rank]:
@@ -131,11 +142,11 @@ def _read_gpu(entry: Field, ranks: Sequence[Rank], tables: _Tables) -> Rank:
 
 
 def _read_route(entry: Field, between: tuple[str, str]) -> Route:
-    per_byte = _inverse(entry["bandwidth"].number(positive=True))
+    per_byte = _inverse(_quantity(entry["bandwidth"]))
     sharing = entry.get("sharing", 1.0)
     if sharing.number() > 1:
         sharing.fail(f"must be from 0 to 1, not {sharing.number():g}")
-    return Route(between, entry["latency"].number(positive=True), per_byte, sharing.number())
+    return Route(between, _quantity(entry["latency"]), per_byte, sharing.number())
 
 
 def _read_routes(entries: Field, ranks: Sequence[Rank]) -> tuple[Route, ...]:

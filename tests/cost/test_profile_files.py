@@ -5,9 +5,12 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from threaded import RATES, described
+from threaded import ranks as running
 
+from distexec import jit
 from distexec.cost import clusters
 from distexec.cost.clusters import Misfit, matched, resized
 from distexec.cost.profile import ASSUMED_ROUTE, Gpu, Rank, Route
@@ -53,6 +56,21 @@ def test_large_clusters_need_one_route_between_hosts(ranks):
     assert len({id(profile.route(a, ranks - 1 - a)) for a in range(ranks)}) == 1
 
 
+@pytest.mark.parametrize(
+    ("memory", "limit"), [(1e308, None), (8e9, "1e308"), (8e9, 1e308), pytest.param(8e9, 10**400, id="long")]
+)
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_the_most_absurd_numbers_that_are_read_still_give_a_plan(tmp_path, memory, limit, scale):
+    def change(content):
+        rates = dict.fromkeys(content["rates"]["core"], scale)
+        content["ranks"] = [{"host": "here", "count": 3, "rates": rates, "slowdown": scale, "memory": memory}]
+        content["routes"] = [{"within": "here", "latency": scale, "bandwidth": 1e30 if scale < 1 else 1e-30}]
+
+    with running(3, edited(tmp_path, change)):
+        step = jit(lambda x: (x @ x).sum(), spread=True, memory_limit=limit)
+        assert step(np.ones((6, 6))) == 216 and 0 < step.stats["predicted_seconds"] < np.inf
+
+
 def test_a_hosts_own_route_and_direction_come_first(tmp_path):
     def change(content):
         content["routes"].insert(0, {"within": "new2", "latency": 1, "bandwidth": 1})
@@ -92,6 +110,14 @@ def test_what_is_written_is_read_back(tmp_path, size):
         (lambda c: c["ranks"][1].update(host="new1"), r"ranks\[1\] puts new1 in another group"),
         (lambda c: c["rates"]["core"].update(product=-1), "rates.core.product is negative"),
         (lambda c: c["rates"]["core"].update(fft=float("nan")), "rates.core.fft must be a finite number"),
+        (lambda c: c["rates"]["core"].update(fft=1e308), r"rates.core.fft must be from 1e-30 to 1e\+30"),
+        (lambda c: c["ranks"][1].update(slowdown=5e-324), r"ranks\[1\].slowdown must be from 1e-30"),
+        (lambda c: c["ranks"][1].update(memory=10**400), r"ranks\[1\].memory must be a finite number"),
+        (lambda c: c["routes"][2].update(bandwidth=5e-324), r"routes\[2\].bandwidth must be from 1e-30"),
+        (lambda c: c["routes"][2].update(latency=1e308), r"routes\[2\].latency must be from 1e-30"),
+        (lambda c: c.update(round_trip=1e308), "round_trip must be from 1e-30"),
+        (lambda c: c.update(learnt={"x": 1e308}), "learnt.x must be from 0 to"),
+        (lambda c: c.update(factors={"cpu": {"x": 1e308}}), "factors.cpu.x must be from 1e-30"),
         (lambda c: c["rates"]["core"].pop("sort"), 'rates.core has no "sort"'),
         (lambda c: c["rates"]["core"].update({"product flaot32": 1}), 'did you mean "product float32"'),
         (lambda c: c["routes"][2].update(bandwidth=0), r"routes\[2\].bandwidth must be above 0"),
