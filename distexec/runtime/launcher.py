@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import stat
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -12,13 +13,15 @@ from pathlib import Path
 
 from distexec.errors import UsageError
 from distexec.files.temporary import removed_if_killed, until_exit
+from distexec.runtime.launch_variables import launch_variables
 
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 
 
 def is_first() -> bool:
     """Whether this is rank 0, or was not launched at all. It needs no MPI."""
-    return next((os.environ[name] for name in _RANKS if name in os.environ), "0") == "0"
+    variables = launch_variables()
+    return next((variables[name] for name in _RANKS if name in variables), "0") == "0"
 
 
 def is_open_mpi(version: str) -> bool:
@@ -28,10 +31,11 @@ def is_open_mpi(version: str) -> bool:
 
 def check_launcher(library: str) -> None:
     """Before MPI starts, since MPICH aborts there under a foreign launcher. `library` is its version text."""
+    variables = launch_variables()
     if is_open_mpi(library):
-        foreign = "MPI_LOCALNRANKS" in os.environ and "OMPI_COMM_WORLD_SIZE" not in os.environ
+        foreign = "MPI_LOCALNRANKS" in variables and "OMPI_COMM_WORLD_SIZE" not in variables
     else:
-        foreign = "OMPI_COMM_WORLD_SIZE" in os.environ and "pmix" not in library.lower()
+        foreign = "OMPI_COMM_WORLD_SIZE" in variables and "pmix" not in library.lower()
     if foreign:
         end_job_at_exit(2)
         raise UsageError(mismatch("MPICH" if is_open_mpi(library) else "Open MPI", library))
@@ -51,7 +55,7 @@ def short_name(library: str) -> str:
 def abort_request(status: int) -> tuple[int, str] | None:
     """A socket to MPICH's launcher, and the line that makes it end the job with this status, without MPI's help."""
     with suppress(KeyError, ValueError, OSError):
-        if stat.S_ISSOCK(os.fstat(descriptor := int(os.environ["PMI_FD"])).st_mode):
+        if stat.S_ISSOCK(os.fstat(descriptor := int(launch_variables()["PMI_FD"])).st_mode):
             return descriptor, f"cmd=abort exitcode={status}\n"
     return None
 
@@ -69,11 +73,20 @@ def end_job_at_exit(status: int) -> None:
         atexit.register(abort, *request)
 
 
+def spare_the_pool(library: str) -> None:
+    """Before starting ranks. A pool ends its workers by a signal, and MPICH would then kill their process group."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    # By its name, since a worker has no parent_process() while it imports the program.
+    if multiprocessing and multiprocessing.current_process().name != "MainProcess" and not is_open_mpi(library):
+        with suppress(PermissionError):  # it leads a session already
+            os.setpgid(0, 0)
+
+
 def leave_nothing_behind() -> None:
     """Once MPI has started. Open MPI's ranks outlive a killed launcher, and MPICH's shared memory a killed rank."""
-    if "OMPI_COMM_WORLD_SIZE" in os.environ:
+    if "OMPI_COMM_WORLD_SIZE" in launch_variables():
         threading.Thread(target=_end_with, args=[os.getppid()], name="distexec-launcher", daemon=True).start()
-    if os.environ.get("MPI_LOCALRANKID") == "0":
+    if launch_variables().get("MPI_LOCALRANKID") == "0":
         with suppress(OSError):
             if segments := re.findall(rb"/dev/shm/mpich_shm_\w+$", Path("/proc/self/maps").read_bytes(), re.MULTILINE):
                 until_exit().enter_context(removed_if_killed(*map(os.fsdecode, segments)))

@@ -17,6 +17,7 @@ import numpy as np
 from distexec.errors import UsageError
 from distexec.graph import Array
 from distexec.runtime import launcher
+from distexec.runtime.launch_variables import drop_inherited, launch_variables, withdraw
 from distexec.runtime.progress import Progress
 from distexec.runtime.transport import wait_until
 
@@ -32,15 +33,17 @@ _LAUNCHERS_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 def _ranks_started() -> str:
     """As the innermost launcher says. A shell from `srun --pty` is one process, whatever the size of its step."""
     names = _LAUNCHERS_SIZES if "SLURM_PTY_PORT" in os.environ else (*_LAUNCHERS_SIZES, "SLURM_STEP_NUM_TASKS")
-    return next((os.environ[name] for name in names if name in os.environ), "1")
+    variables = launch_variables()
+    return next((variables[name] for name in names if name in variables), "1")
 
 
 def was_launched() -> bool:
-    return _ranks_started() != "1" or any(name in os.environ for name in (*_LAUNCHERS_SIZES, "PMIX_RANK", "PMI_RANK"))
+    return _ranks_started() != "1" or bool(launch_variables().keys() & {*_LAUNCHERS_SIZES, "PMIX_RANK", "PMI_RANK"})
 
 
 def _library() -> Any:
     """Starts MPI, unless the program has. Importing would too, but the launcher must be checked first."""
+    drop_inherited()
     try:
         from mpi4py import rc
 
@@ -56,6 +59,7 @@ def _library() -> Any:
         launcher.check_launcher(MPI.Get_library_version())
         MPI.Init_thread()
         launcher.leave_nothing_behind()
+    withdraw()
     return MPI
 
 
@@ -148,7 +152,7 @@ class MpiTransport:
             raise UsageError(
                 f"the launcher started {_ranks_started()} ranks, but MPI sees 1: "
                 "use the mpirun that belongs to the MPI library that mpi4py loads"
-                + (", or give srun the --mpi that fits that library" if "SLURM_STEP_ID" in os.environ else "")
+                + (", or give srun the --mpi that fits that library" if "SLURM_STEP_ID" in launch_variables() else "")
             )
         return MpiTransport(world)
 
@@ -167,6 +171,7 @@ class MpiTransport:
         # so it inherits a mask that keeps the signal from it.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
+            launcher.spare_the_pool(_library().Get_library_version())
             link = _library().COMM_SELF.Spawn(sys.executable, ["-m", module], workers)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
