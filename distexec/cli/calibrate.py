@@ -1,7 +1,6 @@
 """The `calibrate` command."""
 
 import argparse
-import copy
 import logging
 from collections.abc import Callable
 
@@ -9,6 +8,7 @@ from distexec.api import session as sessions
 from distexec.api.jit import jit
 from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.model_file import Model, add_model_arguments, load_models
+from distexec.cli.outputs import Outputs
 from distexec.cost.profile_file import write_profile
 from distexec.errors import UsageError
 from distexec.report.notices import logger
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
     compile_model = jit(mode=options.mode, scheduler=options.scheduler, spread=options.spread)
     models = load_models(options.models, options.set, options.inputs)
 
-    session = sessions.current()
+    session, outputs = sessions.current(), Outputs()
     with progress("timing the ranks and links", sweep.STEPS) as advance:
         calibration = sweep.measure(session.cluster, thorough=True, advance=advance)
     session.engine.profile = session.with_gpus(calibration.profile)
@@ -49,15 +49,17 @@ def run(options: argparse.Namespace) -> int:
                 _call(compile_model(model.function), model, advance)
     finally:  # a model that fails does not cost the sweep
         if options.output:
-            write_profile(options.output, session.engine.profile)
+            with outputs.writing(options.output):
+                write_profile(options.output, session.engine.profile)
     if options.report:
-        calibration_tables.write_page(options.report, calibration)
+        with outputs.writing(options.report):
+            calibration_tables.write_page(options.report, calibration)
     if not options.quiet:
         calibration_tables.print_tables(calibration, session.engine.profile)
-    return 0
+    return outputs.status
 
 
 def _call(step: Callable[..., object], model: Model, advance: Callable[[], object]) -> None:
     for _ in range(_CALLS):
-        step(**copy.deepcopy(model.arguments))
+        step(**model.copied_arguments())
         advance()

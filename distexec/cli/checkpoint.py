@@ -12,6 +12,7 @@ from distexec.api.checkpoints.runner import checkpointed
 from distexec.cli.model_file import Model, split_model
 from distexec.errors import UsageError
 from distexec.files.checkpoint import CheckpointFolder, Identity
+from distexec.files.names import distinctly_named
 from distexec.report.notices import say_once
 from distexec.trace.reach import named_by, needs_real_arrays
 from distexec.version import __version__
@@ -48,11 +49,11 @@ def applied(options: argparse.Namespace, models: Sequence[Model]) -> Iterator[No
 
 
 def _identity(specs: Sequence[str], models: Sequence[Model]) -> Identity:
-    inputs = {
-        f"{model.stem}.{name}" if len(models) > 1 else name: digest(argument).hex()
+    inputs = distinctly_named(
+        (f"{model.stem}.{name}" if len(models) > 1 else name, digest(argument).hex())
         for model in models
         for name, argument in model.arguments.items()
-    }
+    )
     return Identity(__version__, digest([_code(spec) for spec in specs]).hex(), inputs)
 
 

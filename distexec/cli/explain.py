@@ -9,6 +9,7 @@ from distexec.api.forecast import forecast
 from distexec.api.peek import peek
 from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.model_file import add_model_arguments, load_models
+from distexec.cli.outputs import Outputs
 from distexec.cli.planning_flags import add_planning_arguments, settings_of
 from distexec.cost.profile_file import read_profile
 from distexec.files.atomic import atomic_write
@@ -56,12 +57,13 @@ def run(options: argparse.Namespace) -> int:
     planner, plans, _ = forecast(model.function, model.arguments, profile, settings)
     for plan, count in Counter(plans).items():
         _print_placement(plan.placement, planner.network, count)
+    outputs = Outputs()
     if options.dot:
         from distexec.report.dot import to_dot
 
-        with atomic_write(options.dot) as file:
+        with outputs.writing(options.dot), atomic_write(options.dot) as file:
             file.write((to_dot(plans[0].placement) if plans else "digraph {}\n").encode())
-    return 0
+    return outputs.status
 
 
 def _print_placement(placement: Placement, network: Network, count: int) -> None:

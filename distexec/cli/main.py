@@ -2,7 +2,6 @@
 
 import argparse
 import atexit
-import io
 import os
 import signal
 import socket
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple, NoReturn
 import distexec
 from distexec.api import session
 from distexec.cli import calibrate, doctor, explain, plan, run, schedule
+from distexec.cli.outputs import forgiving
 from distexec.errors import InternalError, UsageError
 from distexec.runtime import launcher
 from distexec.runtime.mpi import end_mpi
@@ -101,9 +101,14 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None and launcher.is_first():
         atexit.register(end_mpi)  # now, so that it comes after the handlers that still need MPI
+    with forgiving("stderr"):
+        return _status_of(sys.argv[1:] if arguments is None else arguments)
+
+
+def _status_of(arguments: Sequence[str]) -> int:
     try:
-        with _ready_to_be_ended():
-            status = _dispatch(sys.argv[1:] if arguments is None else arguments)
+        with forgiving("stdout"), _ready_to_be_ended():
+            status = _dispatch(arguments)
         if not status:
             atexit.unregister(end_mpi)  # the ranks' teardowns may as well overlap
         return status
@@ -144,9 +149,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
 
 @contextmanager
 def _ready_to_be_ended() -> Iterator[None]:
-    """Ctrl-C ends the process at once, since Python would wait for a kernel to return. What was printed is not lost."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)
+    """Ctrl-C ends the process at once, since Python would wait for a kernel to return."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import copy
 import importlib.machinery
 import importlib.util
 import inspect
@@ -15,6 +16,7 @@ from distexec.errors import UsageError
 from distexec.files.inputs import read_inputs
 from distexec.report.notices import say_once
 from distexec.schedule import SCHEDULERS
+from distexec.trace.containers import lazy_arrays_in
 
 _LARGE_INPUT = 128 << 20
 """Bytes. From here on, each rank reads its own part of a .npy input."""
@@ -26,6 +28,15 @@ class Model(NamedTuple):
     stem: str
     function: Callable[..., Any]
     arguments: Arguments
+
+    def copied_arguments(self) -> Arguments:
+        """For a call to change. An array on the ranks stays there and shares its value, since values never change."""
+        shared = {
+            id(x): x.cell.tracer.fresh(value, x.selection)
+            for x in lazy_arrays_in(self.arguments)
+            if (value := x.cell.value) and value.remote and value.host is None and x.selection.distinct_size == x.size
+        }
+        return copy.deepcopy(self.arguments, shared)
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:

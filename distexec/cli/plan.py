@@ -8,6 +8,7 @@ from distexec.api.forecast import Forecast, forecast
 from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.launch_files import write_launch_files
 from distexec.cli.model_file import add_model_arguments, load_models
+from distexec.cli.outputs import Outputs
 from distexec.cli.planning_flags import add_planning_arguments, settings_of
 from distexec.cost.clusters import resized
 from distexec.cost.profile_file import read_profile
@@ -52,6 +53,9 @@ def run(options: argparse.Namespace) -> int:
     quickest = min(outcome.seconds for outcome in forecasts.values())
     advised = next(size for size, outcome in forecasts.items() if outcome.seconds <= _AS_GOOD * quickest)
     chosen = forecasts[advised]
+    outputs = Outputs()
+    # First, since the reader of what is printed may leave early.
+    launching = _write(options, chosen, {size: outcome.seconds for size, outcome in forecasts.items()}, outputs)
     if chosen.stopped_at:
         print(f"This goes as far as {chosen.stopped_at}, where Python needs a value.")
     if chosen.planner.statistics.is_guessed:
@@ -59,8 +63,9 @@ def run(options: argparse.Namespace) -> int:
     _print_table(outcomes, next(iter(forecasts.values())).seconds)
     if len(sizes) > 1:
         print(f"Ask for {advised} rank{'s' * (advised > 1)}: no larger size here is more than 5% quicker.")
-    _write(options, chosen, {size: outcome.seconds for size, outcome in forecasts.items()})
-    return 0
+    if launching:
+        print(launching)
+    return outputs.status
 
 
 def _sizes(text: str) -> list[int]:
@@ -93,18 +98,23 @@ def _print_table(outcomes: dict[int, Forecast | UsageError], baseline: float) ->
         )
 
 
-def _write(options: argparse.Namespace, chosen: Forecast, seconds: dict[int, float]) -> None:
+def _write(options: argparse.Namespace, chosen: Forecast, seconds: dict[int, float], outputs: Outputs) -> str | None:
+    """Returns how to launch the plan, if that was asked for."""
     planner, profile = chosen.planner, chosen.planner.profile
     if options.output:
         scaling = [{"ranks": size, "predicted_seconds": predicted} for size, predicted in seconds.items()]
-        planner.saved.write(options.output, planner.network, predicted_seconds=chosen.seconds, sizes=scaling)
+        with outputs.writing(options.output):
+            planner.saved.write(options.output, planner.network, predicted_seconds=chosen.seconds, sizes=scaling)
     if options.report:
         from distexec.report.plan_page import write_plan_page
 
-        write_plan_page(options.report, chosen.plans, profile, f"Plan for {os.path.basename(options.model)}")
+        with outputs.writing(options.report):
+            write_plan_page(options.report, chosen.plans, profile, f"Plan for {os.path.basename(options.model)}")
     if options.launch:
         hosts = [rank.host for rank in profile.ranks[: profile.cpus]]
-        print(write_launch_files(options.launch, hosts, _command(options)))
+        with outputs.writing(options.launch):
+            return write_launch_files(options.launch, hosts, _command(options))
+    return None
 
 
 def _command(options: argparse.Namespace) -> list[str]:

@@ -1,17 +1,16 @@
 """What `run` shows of its work: progress, `--report` and `--trace`."""
 
 import argparse
-import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from pathlib import Path
 from typing import Any
 
 from distexec.api import session
 from distexec.api.engine import Engine, SegmentRun
 from distexec.api.jit import Jitted
-from distexec.cli.destinations import check_destinations, input_files, model_files
+from distexec.cli.destinations import check_destinations
+from distexec.cli.outputs import Outputs
 from distexec.report.notices import say_once
 from distexec.report.progress import progress
 from distexec.report.statistics import CallStatistics
@@ -25,9 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def applied(options: argparse.Namespace) -> Iterator[Watching]:
-    """Yields `watching(step)`, a context for each call of the model."""
-    check_destinations({"--report": options.report, "--trace": options.trace}, _other_files(options))
+def applied(
+    options: argparse.Namespace, title: str, sources: Mapping[str, str], outputs: Outputs
+) -> Iterator[Watching]:
+    """Yields `watching(step)`, a context for each call of the model. `sources` are files that must not be replaced."""
+    check_destinations({"--report": options.report, "--trace": options.trace}, {**_other_files(options), **sources})
     engine = session.current().engine
     if not options.report and not options.trace:
         with _showing_progress(engine):
@@ -38,18 +39,14 @@ def applied(options: argparse.Namespace) -> Iterator[Watching]:
         with _showing_progress(engine), _observing(engine, reporter.observe):
             yield reporter.watching
     except (Exception, SystemExit):
-        try:
-            reporter.write()
-        except Exception as error:  # the run's own error matters more
-            print(f"distexec: no report was written: {error}", file=sys.stderr)
+        reporter.write(title, outputs)
         raise
-    reporter.write()
+    reporter.write(title, outputs)
 
 
 def _other_files(options: argparse.Namespace) -> dict[str, str | None]:
     flags = "output", "stats", "profile", "plan", "save_plan"
-    files = {f"the file of --{flag.replace('_', '-')}": getattr(options, flag, None) for flag in flags}
-    return files | model_files(options.models) | input_files(options.inputs)
+    return {f"the file of --{flag.replace('_', '-')}": getattr(options, flag, None) for flag in flags}
 
 
 @contextmanager
@@ -93,17 +90,19 @@ class _Reporter:
             outcomes = dict(zip(run.plan.ranks, run.outcomes))
             self.recording.add_segment(run.plan, self.engine.profile, outcomes, run.asked, run.started, run.ended)
 
-    def write(self) -> None:
+    def write(self, title: str, outputs: Outputs) -> None:
         from distexec.report.run_page import write_run_page
         from distexec.report.trace_file import write_trace
 
         if not self.recording.calls:
             return
-        options, account, profile = self.options, self.recording.account(), self.engine.profile
+        options, profile = self.options, self.engine.profile
         if options.report:
-            title = ", ".join(Path(model).name for model in options.models)
-            write_run_page(options.report, title, self.recording, profile, self.latest, self.failure)
+            with outputs.writing(options.report):
+                write_run_page(options.report, title, self.recording, profile, self.latest, self.failure)
         if options.trace:
-            write_trace(options.trace, self.recording, profile)
-            if account.segments_shown < account.segments:
-                say_once(f"{options.trace} holds the first {account.segments_shown:,} of {account.segments:,} segments")
+            with outputs.writing(options.trace):
+                write_trace(options.trace, self.recording, profile)
+                if (account := self.recording.account()).segments_shown < account.segments:
+                    shown = f"{account.segments_shown:,} of {account.segments:,}"
+                    say_once(f"{options.trace} holds the first {shown} segments")

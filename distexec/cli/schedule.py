@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from distexec.cli.destinations import check_destinations
+from distexec.cli.outputs import Outputs
 from distexec.files.atomic import atomic_write
 from distexec.report.notices import logger
 from distexec.report.progress import progress
@@ -39,21 +40,23 @@ def run(options: argparse.Namespace) -> int:
     steps = _default_steps(graph.problem) if options.seconds is None else sys.maxsize
     with progress(f"scheduling {len(graph.tasks):,} tasks"):
         schedule = solve(graph.problem, options.scheduler, steps, options.seconds)
+    outputs = Outputs()
     if options.output is not None:
-        with atomic_write(options.output) as file:
+        with outputs.writing(options.output), atomic_write(options.output) as file:
             file.write(json.dumps(graph.describe(schedule), indent=1).encode() + b"\n")
     if options.report is not None:
         from distexec.report.schedule_page import write_schedule_page
 
         title = ", ".join(Path(path).name for path in options.graphs)
-        write_schedule_page(options.report, title, graph, schedule, options.scheduler)
+        with outputs.writing(options.report):
+            write_schedule_page(options.report, title, graph, schedule, options.scheduler)
     if not options.quiet:
         # With a file sent to /dev/stdout, that must be all that a pipe gets.
         stream = sys.stderr if _is_stdout(options.output) or _is_stdout(options.report) else sys.stdout
         if options.output is None:
             print(_table(graph, schedule), file=stream)
         print(_summary(graph, schedule, options.scheduler), file=stream)
-    return 0
+    return outputs.status
 
 
 def _duration(text: str) -> float:

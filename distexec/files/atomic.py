@@ -28,6 +28,11 @@ def atomic_write(path: str | os.PathLike[str]) -> AbstractContextManager[BinaryI
     return _replacing(Path(os.path.realpath(path)))
 
 
+def is_replaceable(path: str | os.PathLike[str]) -> bool:
+    """Whether it is, or will be, an ordinary file."""
+    return _standard_stream(path) is None and not _is_special(path)
+
+
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Raise UsageError if `atomic_write(path)` is bound to fail. Changes nothing."""
     if _standard_stream(path) is not None:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from rich.console import Console
 from rich.table import Table
 
+from distexec.files.array_likes import data_and_mask, enriched_types
 from distexec.report.statistics import CallStatistics
 from distexec.report.wording import duration as duration
 from distexec.report.wording import size as size
@@ -22,9 +23,11 @@ def console() -> Console:
 
 def print_results(results: Mapping[str, ArrayLike]) -> None:
     for name, result in results.items():
-        array = np.asarray(result)
-        values = ", ".join(f"{x:.6g}" if array.dtype.kind in "fc" else str(x) for x in array.flat[:4])
-        console().print(f"{name}: {array.dtype} {array.shape}  {values}{', ...' if array.size > 4 else ''}")
+        array, mask = data_and_mask(result)
+        items = array.flat[:4] if mask is None else np.ma.array(array, mask=mask).flat[:4]
+        values = ", ".join(f"{x:.6g}" if array.dtype.kind in "fc" and x is not np.ma.masked else str(x) for x in items)
+        kinds = "".join(sorted(f"{kind.__name__} of " for kind in enriched_types(result)))
+        console().print(f"{name}: {kinds}{array.dtype} {array.shape}  {values}{', ...' if array.size > 4 else ''}")
 
 
 def print_summary(seconds: Sequence[float], latest: CallStatistics) -> None:

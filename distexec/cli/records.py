@@ -1,0 +1,38 @@
+"""What a run reads and keeps of its own work: `--plan`, `--save-plan` and `--stats`."""
+
+import argparse
+import json
+from typing import Any
+
+from distexec.api import session
+from distexec.api.jit import Jitted
+from distexec.cli.outputs import Outputs
+from distexec.files.atomic import atomic_write
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--plan", metavar="FILE.json", help="use a saved plan")
+    parser.add_argument("--save-plan", metavar="FILE.json", help="save the plans of all the segments that ran")
+    parser.add_argument("--stats", metavar="FILE.json", help="save times, tasks and bytes")
+
+
+def destinations(options: argparse.Namespace) -> dict[str, str | None]:
+    return {"--stats": options.stats, "--save-plan": options.save_plan}
+
+
+def prepare(options: argparse.Namespace) -> None:
+    """Once the profile is chosen, and before the first call."""
+    engine = session.current().engine
+    if options.plan is not None:
+        engine.saved.read(options.plan, engine.network)
+    engine.saved.recorded = [] if options.save_plan else None
+
+
+def write(options: argparse.Namespace, step: Jitted[..., Any], outputs: Outputs) -> None:
+    engine = session.current().engine
+    if options.save_plan:
+        with outputs.writing(options.save_plan):
+            engine.saved.write(options.save_plan, engine.network)
+    if options.stats:
+        with outputs.writing(options.stats), atomic_write(options.stats) as file:
+            file.write(json.dumps(step.stats, indent=1).encode() + b"\n")
