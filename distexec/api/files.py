@@ -15,6 +15,7 @@ from distexec.api.peek import DryTracer
 from distexec.api.planning import Settings
 from distexec.api.session import current
 from distexec.errors import UsageError
+from distexec.files.array_likes import has_mask
 from distexec.files.atomic import atomic_write, check_writable
 from distexec.files.npy import locate_npy, read_npy
 from distexec.files.safetensors import locate_tensors
@@ -78,7 +79,7 @@ def save(path: str | os.PathLike[str], array: ArrayLike) -> None:
     """Write a `.npy` file, each rank its own part. An earlier file stays whole until the new one is complete."""
     if os.path.basename(path) in ("", ".", ".."):
         raise UsageError(f"save needs the name of a file, not {os.fspath(path)!r}")
-    if issubclass(type(array), np.ma.MaskedArray):
+    if has_mask(array):
         raise UsageError("a .npy file cannot hold a mask; save array.filled() and array.mask")
     file = Path(path).expanduser().absolute()
     file = file if file.suffix.lower() == ".npy" else file.with_name(file.name + ".npy")

@@ -5,29 +5,75 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distexec.api.session import current
+from distexec.api.engine import Engine
+from distexec.api.peek import DryTracer
+from distexec.api.plan_cache import PlanCache
+from distexec.api.planning import Settings
+from distexec.api.session import Session, current
 from distexec.errors import UsageError
+from distexec.files.array_likes import enriched_types, has_mask
+from distexec.ops.elementwise import Cast
+from distexec.rewrite.passes import select
+from distexec.trace.active import current_tracer
 from distexec.trace.lazy import LazyArray, is_traceable
-from distexec.trace.segment import Segment, StepFailed
+from distexec.trace.segment import Segment, StepFailed, ancestry
 from distexec.trace.values import Value
 
 
 def put(array: ArrayLike) -> Any:
     """A copy of the array that stays on the ranks between calls. `np.asarray` fetches it."""
+    session = current()
     if type(array) is LazyArray:
-        return array.__copy__()
+        with session.tracer.lock:
+            return _copied_on_ranks(session, array) if _is_away(session, array) else array.__copy__()
+    if has_mask(array):
+        raise UsageError("put cannot keep a mask; put the filled() array and its mask apart, or pass it as it is")
+    for kind in enriched_types(array):
+        raise UsageError(f"put would make a plain array of a {kind.__name__}; if that is meant, put np.asarray of it")
     copy = np.array(array, order="C")
     if copy.dtype.kind not in "biufc":
         raise UsageError(f"put takes an array of numbers, not of {copy.dtype}")
     copy = copy.astype(copy.dtype.newbyteorder("="), copy=False)
     if not is_traceable(copy):
         return copy
-    session, value = current(), Value.of(copy)
+    value = Value.of(copy)
     with session.tracer.lock:
         resident = session.tracer.fresh(value)
         if session.engine.network.size > 1 and copy.ndim:
-            try:
-                session.engine.run(Segment([], [value], set(), set()))
-            except StepFailed as failure:
-                raise failure.unwrap() from None
+            _run(session.engine, Segment([], [value], set(), set()))
     return resident
+
+
+def _is_away(session: Session, array: LazyArray) -> bool:
+    """Whether its ordinary copy would still depend on a file, or would bring all of it to this rank."""
+    value, tracer = array.cell.root.value, array.cell.tracer
+    if value is None or array.is_scalar or tracer.is_busy or isinstance(current_tracer(), DryTracer):
+        return False
+    if value.reader:
+        return True
+    is_between_calls = tracer is session.tracer and not tracer.recording
+    return is_between_calls and value.host is None and not any(step.error for step in ancestry([value.step]))
+
+
+def _copied_on_ranks(session: Session, array: LazyArray) -> LazyArray:
+    """Now, and each rank its own part."""
+    tracer, engine = session.tracer, session.engine
+    (copy,) = tracer.record(Cast(array.dtype), [tracer.read(array)])
+    steps = ancestry([copy.step])
+    segment = Segment(steps, [copy], set(), {value for step in steps for value, _ in step.inputs if not value.step})
+    limit = engine.settings.memory_limit if tracer.recording else session.limit_for(array)
+    before = engine.settings, engine.plans
+    engine.settings, engine.plans = Settings(select("fast_run"), spread=True, memory_limit=limit), PlanCache()
+    try:
+        _run(engine, segment)
+    finally:
+        engine.settings, engine.plans = before
+    tracer.stored(segment)
+    return tracer.fresh(copy)
+
+
+def _run(engine: Engine, segment: Segment) -> None:
+    try:
+        engine.run(segment)
+    except StepFailed as failure:
+        raise failure.unwrap() from None
