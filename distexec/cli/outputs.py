@@ -3,10 +3,13 @@
 import io
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from distexec.errors import UsageError
+
+_kept_open: list[object] = []
+"""A stream that is collected closes its buffer, on which a model may have built one of its own."""
 
 
 class Outputs:
@@ -50,6 +53,11 @@ class _Forgiving(io.FileIO):
             return memoryview(data).nbytes
 
 
+def _flush(stream: Any) -> None:
+    with suppress(AttributeError, ValueError, BrokenPipeError):  # the model has closed or detached it, or nobody reads
+        stream.flush()
+
+
 @contextmanager
 def forgiving(name: str) -> Iterator[None]:
     """A full disk under `sys.stdout` or `sys.stderr` stops no work. Lost standard output is reported at the end."""
@@ -64,16 +72,16 @@ def forgiving(name: str) -> Iterator[None]:
     ours = io.TextIOWrapper(buffer, stream.encoding, stream.errors, None, True, stream.write_through)
     raw.name, ours.mode = stream.name, "w"  # type: ignore[misc]
     setattr(sys, name, ours)
+    _kept_open.append(ours)
     leaving = None
     try:
         yield
     except SystemExit as error:  # as after --help
         leaving = error
     finally:
-        if getattr(sys, name) is ours:  # else the model has its own, which may be built on ours
+        _flush(getattr(sys, name))
+        if getattr(sys, name) is ours:
             setattr(sys, name, stream)
-            if not ours.closed:
-                ours.flush()
     if raw.failure and name == "stdout":
         raise UsageError(_complaint("standard output", raw.failure))
     if leaving:

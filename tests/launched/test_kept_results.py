@@ -171,3 +171,10 @@ def test_a_full_log_costs_no_results(redirection):
     _, err = launch("sh", "-c", f'exec "$@" --quiet {redirection}', "sh", *call, status=2)
     assert err.splitlines() == [NO_ROOM.replace(FULL, "standard output")] * ("2>" not in redirection)
     assert saved() == {"out0": 7}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("buffer", ["buffer", "detach()"])
+def test_a_model_may_wrap_standard_output_in_its_own_stream(buffer):
+    body = f"import atexit, io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.{buffer}); print('begun')"
+    assert distexec("run", model(f"{body}; atexit.register(print, 'ended')"), "--quiet") == ("begun\nended\n", "")

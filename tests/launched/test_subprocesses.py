@@ -78,6 +78,7 @@ def test_so_is_one_of_a_program_that_starts_mpi_itself():
     assert printed("alone", start=start) == ["1", "1", "2"]
 
 
+@slow
 def test_so_is_one_with_a_copy_of_the_environment_of_a_slurm_step():
     assert printed("alone", "dict(os.environ)", SLURM_STEP_NUM_TASKS="2", SLURM_STEP_ID="0") == ["1", "1", "2"]
 
