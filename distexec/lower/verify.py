@@ -2,12 +2,18 @@
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from types import SimpleNamespace
+
+import numpy as np
 
 from distexec.errors import InternalError
+from distexec.graph import Array
 from distexec.lower.program import SCALARS, Allocate, Free, Program, Receive, Run, Send, Wait, Window
 
 Channel = tuple[int, int, int]
 """Sender, receiver and tag. MPI matches the messages of a channel in order."""
+_ORIGIN = 1 << 12
+"""Any address but null."""
 
 
 def verify(programs: Sequence[Program]) -> None:
@@ -76,7 +82,7 @@ def _check_memory(rank: int, program: Program) -> None:
         require(low >= 0 and high <= (sizes[window.storage] or high), "reaches outside a buffer")
         for other in arriving.values():
             if other.storage == window.storage:
-                require(not _same_elements(window, other), "uses data before it arrives")
+                require(not _overlap(window, other), "uses data before it arrives")
 
     for instruction in program.instructions:
         match instruction:
@@ -114,18 +120,13 @@ def _reach(window: Window) -> tuple[int, int]:
     return low, high + window.dtype.itemsize
 
 
-def _same_elements(a: Window, b: Window) -> bool:
-    """True only if they certainly overlap: both are one run of memory, and the runs meet."""
+def _overlap(a: Window, b: Window) -> bool:
+    """Exactly, since a tile and its halo interleave without meeting."""
     (a_low, a_high), (b_low, b_high) = _reach(a), _reach(b)
-    return a_low < b_high and b_low < a_high and _is_one_run(a) and _is_one_run(b)
+    return a_low < b_high and b_low < a_high and np.shares_memory(_addresses(a), _addresses(b))
 
 
-def _is_one_run(window: Window) -> bool:
-    run = window.dtype.itemsize
-    for stride, extent in sorted(
-        (abs(stride), extent) for stride, extent in zip(window.strides, window.shape) if stride
-    ):
-        if stride != run:
-            return False
-        run *= extent
-    return True
+def _addresses(window: Window) -> Array:
+    """An array that lies as the window does, in a storage that does not exist. Never to be read."""
+    interface = {"version": 3, "shape": window.shape, "strides": window.strides, "typestr": window.dtype.str}
+    return np.asarray(SimpleNamespace(__array_interface__=interface | {"data": (_ORIGIN + window.offset, True)}))

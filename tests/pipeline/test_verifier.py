@@ -1,5 +1,6 @@
 """The verifier accepts what lowering makes, and rejects each way of breaking it."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +10,10 @@ from threaded import ranks
 from distexec import jit
 from distexec.api import planner
 from distexec.errors import InternalError
-from distexec.lower.program import Allocate, Free, Program, Receive, Send, Wait, Window
+from distexec.graph import Source
+from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.lower.verify import verify
+from distexec.ops.elementwise import Cast
 
 
 @pytest.fixture(scope="module")
@@ -69,3 +72,21 @@ def test_a_cycle_of_waits_is_a_deadlock_and_a_chain_is_not():
     verify(list(ring({1, 2})))
     with pytest.raises(InternalError, match=r"deadlock: ranks \[0, 1, 2\]"):
         verify(list(ring({0, 1, 2})))
+
+
+def test_a_read_before_the_wait_is_rejected_exactly_if_it_meets_the_message():
+    elements, rng, verdicts = np.arange(120).reshape(4, 5, 6), np.random.default_rng(0), []
+
+    def pick():
+        key = [slice(rng.integers(n), None, rng.choice([1, 2, 3, -1, -2])) for n in elements.shape]
+        part = elements[tuple(key)].transpose(rng.permutation(3))
+        return set(part.flat), Window(1, part.shape, part.dtype, int(part.flat[0]) * part.itemsize, part.strides)
+
+    for _ in range(200):
+        (arriving, landing), (read, window) = pick(), pick()
+        memory, copy = Allocate(1, elements.nbytes), Run(Cast(window.dtype), (window,), (), Source())
+        sides = (memory, Receive(0, landing, 1, 1, True), copy, Wait(0)), (memory, Send(landing, 0, 1, True))
+        verdicts.append(bool(arriving & read))
+        with pytest.raises(InternalError, match="before it arrives") if verdicts[-1] else nullcontext():
+            verify([Program(instructions, (), (), 0) for instructions in sides])
+    assert 20 < sum(verdicts) < 180
