@@ -5,7 +5,7 @@ a wait precedes the first task that needs it. So every wait is for something ear
 """
 
 import itertools
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -60,17 +60,19 @@ def lower(placement: Placement, boundary: Boundary, network: Network) -> Lowered
     for turn, number in enumerate(placement.order):
         turns[placement.rank[number]][turn] = tasks[number]
     messages: list[list[tuple[Message, int]]] = [[] for _ in range(ranks)]
-    for message, count in _counted(placement.messages):
+    # All that two MPI ranks and their GPUs tell each other goes over one link, so each pair gets a share of its tags.
+    tags = TAGS // max(Counter(network.driver).values()) ** 2
+    for message, count in _counted(placement.messages, tags):
         messages[message.sender].append((message, count))
         messages[message.receiver].append((message, count))
     for rank in range(ranks):
-        writer = _Rank(rank, turns[rank], messages[rank], placement, boundary, lowered)
+        writer = _Rank(rank, turns[rank], messages[rank], tags, placement, boundary, lowered)
         lowered.programs.append(writer.program(writer.prefetched(network) if placement.prefetches else deque()))
         lowered.peak_at.append(writer.peak_at)
     return _without_unchanged(lowered, boundary, {operand.value for operand in graph.outputs})
 
 
-def _counted(messages: Sequence[Message]) -> Iterator[tuple[Message, int]]:
+def _counted(messages: Sequence[Message], tags: int) -> Iterator[tuple[Message, int]]:
     """Each with the number of earlier ones between the same ranks, which gives its tag.
 
     MPI matches equal tags in order, so once they wrap around, none may leave before the last one that had its tag.
@@ -78,8 +80,8 @@ def _counted(messages: Sequence[Message]) -> Iterator[tuple[Message, int]]:
     earlier: dict[tuple[int, int], list[Message]] = defaultdict(list)
     for message in messages:
         own = earlier[message.sender, message.receiver]
-        if len(own) >= TAGS:
-            last = max(message, own[-TAGS], key=lambda x: (x.after, not x.is_relayed))
+        if len(own) >= tags:
+            last = max(message, own[-tags], key=lambda x: (x.after, not x.is_relayed))
             message = message._replace(after=last.after, is_relayed=last.is_relayed)
         yield message, len(own)
         own.append(message)
@@ -104,6 +106,7 @@ class _Rank:
         rank: int,
         tasks: dict[int, Task],
         messages: list[tuple[Message, int]],
+        tags: int,
         placement: Placement,
         boundary: Boundary,
         lowered: Lowered,
@@ -113,7 +116,8 @@ class _Rank:
         self.slots = {value: slot for slot, value in enumerate(lowered.scalars)}
         self.incoming = [message for message, _ in messages if message.receiver == rank]
         self.counts = [count for message, count in messages if message.receiver == rank]
-        self.outgoing = [(message, 1 + count % TAGS) for message, count in messages if message.sender == rank]
+        self.tags = tags
+        self.outgoing = [(message, 1 + count % tags) for message, count in messages if message.sender == rank]
         self.pieces = [
             (v, n, p) for v, held in boundary.inputs.items() for n, p in enumerate(held.pieces) if p.rank == rank
         ]
@@ -168,7 +172,7 @@ class _Rank:
         """The messages to post long before they are needed. Not into a value that may take over another's memory."""
         aliases = {task.outputs[0].value for task in self.tasks.values() if task.op.alias is not Alias.NONE}
         early = (n for n, x in enumerate(self.incoming) if is_prefetched(x, network) and x.value not in aliases)
-        return deque(n for n in early if self.counts[n] < TAGS)
+        return deque(n for n in early if self.counts[n] < self.tags)
 
     def program(self, prefetched: deque[int]) -> Program:
         sends, arrivals = defaultdict(list), defaultdict(list)
@@ -260,7 +264,8 @@ class _Rank:
             message = self.incoming[number]
             buffer = self._allocated(self.buffers.around(message.value, message.region))
             window, packed = buffer.window(View.box(message.region)), not message.region.is_dense_in(buffer.box)
-            self.instructions.append(Receive(number, window, message.sender, 1 + self.counts[number] % TAGS, packed))
+            tag = 1 + self.counts[number] % self.tags
+            self.instructions.append(Receive(number, window, message.sender, tag, packed))
 
     def _free(self, turn: int, storages: Sequence[Storage]) -> None:
         for storage in storages:

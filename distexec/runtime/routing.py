@@ -8,7 +8,10 @@ from distexec.lower.program import Instruction, Program, Receive, Send
 
 
 def through_drivers(programs: Mapping[int, Program], drivers: Mapping[int, int]) -> dict[int, Program]:
-    """Afterwards a peer is a GPU only within its driver, and the messages between two MPI ranks have distinct tags."""
+    """Afterwards a peer is a GPU only within its driver, and the messages between two MPI ranks have distinct tags.
+
+    Lowering leaves each pair of devices so few tags that all the pairs of a link stay within MPI's bound.
+    """
     tags: dict[tuple[int, int, int], int] = {}
     counts: Counter[tuple[int, int]] = Counter()
 
