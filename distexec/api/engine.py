@@ -72,8 +72,11 @@ class Engine(Planner):
     def prepare(self, plan: Plan) -> None:
         programs = {rank: plan.lowered.programs[rank] for rank in plan.ranks}
         on_cpus = (program for rank, program in programs.items() if rank < self.cluster.size)
-        if compile_kernels(on_cpus) and compiler().problem:  # here first, so that this host compiles once
-            say_once(f"{compiler().problem}, so fused operations run as NumPy in blocks; CC names the compiler")
+        if compile_kernels(on_cpus):  # here first, so that this host compiles once
+            if compiler().problem:
+                say_once(f"{compiler().problem}, so fused operations run as NumPy in blocks; CC names the compiler")
+            elif compiler().failure:
+                say_once(f"{compiler().failure}, so that one runs as NumPy in blocks")
         plan.name = self.cluster.new_name()
         self.cluster.ship(plan.name, programs)
         weakref.finalize(plan, self.cluster.forget, plan.name, plan.ranks).atexit = False

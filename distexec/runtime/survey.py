@@ -53,7 +53,7 @@ def survey(_: Worker) -> Survey:
         output_of(sys.executable, "-m", "mpi4py", "--mpi-lib-version"),  # this does not start MPI
         {f"{library.internal_api} {library.version}": library.num_threads for library in blas_libraries()},
         " ".join(compiler().command),
-        compiler().problem,
+        compiler().problem or compiler().failure,
         str(cache_root()),
         cache_problem("kernels") or cache_problem("profiles"),
     )

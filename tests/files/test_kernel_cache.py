@@ -17,16 +17,17 @@ SEVEN, EVIL = "int kernel(void) { return 7; }", "int kernel(void) { return 666; 
 
 
 class Counting(Compiler):
-    """As a new process would have it."""
+    """As a new process would have it, but spared the trial."""
 
     builds = 0
+    _verdict = compiling._Verdict()
 
     def __init__(self):
         super().__init__(["cc"])
 
-    def _compile(self, source):
+    def _compile(self, source, model=""):
         self.builds += 1
-        return super()._compile(source)
+        return super()._compile(source, model)
 
 
 @pytest.fixture
