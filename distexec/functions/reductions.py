@@ -10,10 +10,11 @@ from distexec.functions.axes import LONG, as_rows, axes_of, flat_or_along, iota,
 from distexec.functions.basics import FUSED, TILED, DType, cast, deliver, inverse, numeric, order_of
 from distexec.functions.selection import pick
 from distexec.graph import ArrayType, Shape, Types, View
-from distexec.ops.reduction import REORDERABLE, Accumulate, ArgReduce, Reduce
+from distexec.ops.reduction import REORDERABLE, Accumulate, ArgReduce, Reduce, may_regroup
 from distexec.trace.lazy import LazyArray
 from distexec.trace.probe import memory_order
 from distexec.trace.registry import Untraceable, spells
+from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
 
 _ABSENT: Any = object()
@@ -45,6 +46,10 @@ def reduce(
     if ufunc not in REORDERABLE and (len(axes) != 1 or initial is not _ABSENT or where is not True):
         raise Untraceable
     dtype = _accumulator(ufunc, a.dtype, dtype)
+    # `initial` would come last, not first. And a complex 1 is not neutral: it turns an infinity into NaN.
+    is_reordered = initial is not _ABSENT or (where is not True and dtype.kind == "c")
+    if is_reordered and not may_regroup(ufunc, dtype) and t.rules >= Rules.BOUNDARY:
+        raise Untraceable
     terms: Any = cast(t, a, dtype)
     if initial is not _ABSENT:
         initial = ufunc.reduce(np.empty(0, dtype), dtype=dtype, initial=initial)  # converted as NumPy does it
@@ -133,7 +138,7 @@ def _accumulate(t: Tracer, ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = 
     a = t.lift(a)
     axis = normalize_axis_index(axis, a.ndim)
     a = cast(t, a, _accumulator(ufunc, a.dtype, dtype))
-    if a.ndim == 1 and a.size >= LONG and _may_regroup(ufunc, a.dtype):
+    if a.ndim == 1 and a.size >= LONG and _may_carry(ufunc, a.dtype):
         result = _accumulate_by_rows(t, ufunc, a)
     else:
         order = order_of(a.shape, a) or tuple(range(a.ndim))
@@ -141,7 +146,7 @@ def _accumulate(t: Tracer, ufunc: np.ufunc, a: Any, axis: Any = 0, dtype: Any = 
     return deliver(t, result, out[0] if type(out) is tuple else out)
 
 
-def _may_regroup(ufunc: np.ufunc, dtype: DType) -> bool:
+def _may_carry(ufunc: np.ufunc, dtype: DType) -> bool:
     """Not products, which would overflow elsewhere, nor sums in low precision, where NumPy's own drift would show."""
     if dtype.kind in "biu":
         return ufunc in REORDERABLE

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from distexec.kernels.c_expressions import C_TYPES, DType, apply_ufunc, expression, identity, variable_type
 from distexec.kernels.nest import Nest
-from distexec.ops.reduction import ArgReduce, Reduce
+from distexec.ops.reduction import ArgReduce, Reduce, may_regroup
 
 Lines = list[str]
 
@@ -79,6 +79,12 @@ def _lanes(count: int | str, body: Lines) -> Lines:
     return ["#pragma omp simd", *block(f"for (long l = 0; l < {count}; l++)", body)]
 
 
+def _is_serial(nest: Nest, dtype: DType) -> bool:
+    """Whether each element of the result must meet its terms one by one, in order."""
+    reduction = nest.reduction
+    return isinstance(reduction, ArgReduce) or (reduction is not None and not may_regroup(reduction.ufunc, dtype))
+
+
 def vector_loop(nest: Nest, loops: Sequence[Loop], accesses: Sequence[Access], result: Access) -> Loop | None:
     """The loop to vectorise: a long one along which the arrays are contiguous, and if possible not a reduced one."""
     rounds = math.prod(loop.typical for loop in loops if loop.reduced)
@@ -88,7 +94,7 @@ def vector_loop(nest: Nest, loops: Sequence[Loop], accesses: Sequence[Access], r
 
     def cost(loop: Loop) -> float:
         gathers = sum(awkwardness(x.stride(loop)) for x in accesses) + awkwardness(result.stride(loop)) / rounds
-        joining = (20 if isinstance(nest.reduction, ArgReduce) else 1) * 48 / loop.typical + 0.01 if loop.reduced else 0
+        joining = (20 if _is_serial(nest, result.dtype) else 1) * 48 / loop.typical + 0.01 if loop.reduced else 0
         return (1 + gathers) * max(1, 8 / loop.typical) + joining + 100 * loop.is_tiny
 
     return min(reversed(loops), key=cost, default=None)
@@ -107,7 +113,9 @@ class Stage:
         self.loops = loops
         others = sorted((loop for loop in loops if loop is not vector), key=self._reach, reverse=True)
         self.parallel = [loop for loop in others if not loop.reduced]
-        self.reduced = [loop for loop in others if loop.reduced]
+        self.is_serial = _is_serial(nest, self.dtype)
+        self.reduced = [loop for loop in (loops if self.is_serial else others) if loop.reduced]
+        """The vector loop is among them only if the reduction is serial."""
 
     def _reach(self, loop: Loop) -> int:
         return sum(abs(x.stride(loop)) * x.size(self.loops) for x in (*self.inputs, self.result))
@@ -209,9 +217,9 @@ class Stage:
 
     def _along_reduction(self, vector: Loop, is_first: str | None) -> Lines:
         """The lanes share one element of the result, and are joined at the end."""
-        if isinstance(self.nest.reduction, ArgReduce):
-            search = nested([vector], self._element() + self._fold(""))
-            return block("", [*self._declare(""), *self._start(""), *search, self._finish("")])
+        if self.is_serial:
+            fold = nested(self.reduced, self._element() + self._fold(""))
+            return block("", [*self._declare(""), *self._start(""), *fold, self._finish("")])
         vectors = 4 if vector.typical >= 256 else 1
         width = min(vectors * _VECTOR_BYTES // max(self.dtype.itemsize, 4), 1 << (vector.typical.bit_length() - 1))
         has_rest = not isinstance(vector.rounds, int) or vector.rounds % width != 0

@@ -15,7 +15,7 @@ from distexec.ops.elementwise import Cast, Elementwise, Iota, Pointwise
 from distexec.ops.layout import Fetch, Reshape, Store
 from distexec.ops.linalg import Eliminate, Factor, Solve, SolveTriangular
 from distexec.ops.product import Gemm, Gram, IntegerMatMul, MatMul
-from distexec.ops.reduction import Accumulate, ArgReduce, Reduce
+from distexec.ops.reduction import Accumulate, ArgReduce, Reduce, may_regroup
 from distexec.ops.update import Update
 
 _DOUBLE, _COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
@@ -53,6 +53,8 @@ def runs_on_gpu(op: Op, inputs: Types) -> bool:
             return reduces and all(is_expressible(t.op, [dtypes[n] for n in t.arguments], t.dtype) for t in terms)
         case Cast(dtype=dtype) if dtype == dtypes[0]:
             return True
+        case Reduce(ufunc=ufunc) if not may_regroup(ufunc, dtypes[0]):  # threads share the terms
+            return False
         case Pointwise() | Reduce() | ArgReduce():
             return is_expressible(op, dtypes, op.result_types(inputs)[0].dtype)
         case Reshape() | Fetch() | Iota():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,12 @@ REORDERABLE = frozenset(
     {np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp, np.logaddexp2}
     | {np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor}
 )
-"""The ufuncs whose reductions may be cut into parts and joined."""
+"""The ufuncs that NumPy reduces over several axes at once."""
+
+
+def may_regroup(ufunc: np.ufunc, dtype: np.dtype[Any]) -> bool:
+    """Whether a reduction may be cut into parts and joined. Of a product, one part could overflow and another be 0."""
+    return ufunc in REORDERABLE and not (ufunc is np.multiply and dtype.kind in "fc")
 
 
 def _loops_beside(shape: Shape, axes: tuple[int, ...]) -> tuple[Shape, tuple[int, ...]]:
@@ -23,7 +29,10 @@ def _loops_beside(shape: Shape, axes: tuple[int, ...]) -> tuple[Shape, tuple[int
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """`ufunc.reduce`, in the operand's dtype. The reduced axes are dropped."""
+    """`ufunc.reduce`, in the operand's dtype. The reduced axes are dropped.
+
+    Unless it may be regrouped, it takes its terms one by one, in C order.
+    """
 
     ufunc: np.ufunc
     axes: tuple[int, ...]
@@ -32,11 +41,14 @@ class Reduce(Op):
         return (ArrayType(_loops_beside(inputs[0].shape, self.axes)[0], inputs[0].dtype),)
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        self.ufunc.reduce(inputs[0], self.axes, inputs[0].dtype, outputs[0])
+        (x,) = inputs
+        if len(self.axes) > 1 and not may_regroup(self.ufunc, x.dtype):
+            x = np.ascontiguousarray(x)  # NumPy follows the strides, which rewrites may have changed
+        self.ufunc.reduce(x, self.axes, x.dtype, outputs[0])
 
     def signature(self, inputs: Types) -> Signature:
         shape = inputs[0].shape
-        if self.ufunc not in REORDERABLE:
+        if not may_regroup(self.ufunc, inputs[0].dtype):
             extents, loops = _loops_beside(shape, self.axes)
             return Signature(extents, (loops,), (tuple(range(len(extents))),))
         loops = tuple(range(len(shape)))

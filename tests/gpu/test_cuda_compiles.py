@@ -44,7 +44,7 @@ def test_a_product_and_a_sum_stay_apart_and_keep_subnormals(tmp_path):
 def test_every_kind_of_kernel_compiles(tmp_path):
     def everything(x):
         usable = [f for f in UFUNCS if c_expressions._template(f, x.dtype)]
-        reductions = x.max(0), x.min(), x.argmax(1), x.T.argmin(1), x.prod(1), x.any(0)
+        reductions = x.max(0), x.min(), x.argmax(1), x.T.argmin(1), x.astype("i4").prod(1), x.any(0)
         return (
             sum(f(*(x, x[::-1])[: f.nin]) != 0 for f in usable),
             reductions,
