@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from distexec.graph import Op
+from distexec.kernels.exact_points import WRAPPED
 from distexec.ops.elementwise import Cast, Elementwise, Where
 from distexec.ops.reduction import ArgReduce, Reduce
 
@@ -25,6 +26,7 @@ MATH_FUNCTIONS = {
     **{"power": "pow", "erf": "erf", "erfc": "erfc"},
 }
 """From the ufunc's name to the C library's."""
+BINARY = ("pow", "atan2", "hypot")
 
 _MAXIMUM, _MINIMUM = "(({a} > {b}) | ({a} != {a})) ? {a} : {b}", "(({a} < {b}) | ({a} != {a})) ? {a} : {b}"
 _SHIFT_FITS = "(uint64_t){b} < 8 * sizeof {a}"
@@ -78,7 +80,7 @@ _TEMPLATES: dict[str, dict[str, str]] = {
         )
     },
     **{
-        name: {"f": function + ("{f}({a}, {b})" if function in ("pow", "atan2", "hypot") else "{f}({a})")}
+        name: {"f": "exact_" * (name in WRAPPED) + function + ("{f}({a}, {b})" if function in BINARY else "{f}({a})")}
         for name, function in MATH_FUNCTIONS.items()
     },
 }

@@ -7,6 +7,7 @@ import numpy as np
 from distexec.graph import ArrayType, Op
 from distexec.kernels import c_expressions
 from distexec.kernels.c_expressions import C_TYPES, DType
+from distexec.kernels.exact_points import wrappers
 from distexec.ops.elementwise import Cast, Elementwise
 
 OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
@@ -29,7 +30,7 @@ PREAMBLE = "\n".join(
             for name in ("sqrt", "fabs", "floor", "ceil", "trunc", "rint")
             for suffix in ("", "f")
         ),
-        "\n",
+        wrappers("static __device__ inline"),
     ]
 )
 """The names that the C expressions use. NVRTC has no headers."""
@@ -51,11 +52,10 @@ def expression(op: Op, arguments: Sequence[str], first: DType) -> str:
 def _spelt(op: Op, arguments: Sequence[str], first: DType) -> str:
     if isinstance(op, Cast) and first.kind == "f" and op.dtype.kind in "iu":
         return _to_integer(arguments[0], op.dtype)
-    if op.name == "hypot":  # CUDA's is two units off, and so overflows on the largest number
-        a, b = (f"__builtin_fabs{'f' * (first == np.float32)}({x})" for x in arguments)
-        return (
-            f"{a} > 0x1p27f * {b} ? {a} : {b} > 0x1p27f * {a} ? {b} : {c_expressions.expression(op, arguments, first)}"
-        )
+    if op.name == "power":  # CUDA's may be units off even where the result is a whole number
+        (a, b), rint = arguments, f"__builtin_rint{'f' * (first == np.float32)}"
+        power = c_expressions.expression(op, arguments, first)
+        return f"{a} == {rint}({a}) && {b} == {rint}({b}) && {b} >= 0 ? {rint}({power}) : {power}"
     if not isinstance(op, Elementwise) or first.kind not in "iu":
         return c_expressions.expression(op, arguments, first)
     # There is no -fwrapv, so whatever may overflow is done unsigned.

@@ -18,6 +18,7 @@ import scipy.linalg
 
 from distexec.gpu.translation import WORKSPACE_BYTES
 from distexec.kernels.c_expressions import MATH_FUNCTIONS
+from distexec.kernels.cuda_expressions import PREAMBLE
 from distexec.kernels.cuda_threads import THREADS
 
 NAME = "stand-in"
@@ -30,11 +31,13 @@ _FUNCTIONS = "\n".join(
 _RUNTIME = f"""
 #include <ucontext.h>
 #define __global__
+#define __device__
 #define __launch_bounds__(threads)
 #define __shared__ static
 {_FUNCTIONS}
 static double __longlong_as_double(long long bits) {{ return __builtin_bit_cast(double, bits); }}
 static float __int_as_float(int bits) {{ return __builtin_bit_cast(float, bits); }}
+{PREAMBLE}
 static struct {{ unsigned x, y, z; }} threadIdx, blockIdx, gridDim;
 static ucontext_t scheduler, threads[{THREADS}];
 static char stacks[{THREADS}][1 << 15];
@@ -65,7 +68,7 @@ _kernels = {}
 def _callable(n, source):
     types = [text.rsplit(" ", 1)[0] for text in re.search(r"kernel\((.*)\) \{", source)[1].split(", ")]
     arguments = ", ".join(f"({c_type})given[{place}]" for place, c_type in enumerate(types))
-    return f"""{source.replace(" kernel(", f" kernel{n}(")}
+    return f"""{source.removeprefix(PREAMBLE).replace(" kernel(", f" kernel{n}(")}
 extern "C" void launch{n}(unsigned x, unsigned y, const long long *arguments) {{
     launch([] {{ kernel{n}({arguments}); }}, {int("__syncthreads" in source)}, x, y, arguments);
 }}"""

@@ -7,6 +7,7 @@ import pytest
 import scipy.special
 from gpu_ranks import on_gpu, places_of, ranks_with
 from test_c_kernels import UFUNCS, assert_identical, edges
+from test_exact_points import assert_exact_points, assert_ranges
 
 from distexec import jit
 from distexec.gpu import operations
@@ -231,3 +232,17 @@ def test_what_a_gpu_would_compute_otherwise_stays_on_a_cpu(device):
     with ranks_with(device) as session:
         _, names = places_of(session, lambda: jit(mixed, spread=True)(x, z))
     assert {"eigh", "argsort", "add.accumulate", "exp", "multiply"} <= set(names["cpu"]) and names["gpu"]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("check", [assert_exact_points, assert_ranges])
+@pytest.mark.slow
+def test_ranges_and_exact_points(device, check, dtype):
+    check(lambda function, *arguments: on_gpu(device, function, *arguments), dtype)
+
+
+def test_a_product_keeps_its_order_by_staying_on_a_cpu(device):
+    x = np.arange(9000.0)
+    with ranks_with(device) as session:
+        result, names = places_of(session, lambda: jit(np.prod, spread=True)(x))
+    assert result == 0 and not names["gpu"]
