@@ -7,7 +7,9 @@ import numpy as np
 
 from distexec.functions.axes import lift_unless_weak, reshaped
 from distexec.functions.basics import FUSED, assign, cast, copy, deliver
+from distexec.functions.orders import ordered_as
 from distexec.functions.reductions import mask_for
+from distexec.functions.scalars import as_element
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
@@ -57,7 +59,8 @@ def _round(t: Tracer, a: Any, decimals: int = 0, out: Any = None) -> Any:
     scale = 10.0 ** abs(decimals)
     if decimals == 0:
         return deliver(t, np.rint(a), out)
-    return deliver(t, np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale, out)
+    rounded = np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+    return deliver(t, rounded if out is not None else ordered_as(t, rounded, np.round, a, decimals), out)
 
 
 @spells(np.isclose, how=FUSED)
@@ -143,4 +146,4 @@ def _copyto(t: Tracer, dst: Any, src: Any, casting: Any = "same_kind", where: An
 def _fill(t: Tracer, a: LazyArray, value: Any) -> None:
     if np.ndim(value):
         raise Untraceable
-    assign(t, a, value)
+    assign(t, a, as_element(t, value, a.dtype))

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from distexec.functions.axes import lift_unless_weak, reshaped, sliced, with_extent
 from distexec.functions.basics import FUSED, cast
+from distexec.functions.orders import ordered_as
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
 
@@ -52,7 +53,7 @@ def _slope(t: Tracer, f: Any, axis: int, h: Any, edge_order: int) -> Any:
     else:
         first = -1.5 / h * at(0) + 2.0 / h * at(1) + -0.5 / h * at(2)
         last = 0.5 / h * at(-3) + -2.0 / h * at(-2) + 1.5 / h * at(-1)
-    return np.concatenate([first, middle, last], axis, dtype=f.dtype)
+    return ordered_as(t, np.concatenate([first, middle, last], axis, dtype=f.dtype), np.empty_like, f)
 
 
 @spells(np.trapezoid, how=FUSED)

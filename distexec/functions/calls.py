@@ -12,8 +12,10 @@ from distexec.functions.axes import with_extent
 from distexec.functions.basics import DType, inverse, numeric, order_of
 from distexec.graph import WHOLE, Array, ArrayType, Shape, Work
 from distexec.ops.call import Call
+from distexec.trace.fallback import leaves, nested_map
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable
+from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
 
 OVER_OTHER_AXES = "tiled over its other axes"
@@ -76,9 +78,21 @@ def n_log_n(kind: str, length: int) -> Work:
     return Work(kind, length * math.log2(length + 1))
 
 
-def by_name(function: Function, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that were given, in the order of the function's parameters."""
-    return dict(_signature(function).bind(*args, **keywords).arguments)
+def operands_and_options(
+    t: Tracer, function: Function, arity: int, args: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The first `arity` arguments as lazy arrays, and by name the others that were given.
+
+    Those hold nothing lazy but `out`. Trying the function on samples would bring a lazy one back to the spelling.
+    """
+    options = dict(_signature(function).bind(*args, **keywords).arguments)
+    operands = [t.lift(options.pop(name)) for name in list(options)[:arity]]
+    lazies = {name: x for name, x in options.items() if name != "out" and LazyArray in map(type, leaves(x))}
+    if lazies and t.rules >= Rules.BOUNDARY:
+        if any(type(x) is LazyArray and x.ndim for x in leaves(lazies)):
+            raise Untraceable
+        options |= nested_map(lambda x: t.hand_out(x, to_write=False) if type(x) is LazyArray else x, lazies)
+    return operands, options
 
 
 def miniature(a: LazyArray) -> Array:

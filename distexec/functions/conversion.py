@@ -6,9 +6,11 @@ import numpy as np
 
 from distexec.functions.basics import FUSED, cast, numeric
 from distexec.functions.basics import copy as copy_of
+from distexec.functions.scalars import as_element
 from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.probe import flags_of
 from distexec.trace.registry import Untraceable, spells
+from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
 
 _NESTS = frozenset({list, tuple})
@@ -27,9 +29,12 @@ def _stacked(t: Tracer, x: Any, dtype: Any) -> Any:
         return np.stack([_stacked(t, item, dtype) for item in x])
     if type(x) is not LazyArray:
         return t.lift(np.array([x], dtype)[0, ...])  # converted as an element of a list is
-    if dtype is not None and x.is_scalar and x.dtype.kind in "fc" and np.dtype(dtype).kind in "iu":
+    if dtype is None:
+        return x
+    dtype = numeric(dtype)
+    if t.rules < Rules.BOUNDARY and x.is_scalar and x.dtype.kind in "fc" and dtype.kind in "iu":
         raise Untraceable  # NumPy raises if it is NaN
-    return x if dtype is None else cast(t, x, numeric(dtype))
+    return cast(t, as_element(t, x, dtype), dtype)
 
 
 def _convert(t: Tracer, x: Any, dtype: Any, order: Any, copy: bool | None, ndmin: int) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from distexec.functions.axes import reshaped
 from distexec.functions.basics import TILED, DType, cast, copy, deliver, numeric
+from distexec.functions.orders import ordered_as
 from distexec.graph import FIXED, Shape, View
 from distexec.ops.product import MatMul
 from distexec.trace.lazy import LazyArray
@@ -106,4 +107,6 @@ def _einsum(t: Tracer, *arguments: Any, out: Any = None, dtype: Any = None, opti
     result: LazyArray = terms[0].summed_to(plan.output, plan.sizes).seen_as(plan.output, plan.sizes)
     if result.cell is arrays[0].cell and (out is not None or not result.ndim or arrays[0] is not operands[0]):
         result = copy(t, result)  # else it is a view, as in NumPy
+    if result.cell is not arrays[0].cell and out is None and (not optimize or len(arrays) < 3):
+        result = ordered_as(t, result, np.einsum, subscripts, *arrays, optimize=optimize)
     return deliver(t, result, out)

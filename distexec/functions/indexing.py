@@ -19,6 +19,8 @@ from distexec.functions.basics import (
     pointwise,
     require_writable,
 )
+from distexec.functions.orders import ordered_as
+from distexec.functions.scalars import as_element
 from distexec.graph import FIXED, WHOLE, Array, ArrayType, Shape, View, Work
 from distexec.ops.call import Call
 from distexec.ops.elementwise import Cast, Where
@@ -118,6 +120,8 @@ def _setitem(t: Tracer, array: LazyArray, key: Any, value: Any) -> None:
         selection = _select(array.selection, key)
         if 0 in selection.shape or (_is_element(selection, key) and _has_axes(value)):
             raise Untraceable
+        if type(value) is LazyArray and value.is_scalar and array.writable:
+            value = as_element(t, value, array.cell.type.dtype)
         assign(t, LazyArray(array.cell, selection, False, array.writable), value)
     elif len(key) == 1 and type(key[0]) in (LazyArray, np.ndarray) and key[0].dtype == bool:
         _fill_where(t, array, t.lift(key[0]), value)
@@ -234,7 +238,10 @@ def _gather(t: Tracer, picks: _Picks) -> LazyArray:
         fallible=not picks.checked,
         label="gather",
     )
-    return t.apply(op, picks.base, *picks.indices).permuted(picks.placement)
+    result, others = t.apply(op, picks.base, *picks.indices), list(picks.order[len(picks.indices) :])
+    if others != sorted(others) or order_of(picks.indices[0].shape, *picks.indices):
+        result = ordered_as(t, result, _take_at, picks.base, *picks.indices, order=picks.order)
+    return result.permuted(picks.placement)
 
 
 def _scatter(t: Tracer, picks: _Picks, ufunc: np.ufunc | None, *values: LazyArray) -> None:

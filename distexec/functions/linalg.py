@@ -7,10 +7,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from distexec.functions.axes import keeping
 from distexec.functions.basics import FUSED, TILED, cast
-from distexec.functions.calls import OVER_OTHER_AXES, Result, by_name, call, every, whole
+from distexec.functions.calls import OVER_OTHER_AXES, Result, call, every, operands_and_options, whole
+from distexec.functions.orders import ordered_as
 from distexec.functions.statistics import squared_magnitude
 from distexec.graph import Work
 from distexec.ops.linalg import Solve
+from distexec.trace.fallback import leaves
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
 
@@ -29,14 +31,17 @@ def _solve(t: Tracer, a: Any, b: Any) -> Any:
     return result[..., 0] if b.ndim == 1 else result
 
 
+def _nth_of_qr(a: Any, n: int, **options: Any) -> Any:
+    return leaves(np.linalg.qr(a, **options))[n]
+
+
 def _spell_on_matrices(name: str, effort: float, fallible: bool = True) -> None:
     """`effort` is its multiply-adds, in units of those of one product of such matrices."""
     function = getattr(np.linalg, name)
 
     @spells(function, how=OVER_OTHER_AXES)
     def record(t: Tracer, *args: Any, **keywords: Any) -> Any:
-        options = by_name(function, args, keywords)
-        a = t.lift(options.pop(next(iter(options))))
+        (a,), options = operands_and_options(t, function, 1, args, keywords)
         batch, (m, n) = a.shape[:-2], a.shape[-2:]
         # In the results for a small matrix of the same build, 2 stands for the shorter side, and 3 for the longer.
         sample = function(np.eye(2 + (m > n), 2 + (n > m), dtype=a.dtype), **options)
@@ -47,6 +52,8 @@ def _spell_on_matrices(name: str, effort: float, fallible: bool = True) -> None:
         ]
         cost = Work("factor", effort * m * n * min(m, n) * max(a.itemsize, 8))
         found = call(t, function, [(a, every(len(batch)) + whole(2))], results, cost, options, fallible=fallible)
+        if function is np.linalg.qr:  # whose R is cut from a copy of the matrix
+            found = [ordered_as(t, x, _nth_of_qr, a, n, **options) for n, x in enumerate(found)]
         found = [x.unboxed() for x in found]
         return tuple.__new__(type(sample), found) if isinstance(sample, tuple) else found[0]
 

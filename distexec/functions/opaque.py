@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from distexec.functions.basics import ONE_TASK, TILED
-from distexec.functions.calls import Result, by_name, call, every, miniature, whole
+from distexec.functions.basics import ONE_TASK, TILED, inverse
+from distexec.functions.calls import Result, call, every, miniature, operands_and_options, whole
+from distexec.functions.orders import ordered_as, result_order
 from distexec.graph import Shape, Work
 from distexec.trace.registry import Untraceable, spells
+from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
 
 _STEPS_AN_ELEMENT = 10
@@ -23,17 +25,23 @@ def _spell(function: Any, arity: int, shape: int | Callable[..., Shape], *aliase
 
     @spells(function, *aliases, how=TILED if isinstance(shape, int) else ONE_TASK)
     def record(t: Tracer, *args: Any, **keywords: Any) -> Any:
-        options = by_name(function, args, keywords)
-        arrays = [t.lift(options.pop(name)) for name in list(options)[:arity]]
+        arrays, options = operands_and_options(t, function, arity, args, keywords)
         loops = [every(x.ndim) if place == shape else whole(x.ndim) for place, x in enumerate(arrays)]
         sample = function(*map(miniature, arrays), **options)
         if isinstance(shape, int):
+            has_order = sample.ndim > 1 and t.rules >= Rules.BOUNDARY
+            order = result_order(function, *arrays, **options) if has_order else loops[shape]
+            arrays[shape] = arrays[shape].permuted(order)
             result, elements = Result(arrays[shape].shape, sample.dtype, loops[shape]), 1
         else:
             result = Result(shape(*arrays, **options), sample.dtype, whole(sample.ndim))
             elements = sum(x.size for x in arrays)
         cost = Work("sequential", _STEPS_AN_ELEMENT * elements)
         (found,) = call(t, function, list(zip(arrays, loops)), [result], cost, options, fallible=fallible)
+        if isinstance(shape, int):
+            found = found.permuted(inverse(order))
+        else:
+            found = ordered_as(t, found, function, *arrays, **options)
         return found.unboxed() if isinstance(sample, np.generic) else found
 
 

@@ -12,6 +12,7 @@ from distexec.functions.arithmetic import outer
 from distexec.functions.axes import reshaped
 from distexec.functions.basics import FUSED, TILED, DType, cast, copy, deliver, numeric
 from distexec.functions.einsum import Term, contract
+from distexec.functions.orders import ordered_as
 from distexec.graph import ArrayType, Shape, Types, View
 from distexec.ops.product import MatMul
 from distexec.trace.lazy import LazyArray
@@ -129,7 +130,7 @@ def _kron(t: Tracer, a: Any, b: Any) -> Any:
     a, b = t.lift(a), t.lift(b)
     pairs = list(zip((1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape))
     blocks = reshaped(t, a, sum(((m, 1) for m, _ in pairs), ())) * reshaped(t, b, sum(((1, n) for _, n in pairs), ()))
-    return reshaped(t, blocks, tuple(m * n for m, n in pairs)).unboxed()
+    return ordered_as(t, reshaped(t, blocks, tuple(m * n for m, n in pairs)), np.kron, a, b).unboxed()
 
 
 @spells(np.linalg.multi_dot, how=TILED)

@@ -9,6 +9,7 @@ from distexec.functions.axes import flat_or_along, iota, with_extent
 from distexec.functions.basics import FUSED, TILED, assign, deliver
 from distexec.functions.calls import OVER_OTHER_AXES, Result, beside, call
 from distexec.functions.creation import zeros
+from distexec.functions.orders import ordered_as
 from distexec.graph import View, Work
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
@@ -50,7 +51,8 @@ def _take_along_axis(t: Tracer, arr: Any, indices: Any, axis: Any) -> Any:
     arr, axis = flat_or_along(t, arr, axis)
     if arr.ndim != indices.ndim:
         raise Untraceable
-    return pick(t, arr, _integers(t, indices), axis, fallible=True)
+    indices = _integers(t, indices)
+    return ordered_as(t, pick(t, arr, indices, axis, fallible=True), np.take_along_axis, arr, indices, axis)
 
 
 def _spell_triangle(function: Any, is_kept: np.ufunc) -> None:

@@ -9,10 +9,25 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distexec.functions.axes import axes_of, flat_or_along, reshaped
 from distexec.functions.basics import assign, copy, deliver
-from distexec.functions.calls import OVER_OTHER_AXES, Result, along, beside, by_name, call, every, n_log_n, whole
+from distexec.functions.calls import (
+    OVER_OTHER_AXES,
+    Result,
+    along,
+    beside,
+    call,
+    every,
+    n_log_n,
+    operands_and_options,
+    whole,
+)
+from distexec.functions.orders import ordered_as
 from distexec.graph import Work
 from distexec.trace.registry import Untraceable, spells
+from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
+
+_LINE_BY_LINE = 600
+"""From this length on, NumPy's `nanmedian` fills a C-ordered result line by line."""
 
 
 def _spell_sort(name: str) -> None:
@@ -20,8 +35,8 @@ def _spell_sort(name: str) -> None:
 
     @spells(function, *["." + name] * gives_places, how=OVER_OTHER_AXES)
     def record(t: Tracer, *args: Any, **keywords: Any) -> Any:
-        options = by_name(function, args, keywords)
-        a, axis = flat_or_along(t, options.pop("a"), options.pop("axis", -1))
+        (a,), options = operands_and_options(t, function, 1, args, keywords)
+        a, axis = flat_or_along(t, a, options.pop("axis", -1))
         if "kth" in options:
             options["kth"] = normalize_axis_index(operator.index(options["kth"]), a.shape[axis])
         dtype = function(np.ones(1, a.dtype), **{key: 0 if key == "kth" else x for key, x in options.items()}).dtype
@@ -38,11 +53,18 @@ def _sort_in_place(t: Tracer, a: Any, axis: int = -1, *args: Any, **keywords: An
     assign(t, a, np.sort(a, operator.index(axis), *args, **keywords))
 
 
+def _has_line_of_other_dtype(function: Any, a: Any, axes: tuple[int, ...], dtype: Any) -> bool:
+    """A line of only NaN keeps its dtype, and passes it on to the whole result, or tile, if it comes first."""
+    if function not in (np.nanpercentile, np.nanquantile) or a.dtype.kind != "f" or dtype == a.dtype:
+        return False
+    return bool(np.isnan(a).all(axes).any())
+
+
 def _spell_quantile(function: Any) -> None:
     @spells(function, how=OVER_OTHER_AXES)
     def record(t: Tracer, *args: Any, **keywords: Any) -> Any:
-        options = by_name(function, args, keywords)
-        a, out, keepdims = t.lift(options.pop("a")), options.pop("out", None), options.pop("keepdims", False)
+        (a,), options = operands_and_options(t, function, 1, args, keywords)
+        out, keepdims = options.pop("out", None), options.pop("keepdims", False)
         axes = axes_of(a, options.pop("axis", None))
         if not axes or options.get("overwrite_input"):
             raise Untraceable
@@ -51,12 +73,18 @@ def _spell_quantile(function: Any) -> None:
                 raise Untraceable
             options["q"] = np.asarray(q)[()] if np.ndim(q) == 0 else tuple(np.asarray(q).tolist())
         sample = function(np.ones((2, 1), a.dtype), axis=0, **options)[..., 0]
+        if t.rules >= Rules.BOUNDARY and _has_line_of_other_dtype(function, a, axes, sample.dtype):
+            raise Untraceable
         others = tuple(extent for axis, extent in enumerate(a.shape) if axis not in axes)
         result = Result(sample.shape + others, sample.dtype, whole(sample.ndim) + every(len(others)))
-        cost = Work("sort", 8 * math.prod(a.shape[axis] for axis in axes))  # selection is a few passes of a sort
+        length = math.prod(a.shape[axis] for axis in axes)
+        cost = Work("sort", 8 * length)  # selection is a few passes of a sort
         (found,) = call(t, function, [(a, beside(a.ndim, *axes))], [result], cost, {**options, "axis": axes})
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(a.shape))
-        return deliver(t, reshaped(t, found, sample.shape + kept) if keepdims else found, out)
+        found = reshaped(t, found, sample.shape + kept) if keepdims else found
+        if function is not np.nanmedian or length < _LINE_BY_LINE:
+            found = ordered_as(t, found, function, a, axis=axes, keepdims=keepdims, **options)
+        return deliver(t, found, out)
 
 
 for _name in ("median", "percentile", "quantile", "nanmedian", "nanpercentile", "nanquantile"):
