@@ -21,6 +21,7 @@ from distexec.functions import (  # noqa: F401
     reductions,
     selection,
     shapes,
+    sharing,
     sorting,
     statistics,
     task,

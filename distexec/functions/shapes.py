@@ -17,6 +17,7 @@ from distexec.trace.fallback import nested_map
 from distexec.trace.lazy import LazyArray, Member
 from distexec.trace.probe import flags_of, memory_order, probe, reshaped_strides, view_of
 from distexec.trace.registry import Untraceable, spells
+from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
 
 
@@ -110,6 +111,10 @@ def _concatenate(
     if type(arrays) not in (list, tuple, LazyArray):
         raise Untraceable
     parts = [x if type(x) is np.ndarray and not x.size else t.lift(x) for x in arrays]
+    if axis is None and t.rules >= Rules.BOUNDARY and type(arrays) in (list, tuple):
+        # Only here are Python's numbers weak. They are cast even where they do not fit.
+        samples = [x if type(x) in (int, float, complex) else np.zeros(1, y.dtype) for x, y in zip(arrays, parts)]
+        dtype, casting = np.concatenate(samples, None, dtype=dtype, casting=casting).dtype, "unsafe"
     if axis is None:
         parts, axis = [x[None].ravel() for x in parts], 0  # the new axis makes a scalar an array
     axis = normalize_axis_index(axis, parts[0].ndim)

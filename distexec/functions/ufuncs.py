@@ -12,6 +12,7 @@ from distexec.graph import ArrayType, View
 from distexec.ops.elementwise import Elementwise, Where
 from distexec.trace.lazy import NUMPY_NUMBERS, LazyArray
 from distexec.trace.registry import SPELLINGS, Untraceable, spells
+from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
 from distexec.trace.values import Value
 
@@ -79,7 +80,13 @@ def _apply(
     op, dtypes = _loop(ufunc, tuple(map(_promotes_as, inputs)), out, dtype, casting)
     if ufunc is np.power and (shortcut := _power_shortcut(inputs[1], dtypes[0])):
         op, inputs = Elementwise(shortcut, op.dtypes), inputs[:1]
-    return pointwise(t, op, *[cast(t, x, wanted) for x, wanted in zip(inputs, dtypes)])
+    operands = [cast(t, x, wanted) for x, wanted in zip(inputs, dtypes)]
+    results = pointwise(t, op, *operands)
+    if op.ufunc is np.power and t.rules >= Rules.BOUNDARY and _may_be_a_root(inputs[1], results[0]):
+        base, exponent = operands
+        (is_half,) = _apply(t, np.equal, (exponent, 0.5))
+        return pointwise(t, Where(), is_half, *pointwise(t, Elementwise(np.sqrt, op.dtypes), base), *results)
+    return results
 
 
 def _directly(t: Tracer, ufunc: np.ufunc, operands: Any, out: DType | None, casting: str) -> LazyArray | None:
@@ -143,6 +150,12 @@ def _power_shortcut(exponent: Any, dtype: DType) -> np.ufunc | None:
         {2: np.square, 0.5: np.sqrt, -1: np.reciprocal} if dtype.kind == "f" else {2: np.square}
     )
     return shortcuts.get(exponent)
+
+
+def _may_be_a_root(exponent: Any, result: LazyArray) -> bool:
+    """NumPy takes that shortcut for any one exponent of many bases. A root differs from a power at -0.0 and -inf."""
+    is_single = type(exponent) in (LazyArray, np.ndarray) and exponent.size == 1 < result.size
+    return is_single and exponent.dtype.kind == "f" and result.dtype.char in "fd"
 
 
 _OPERATORS: dict[str, np.ufunc] = {

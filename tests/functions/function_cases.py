@@ -55,7 +55,7 @@ np.nanmax(nans), np.nanmin(nans, 0), np.nanargmax(nans, 1), np.nanargmin(nans), 
 np.nanvar(nans), np.nanstd(nans, 0, ddof=4), np.nanvar(i, 1), np.nanmean(i), np.nanmean(nans * np.nan, 1)
 np.median(m), np.median(i, 0), np.median(c, (0, 2), keepdims=True), np.median(nans, 1), np.nanmedian(nans, 1)
 np.percentile(s, 30, 1), np.percentile(s, [5, 50], 0, keepdims=True), np.quantile(i, 0.3, method="lower")
-np.nanpercentile(nans, (10, 20, 30), axis=1).copy(), np.nanquantile(nans, 0.5)
+np.nanpercentile(nans, (10, 20, 30), axis=1), np.nanquantile(nans, 0.5)
 np.histogram(m), np.histogram(s, 5, (-1, 1)), np.histogram(i, 4, density=True), np.histogram(v * 0, 3)
 np.histogram(m, [-1, 0, 0.5, 3], weights=f), np.histogram(m, np.sort(v)), np.histogram(s, 7, weights=s)
 np.bincount(k), np.bincount(k, w), np.bincount(k, minlength=20)
@@ -94,6 +94,7 @@ np.split(v, [2, 5]), np.array_split(m, 3), np.hsplit(m, [4]), np.vsplit(m, 7), n
 np.reshape(m, (11, 7)), f.reshape(-1), c.reshape(35, 11, order="F"), np.ravel(m), f.ravel(), m.flatten()
 np.atleast_1d(v.max(), v), np.atleast_2d(v), np.atleast_3d(v, m, 2.0)
 np.shape(m), np.ndim(m), np.size(m, axis=1), f.strides, f.flags.f_contiguous, m.T.flags["C"], m.flags.writeable
+np.shares_memory(m, m.copy()), np.may_share_memory(m + 1, m), np.shares_memory(m[::2], m[1::2])
 np.result_type(s, 1.0), np.can_cast(i, "f4"), np.iscomplexobj(z), np.isrealobj(z)
 # Joins
 np.concatenate([m, i], 1), np.concatenate([f, f]), np.concatenate((v.max(), m), None), np.append(v, 1)

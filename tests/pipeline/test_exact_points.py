@@ -6,7 +6,7 @@ import platform
 import numpy as np
 import pytest
 import scipy.special
-from test_c_kernels import only_c  # noqa: F401
+from test_c_kernels import assert_identical, only_c  # noqa: F401
 
 from distexec import jit
 from distexec.kernels import compiler as compiling
@@ -14,6 +14,7 @@ from distexec.kernels import compiler as compiling
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 _NARROWER = ["-mno-avx512f", "-mno-avx"] if platform.machine() == "x86_64" else []
+DTYPES = ["f8", pytest.param("f4", marks=pytest.mark.slow)]
 RANGES = {
     **dict.fromkeys((np.sin, np.cos, np.tanh, scipy.special.erf), (-1, 1)),
     **dict.fromkeys((np.arcsin, np.arctan), (-np.pi / 2, np.pi / 2)),
@@ -81,13 +82,13 @@ def in_c(request, monkeypatch, only_c):  # noqa: F811
     return lambda function, *arguments: jit(function, spread=True)(*arguments)
 
 
-@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("check", [assert_exact_points, assert_ranges])
 def test_ranges_and_exact_points(in_c, check, dtype):
     check(in_c, dtype)
 
 
-@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_wrapped_functions_are_accurate_over_their_whole_range(in_c, dtype):
     def functions(x):
         return np.log10(x), np.cbrt(x), np.hypot(x, x[::-1])
@@ -97,3 +98,15 @@ def test_wrapped_functions_are_accurate_over_their_whole_range(in_c, dtype):
     x = x[np.isfinite(x)]
     for got, exact in zip(in_c(functions, x), functions(x.astype(np.longdouble)), strict=True):
         np.testing.assert_array_max_ulp(got, exact.astype(dtype), 4)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_computed_half_is_a_root_and_an_array_of_halves_is_not(only_c, dtype):  # noqa: F811
+    def powers(x, halves):
+        half = halves.mean()
+        return x**half, np.power(x, halves[:1]), x ** (3 * half), x**halves
+
+    x = np.tile(np.array([-np.inf, -0.0, 4, -1], dtype), 32)
+    halves = np.full_like(x, 0.5)
+    for n, (got, expected) in enumerate(zip(jit(powers, spread=True)(x, halves), powers(x, halves), strict=True)):
+        assert_identical(got, expected, str(n))

@@ -35,7 +35,9 @@ def test_a_zero_before_or_after_an_overflow(dtype, mode):
     assert_as_numpy(products, np.arange(900).astype(dtype), mode)
 
 
-@pytest.mark.parametrize(("shape", "order"), [((70, 4, 90), "C"), ((3, 300, 5), "F")])
+@pytest.mark.parametrize(
+    ("shape", "order"), [((70, 4, 90), "C"), pytest.param((3, 300, 5), "F", marks=pytest.mark.slow)]
+)
 def test_along_any_axes(shape, order):
     def products(x):
         y = x * 2
