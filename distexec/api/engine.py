@@ -56,14 +56,20 @@ class Engine(Planner):
         self, settings: Settings | None = None, plans: PlanCache | None = None, so_far: CallStatistics | None = None
     ) -> CallStatistics:
         """Start or resume a call or, with no arguments, start the time between calls."""
-        self.calls += 1
-        self.settings, self.plans = (settings, plans) if settings and plans else self.between_calls
-        self.spread = self.settings.spread
-        if settings and settings.memory_limit != self.memory_limit:
-            self.memory_limit = settings.memory_limit
-            self.cluster.everywhere(_limit_pool, self.memory_limit)
-        self.statistics = so_far or CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
-        return self.statistics
+        with self.lock:
+            self.calls += 1
+            self.settings, self.plans = (settings, plans) if settings and plans else self.between_calls
+            self.spread = self.settings.spread
+            if settings and settings.memory_limit != self.memory_limit:
+                self.memory_limit = settings.memory_limit
+                self.cluster.everywhere(_limit_pool, self.memory_limit)
+            self.statistics = so_far or CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
+            return self.statistics
+
+    def end(self) -> None:
+        with self.lock:
+            self.begin()
+            self.cluster.catch_up()
 
     def drop(self, name: int, ranks: set[int], nbytes: Counter[int]) -> None:
         super().drop(name, ranks, nbytes)
@@ -85,6 +91,10 @@ class Engine(Planner):
             plan.placement = plan.placement.timed(self.network)
 
     def run(self, segment: Segment) -> list[tuple[Value, Value]]:
+        with self.lock:
+            return self._run(segment)
+
+    def _run(self, segment: Segment) -> list[tuple[Value, Value]]:
         asked, structure = time.perf_counter(), Structure(segment)
         if self.settings.check_passes:
             self._gather_inputs(structure)

@@ -19,26 +19,35 @@ from distexec.api.pipeline import Pipeline
 from distexec.api.plan_cache import PlanCache
 from distexec.api.planning import Settings
 from distexec.api.shortcut import Shortcut, sizes_of
+from distexec.api.turns import TurnTaker
 from distexec.errors import UsageError
 from distexec.files.sizes import parse_size
 from distexec.graph.export import to_networkx
 from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.rewrite.passes import optimise, select
 from distexec.schedule import SCHEDULERS
+from distexec.trace.active import this_thread
+from distexec.trace.containers import lazy_arrays_in
+from distexec.trace.exchange import exported
 from distexec.trace.frames import line_of
+from distexec.trace.hooks import call_across
 from distexec.trace.invocation import Invocation
+from distexec.trace.tracer import Tracer
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
 class Jitted(Generic[P, R]):
-    def __init__(self, function: Callable[P, R], settings: Settings, gather: bool) -> None:
+    def __init__(
+        self, function: Callable[P, R], settings: Settings, gather: bool, ends_the_process: bool = False
+    ) -> None:
         if not callable(function):
             raise UsageError(f"jit takes a function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self._function, self._settings, self._gather = function, settings, gather
-        self._plans: weakref.WeakKeyDictionary[sessions.Session, PlanCache] = weakref.WeakKeyDictionary()
+        self._ends_the_process = ends_the_process
+        self._plans: weakref.WeakKeyDictionary[Engine, PlanCache] = weakref.WeakKeyDictionary()
         self._shortcut = Shortcut(getattr(function, "__name__", "the function"))
         self._seconds: list[float] = []
         self._latest = CallStatistics([])
@@ -52,8 +61,11 @@ class Jitted(Generic[P, R]):
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
         start, session = time.perf_counter(), sessions.current()
         # Called from another jitted function, it becomes part of that one's graph.
-        if inspect.isgeneratorfunction(self._function) or not session.in_call.acquire(blocking=False):
+        is_nested = this_thread.tracer is not None or session.caller == threading.get_ident()
+        if is_nested or inspect.isgeneratorfunction(self._function):
             return self._function(*args, **keywords)
+        if not session.in_call.acquire(blocking=False):
+            return self._call_beside_another(session, args, keywords)
         try:
             session.caller = threading.get_ident()
             sizes = sizes_of((args, keywords, getattr(self._function, "__self__", None)))
@@ -63,6 +75,21 @@ class Jitted(Generic[P, R]):
         finally:
             session.caller = None
             session.in_call.release()
+            self._seconds.append(time.perf_counter() - start)
+
+    def _call_beside_another(self, session: sessions.Session, args: Any, keywords: Any) -> R:
+        if lazy_arrays_in((args, keywords, getattr(self._function, "__self__", None))):
+            result = call_across(self._function, args, keywords)  # their own tracer records it
+            return cast(R, exported(result) if self._gather else result)
+        start, engine = time.perf_counter(), session.engine
+        tracer = Tracer(runner := TurnTaker(engine, self._settings, self._plans.setdefault(engine, PlanCache())))
+        tracer.largest_stored, self._latest = runner.largest_stored(), runner.statistics
+        invocation = Invocation(tracer, self._function, args, keywords)
+        try:
+            return cast(R, invocation.run(self._gather))
+        finally:
+            _note(invocation, runner.statistics)
+            invocation.tidy()
             self._seconds.append(time.perf_counter() - start)
 
     def _call_plain(self, session: sessions.Session, sizes: Hashable, args: Any, keywords: Any) -> R:
@@ -75,7 +102,7 @@ class Jitted(Generic[P, R]):
     def _call_traced(self, session: sessions.Session, sizes: Hashable, args: Any, keywords: Any) -> R:
         engine, start = session.engine, time.perf_counter()
         with self._tracing(session) as statistics:
-            invocation = Invocation(session.tracer, self._function, args, keywords)
+            invocation = Invocation(session.tracer, self._function, args, keywords, self._ends_the_process)
             try:
                 result: R = invocation.run(self._gather)
                 session.note_limit((args, keywords, result), self._settings.memory_limit)
@@ -92,14 +119,13 @@ class Jitted(Generic[P, R]):
     @contextmanager
     def _tracing(self, session: sessions.Session, so_far: CallStatistics | None = None) -> Iterator[CallStatistics]:
         engine = session.engine
-        self._latest = engine.begin(self._settings, self._plans.setdefault(session, PlanCache()), so_far)
+        self._latest = engine.begin(self._settings, self._plans.setdefault(engine, PlanCache()), so_far)
         try:
             # Of the runner, since a checkpoint must see the same segments on any number of ranks.
             session.tracer.largest_stored = cast(Engine, session.tracer.runner).largest_stored()
             yield self._latest
         finally:
-            engine.begin()
-            session.cluster.catch_up()
+            session.engine.end()
 
     def map(self, batches: Iterable[Any]) -> Iterator[R]:
         """The function's result for each batch, in order, with several batches in flight on the ranks.

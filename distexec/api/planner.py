@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import threading
 import time
 import weakref
 from collections import Counter
@@ -46,6 +47,7 @@ class Resident:
         for piece in pieces[1:] if _is_the_callers(value) else pieces:
             nbytes[piece.rank] += piece.box.size * value.type.dtype.itemsize
         planner.held.update(nbytes)
+        planner.resident_values.add(value)
         weakref.finalize(self, planner.drop, name, {piece.rank for piece in pieces}, nbytes).atexit = False
 
 
@@ -63,11 +65,14 @@ class Planned(NamedTuple):
 class Planner:
     def __init__(self, measure: Callable[[], Profile]) -> None:
         self._measure = measure
+        self.lock = threading.RLock()
+        """Held while a call's settings are relied on, since calls on other threads bring their own."""
         self.devices = "auto"
         """With "gpu", whatever a GPU can run goes there."""
         self.saved = SavedPlans()
         self.held: Counter[int] = Counter()
         """By rank: the bytes of resident values."""
+        self.resident_values: weakref.WeakSet[Value] = weakref.WeakSet()
         self.from_files: weakref.WeakSet[Value] = weakref.WeakSet()
         """Resident values that may be dropped to make room."""
         self.settings, self.plans = self.between_calls = Settings(()), PlanCache()
@@ -78,6 +83,10 @@ class Planner:
     @functools.cached_property
     def profile(self) -> Profile:
         return self._measure()
+
+    @property
+    def has_profile(self) -> bool:
+        return "profile" in vars(self)
 
     @property
     def network(self) -> Network:
@@ -91,7 +100,8 @@ class Planner:
 
     def largest_stored(self) -> float:
         """Bytes. A larger value is better made again than kept between segments."""
-        return _STORED_SHARE * sum(self.room.limits)
+        with self.lock:
+            return _STORED_SHARE * sum(self.room.limits)
 
     def drop(self, name: int, ranks: set[int], nbytes: Counter[int]) -> None:
         self.held.subtract(nbytes)
@@ -99,10 +109,13 @@ class Planner:
     @property
     def needs_tracing(self) -> bool:
         """Whether the present call asks for something that plain NumPy would not honour."""
-        return self.spread or self.devices == "gpu" or self.statistics.needs_tracing
+        with self.lock:
+            is_limited = self.settings.memory_limit is not None
+            return self.spread or is_limited or self.devices == "gpu" or self.statistics.needs_tracing
 
     def is_trivial(self, operations: int) -> bool:
-        return not self.needs_tracing and self.statistics.numpy_seconds <= TRIVIAL_SECONDS * operations
+        with self.lock:
+            return not self.needs_tracing and self.statistics.numpy_seconds <= TRIVIAL_SECONDS * operations
 
     def prepare(self, plan: Plan) -> None:
         """Called once for each new plan."""

@@ -5,18 +5,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distexec.api.engine import Engine
 from distexec.api.peek import DryTracer
 from distexec.api.plan_cache import PlanCache
 from distexec.api.planning import Settings
 from distexec.api.session import Session, current
+from distexec.api.turns import TurnTaker
 from distexec.errors import UsageError
 from distexec.files.array_likes import enriched_types, has_mask
 from distexec.ops.elementwise import Cast
+from distexec.report.notices import say_once
 from distexec.rewrite.passes import select
 from distexec.trace.active import current_tracer
 from distexec.trace.lazy import LazyArray, is_traceable
-from distexec.trace.segment import Segment, StepFailed, ancestry
+from distexec.trace.segment import Runner, Segment, StepFailed, ancestry
 from distexec.trace.values import Value
 
 
@@ -29,7 +30,7 @@ def put(array: ArrayLike) -> Any:
     if has_mask(array):
         raise UsageError("put cannot keep a mask; put the filled() array and its mask apart, or pass it as it is")
     for kind in enriched_types(array):
-        raise UsageError(f"put would make a plain array of a {kind.__name__}; if that is meant, put np.asarray of it")
+        say_once(f"put keeps only the numbers of a {kind.__name__}, as np.asarray does")
     copy = np.array(array, order="C")
     if copy.dtype.kind not in "biufc":
         raise UsageError(f"put takes an array of numbers, not of {copy.dtype}")
@@ -62,18 +63,13 @@ def _copied_on_ranks(session: Session, array: LazyArray) -> LazyArray:
     steps = ancestry([copy.step])
     segment = Segment(steps, [copy], set(), {value for step in steps for value, _ in step.inputs if not value.step})
     limit = engine.settings.memory_limit if tracer.recording else session.limit_for(array)
-    before = engine.settings, engine.plans
-    engine.settings, engine.plans = Settings(select("fast_run"), spread=True, memory_limit=limit), PlanCache()
-    try:
-        _run(engine, segment)
-    finally:
-        engine.settings, engine.plans = before
+    _run(TurnTaker(engine, Settings(select("fast_run"), spread=True, memory_limit=limit), PlanCache()), segment)
     tracer.stored(segment)
     return tracer.fresh(copy)
 
 
-def _run(engine: Engine, segment: Segment) -> None:
+def _run(runner: Runner, segment: Segment) -> None:
     try:
-        engine.run(segment)
+        runner.run(segment)
     except StepFailed as failure:
         raise failure.unwrap() from None

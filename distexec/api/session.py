@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import distexec.functions  # noqa: F401  (registers the spellings)
 from distexec.api.engine import Engine
+from distexec.api.forks import prepare_for_forks
 from distexec.cost.clusters import Misfit, matched
 from distexec.cost.profile import Profile
 from distexec.cost.profile_file import read_profile
@@ -115,6 +116,7 @@ class Session:
 _sessions: list[Session] = []
 """The last is the current one."""
 _started = False
+prepare_for_forks(lambda: _sessions)
 
 
 def current() -> Session:

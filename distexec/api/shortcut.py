@@ -12,13 +12,15 @@ from distexec.trace.lazy import LazyArray
 TRIVIAL_SECONDS = 10e-6
 """Operations that average less than this cost more to trace than they could gain."""
 _OPERATIONS_FOR_A_TRIAL = 500
+_TOO_SMALL = "is made of operations too small to gain from ranks"
+_NOTHING_TRACED = "does no operation of its own on a large array of numbers"
 
 
 class Shortcut:
     """For one function, by the sizes of its arguments."""
 
     def __init__(self, name: str) -> None:
-        self._notice = f"{name} is made of operations too small to gain from ranks, so it runs as plain NumPy"
+        self._name, self._cause = name, _TOO_SMALL
         self._limits: dict[Hashable, float] = {}
         """The seconds beyond which a plain call shows that tracing is the better after all."""
         self._tried: set[Hashable] = set()
@@ -29,7 +31,8 @@ class Shortcut:
     def after_traced(self, sizes: Hashable, seconds: float, operations: int, call: CallStatistics) -> None:
         if call.is_plain or call.numpy_seconds <= TRIVIAL_SECONDS * operations:
             self._limits[sizes] = 4 * seconds + 0.01  # its work may grow in a way that the sizes do not show
-            say_once(self._notice)
+            self._cause = _TOO_SMALL if operations else _NOTHING_TRACED
+            self._say_why()
             return
         # A little above that limit, only a trial can tell.
         useful = max(call.numpy_seconds, *(rank.busy_seconds for rank in call.ranks))
@@ -47,7 +50,10 @@ class Shortcut:
         if seconds > self._limits[sizes]:
             del self._limits[sizes]
         else:
-            say_once(self._notice)
+            self._say_why()
+
+    def _say_why(self) -> None:
+        say_once(f"{self._name} {self._cause}, so it runs as plain NumPy")
 
 
 def sizes_of(x: Any, depth: int = 4) -> Hashable:

@@ -1,8 +1,8 @@
-"""`run --checkpoint`."""
+"""`--checkpoint`."""
 
 import argparse
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def applied(options: argparse.Namespace, models: Sequence[Model]) -> Iterator[None]:
+def applied(options: argparse.Namespace, identity: Callable[[], Identity]) -> Iterator[None]:
     interval = options.checkpoint_interval
     if interval is not None and (options.checkpoint is None or not interval >= 0):
         raise UsageError("--checkpoint-interval must be at least 0, and needs --checkpoint DIR")
@@ -38,12 +38,16 @@ def applied(options: argparse.Namespace, models: Sequence[Model]) -> Iterator[No
         raise UsageError("--checkpoint needs the name of a folder")
     with (
         closing(CheckpointFolder(Path(options.checkpoint))) as folder,
-        checkpointed(session.current(), folder, _identity(options.models, models), interval),
+        checkpointed(session.current(), folder, identity(), interval),
     ):
         yield
 
 
-def _identity(specs: Sequence[str], models: Sequence[Model]) -> Identity:
+def of_script(source: bytes, arguments: Sequence[str]) -> Identity:
+    return Identity(__version__, digest(_bare(source)).hex(), {"sys.argv": digest(list(arguments)).hex()})
+
+
+def of_models(specs: Sequence[str], models: Sequence[Model]) -> Identity:
     inputs = distinctly_named(
         (f"{model.stem}.{name}" if len(models) > 1 else name, digest(argument).hex())
         for model in models
@@ -53,6 +57,10 @@ def _identity(specs: Sequence[str], models: Sequence[Model]) -> Identity:
 
 
 def _code(spec: str) -> tuple[str, str]:
-    """The function's name, and its file without comments and layout."""
     path, name = split_model(spec)
-    return name, ast.unparse(ast.parse(path.read_bytes()))
+    return name, _bare(path.read_bytes())
+
+
+def _bare(source: bytes) -> str:
+    """Without comments and layout."""
+    return ast.unparse(ast.parse(source))

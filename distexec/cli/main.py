@@ -10,13 +10,13 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 import distexec
 from distexec.api import session
-from distexec.cli import calibrate, doctor, explain, plan, run, schedule
+from distexec.cli import calibrate, doctor, explain, plan, run, schedule, script
 from distexec.cli.outputs import forgiving
 from distexec.errors import InternalError, UsageError
 from distexec.runtime import launcher
@@ -38,6 +38,14 @@ _COMMANDS = {
             "mpirun -n 4 distexec run model.py --check --repeat 3",
             "mpirun -n 4 distexec run model.py --inputs data.npz --set steps=100 --output results.npz",
             "mpirun -n 4 distexec run model.py --checkpoint state --timeout 3600 --report report.html",
+        ],
+    ),
+    "script": _Command(
+        script,
+        "run an ordinary script as python would, with its NumPy on the ranks",
+        [
+            "mpirun -n 4 distexec script analysis.py data.h5 --steps 100",
+            "mpirun -n 4 distexec script --memory-limit 2GB --report report.html analysis.py",
         ],
     ),
     "explain": _Command(
@@ -101,14 +109,23 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None and launcher.is_first():
         atexit.register(end_mpi)  # now, so that it comes after the handlers that still need MPI
-    with forgiving("stderr"):
-        return _status_of(sys.argv[1:] if arguments is None else arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    with nullcontext() if _is_script(arguments) else forgiving("stderr"):
+        return _status_of(arguments)
+
+
+def _is_script(arguments: Sequence[str]) -> bool:
+    """Then the standard streams, Ctrl-C and the words after the file are the script's."""
+    return list(arguments[:1]) == ["script"]
 
 
 def _status_of(arguments: Sequence[str]) -> int:
     try:
-        with forgiving("stdout"), _ready_to_be_ended():
+        if _is_script(arguments):
             status = _dispatch(arguments)
+        else:
+            with forgiving("stdout"), _ready_to_be_ended():
+                status = _dispatch(arguments)
         if not status:
             atexit.unregister(end_mpi)  # the ranks' teardowns may as well overlap
         return status
@@ -128,7 +145,8 @@ def _status_of(arguments: Sequence[str]) -> int:
 def _dispatch(arguments: Sequence[str]) -> int:
     """Only rank 0 reads the call, prints and writes files."""
     command, refusal = _COMMANDS.get(arguments[0] if arguments else ""), None
-    if {"-h", "--help", "--version"} & set(arguments) or (command and not command.uses_ranks):
+    own_words = arguments[:2] if _is_script(arguments) else arguments
+    if {"-h", "--help", "--version"} & set(own_words) or (command and not command.uses_ranks):
         if not launcher.is_first():
             return 0
     else:

@@ -6,16 +6,17 @@ import copy
 import importlib.machinery
 import importlib.util
 import inspect
+import symtable
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from distexec.api.files import load_if_large
+from distexec.cli.planning_flags import add_compiler_arguments
 from distexec.errors import UsageError
 from distexec.files.inputs import read_inputs
 from distexec.report.notices import say_once
-from distexec.schedule import SCHEDULERS
 from distexec.trace.containers import lazy_arrays_in
 
 _LARGE_INPUT = 128 << 20
@@ -50,11 +51,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="arguments from .npz, .safetensors or a folder of .npy; NAME=FILE gives one, from .npy, .csv or .txt",
     )
-    parser.add_argument(
-        "--mode", default="fast_run", help="fast_run, fast_compile, stabilize or none; then ,+PASS or ,-PASS"
-    )
-    parser.add_argument("--scheduler", choices=SCHEDULERS, default="auto", help="default: auto")
-    parser.add_argument("--spread", action="store_true", help="tile and use every rank even where one would be faster")
+    add_compiler_arguments(parser)
 
 
 def load_models(
@@ -98,6 +95,9 @@ def _load(spec: str) -> tuple[str, Callable[..., Any], Callable[..., Any] | None
     path, name = split_model(spec)
     if not path.is_file():
         raise UsageError(f"there is no model file {path}")
+    source = path.read_bytes()
+    if not _may_define(source, path, name):
+        raise _no_function(path, name)
     sys.path.insert(0, str(path.resolve().parent))
     # Under its own name if that is free, so that its classes can be pickled and its helpers can import it.
     module_name = path.stem
@@ -107,11 +107,26 @@ def _load(spec: str) -> tuple[str, Callable[..., Any], Callable[..., Any] | None
     found = importlib.util.spec_from_file_location(module_name, loader.path, loader=loader)
     assert found is not None
     module = sys.modules[module_name] = importlib.util.module_from_spec(found)
-    exec(loader.source_to_code(path.read_bytes(), loader.path), vars(module))  # as a script: no cached bytecode
+    exec(loader.source_to_code(source, loader.path), vars(module))  # as a script: no cached bytecode
     function, inputs = getattr(module, name, None), getattr(module, "inputs", None)
     if not callable(function):
-        raise UsageError(f"{path} has no function {name}; name the one to run as {path}:NAME")
+        raise _no_function(path, name)
     return path.stem, function, inputs if callable(inputs) else None
+
+
+def _may_define(source: bytes, path: Path, name: str) -> bool:
+    """Judged without running the file, which may be a script that takes hours."""
+    nodes = list(ast.walk(ast.parse(source, path.resolve())))
+    named = {getattr(node, field, None) for node in nodes for field in ("id", "name", "asname")}
+    if named & {"*", "globals", "locals", "vars", "exec", "setattr", "__getattr__"}:
+        return True
+    top = symtable.symtable(importlib.util.decode_source(source), str(path), "exec")
+    return name in top.get_identifiers() and (top.lookup(name).is_local() or top.lookup(name).is_declared_global())
+
+
+def _no_function(path: Path, name: str) -> UsageError:
+    cures = f"name the one to run as {path}:NAME, or run the whole file with distexec script {path}"
+    return UsageError(f"{path} has no function {name}; {cures}")
 
 
 def _takes(function: Callable[..., Any], name: str) -> bool:

@@ -1,10 +1,19 @@
-"""The flags by which `run`, `plan` and `explain` describe the cluster to plan for."""
+"""The flags that say how to compile, and which cluster to plan for."""
 
 import argparse
 
 from distexec.api.planning import Settings
 from distexec.files.sizes import parse_size
 from distexec.rewrite.passes import select
+from distexec.schedule import SCHEDULERS
+
+
+def add_compiler_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--mode", default="fast_run", help="fast_run, fast_compile, stabilize or none; then ,+PASS or ,-PASS"
+    )
+    parser.add_argument("--scheduler", choices=SCHEDULERS, default="auto", help="default: auto")
+    parser.add_argument("--spread", action="store_true", help="tile and use every rank even where one would be faster")
 
 
 def add_planning_arguments(parser: argparse.ArgumentParser, needs_profile: bool = False) -> None:

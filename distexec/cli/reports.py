@@ -25,18 +25,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def applied(
-    options: argparse.Namespace, title: str, sources: Mapping[str, str], outputs: Outputs
+    options: argparse.Namespace, title: str, sources: Mapping[str, str], outputs: Outputs, shows_progress: bool = True
 ) -> Iterator[Watching]:
     """Yields `watching(step)`, a context for each call of the model. `sources` are files that must not be replaced."""
     check_destinations({"--report": options.report, "--trace": options.trace}, {**_other_files(options), **sources})
     engine = session.current().engine
+    showing = _showing_progress(engine) if shows_progress else nullcontext()
     if not options.report and not options.trace:
-        with _showing_progress(engine):
+        with showing:
             yield nullcontext
         return
     reporter = _Reporter(engine, options)
     try:
-        with _showing_progress(engine), _observing(engine, reporter.observe):
+        with showing, _observing(engine, reporter.observe):
             yield reporter.watching
     except (Exception, SystemExit):
         reporter.write(title, outputs)

@@ -65,7 +65,10 @@ def _run(options: argparse.Namespace) -> int:
     together = _Together([model.function for model in models])
     step, outputs = Jitted(together.function, settings, gather=True), Outputs()
     title = ", ".join(Path(model).name for model in options.models)
-    with reports.applied(options, title, sources | inputs, outputs) as watching, checkpoint.applied(options, models):
+    with (
+        reports.applied(options, title, sources | inputs, outputs) as watching,
+        checkpoint.applied(options, lambda: checkpoint.of_models(options.models, models)),
+    ):
         for _ in range(options.repeat):
             results: Any = None  # so that two sets are never held at once
             arguments = [model.copied_arguments() for model in models]

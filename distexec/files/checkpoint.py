@@ -18,7 +18,7 @@ from distexec.files.state_file import SlabbedArray, locate_arrays, read_manifest
 from distexec.files.stored import StoredArray
 from distexec.files.temporary import removed_if_killed
 
-FORMAT = 1
+FORMAT = 2
 STATE, LOG = "distexec-state.npz", "distexec-segments.log"
 _UNREADABLE = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error),
@@ -43,6 +43,8 @@ class Saved(NamedTuple):
     """The tracer's setting, on which the segments depend, and which would differ on other ranks."""
     arrays: Mapping[str, StoredArray]
     """Those that were live after the last of the segments."""
+    rules: Mapping[int, int]
+    """For each level of the tracing rules that was in force, the number of the last segment that it traced."""
 
 
 class CheckpointFolder:
@@ -72,26 +74,31 @@ class CheckpointFolder:
         try:
             manifest = read_manifest(self.path / STATE)
             format = manifest["format"].number()
-            if format == FORMAT:
-                saved, extent = self._read_state(manifest)
+            if format in (1, FORMAT):
+                saved, extent = self._read_state(manifest, format)
         except _UNREADABLE as error:
             if isinstance(error, PermissionError):
                 self.refuse(f"cannot be read ({error.strerror})")
             self.refuse(f"is damaged ({str(error).split(';')[0] or 'it ends early'})")
-        if format != FORMAT:
+        if format not in (1, FORMAT):
             self.refuse(f"has format {format:g}, which takes a later release of distexec")
         if not self.log.rewind(extent):
             self.refuse(f"is damaged ({LOG} is missing, cut short or changed)")
         return saved
 
-    def _read_state(self, manifest: Field) -> tuple[Saved, Extent]:
+    def _read_state(self, manifest: Field, format: float) -> tuple[Saved, Extent]:
         inputs = {name: field.text() for name, field in manifest["inputs"].members().items()}
         identity = Identity(manifest["distexec"].text(), manifest["model"].text(), inputs)
         extent = Extent(int(manifest["log"]["bytes"].number()), int(manifest["log"]["crc32"].number()))
         largest = manifest.get("largest_stored", None)
         largest_stored = None if largest.value is None else largest.number()
         arrays = locate_arrays(self.path / STATE, manifest)
-        return Saved(identity, int(manifest["segments"].number()), largest_stored, arrays), extent
+        segments = int(manifest["segments"].number())
+        levels = manifest["rules"].members() if format > 1 else {"1": manifest["segments"]}
+        rules = {int(level): int(last.number()) for level, last in levels.items()}
+        if max(rules.values()) != segments:
+            raise ValueError("its rules do not cover its segments")
+        return Saved(identity, segments, largest_stored, arrays, rules), extent
 
     def hold_state(self) -> Path | None:
         """A hard link to the present state, which outlasts later saves. `None` on a file system without links."""
@@ -104,7 +111,7 @@ class CheckpointFolder:
         return None
 
     def save(
-        self, identity: Identity, segments: int, largest_stored: float | None, arrays: Iterable[SlabbedArray]
+        self, identity: Identity, rules: Mapping[int, int], largest_stored: float | None, arrays: Iterable[SlabbedArray]
     ) -> None:
         """Commit the log as it stands, with these arrays."""
         self.log.sync()
@@ -113,7 +120,8 @@ class CheckpointFolder:
             "distexec": identity.version,
             "model": identity.model,
             "inputs": identity.inputs,
-            "segments": segments,
+            "segments": max(rules.values()),
+            "rules": {str(level): last for level, last in rules.items()},
             "largest_stored": largest_stored,
             "log": {"bytes": self.log.written.nbytes, "crc32": self.log.written.crc32},
         }

@@ -1,7 +1,8 @@
-"""The lines that `run` ends with."""
+"""The lines that `run` and `script` end with."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,9 +17,9 @@ from distexec.report.wording import size as size
 _MOST_LINES = 5
 
 
-def console() -> Console:
+def console(stream: TextIO | None = None) -> Console:
     """Users' names and paths are text, never markup. No styles, since Open MPI passes off a file as a terminal."""
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, color_system=None)
+    return Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True, color_system=None)
 
 
 def print_results(results: Mapping[str, ArrayLike]) -> None:
@@ -30,8 +31,8 @@ def print_results(results: Mapping[str, ArrayLike]) -> None:
         console().print(f"{name}: {kinds}{array.dtype} {array.shape}  {values}{', ...' if array.size > 4 else ''}")
 
 
-def print_summary(seconds: Sequence[float], latest: CallStatistics) -> None:
-    out = console()
+def print_summary(seconds: Sequence[float], latest: CallStatistics, stream: TextIO | None = None) -> None:
+    out = console(stream)
     first = f", first call {duration(seconds[0])}" if len(seconds) > 1 else ", with planning and compiling"
     if latest.is_plain:
         out.print(f"time {duration(seconds[-1])}{first}; run as plain NumPy on one rank")

@@ -21,7 +21,7 @@ from distexec.trace.lazy import LazyArray
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), FunctionType, ModuleType, FrameType})
 _MUTABLE = (list, dict, deque, set)
 DEEPEST = 32
-DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 class Substitution:

@@ -8,14 +8,14 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Iterable
-from functools import lru_cache
-from types import GeneratorType, SimpleNamespace
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from distexec.trace.containers import DICT_VIEWS, Substitution, rebuilt
 from distexec.trace.lazy import LazyArray, is_traceable
+from distexec.trace.origins import by_class
 
 if TYPE_CHECKING:
     from distexec.trace.tracer import Tracer
@@ -26,21 +26,21 @@ _SOLE_REFERENCE = 2
 """What `sys.getrefcount` says of a member that only its container has: its own argument counts too."""
 
 
-@lru_cache(maxsize=1024)
+@by_class
 def _is_record(kind: type) -> bool:
     """Whether libraries take its attributes for data. Other objects keep their lazy arrays for their own methods."""
     return dataclasses.is_dataclass(kind) or issubclass(kind, SimpleNamespace)
 
 
-@lru_cache(maxsize=1024)
+@by_class
 def _is_container(kind: type) -> bool:
     return issubclass(kind, (tuple, list, dict, deque, set, slice, *DICT_VIEWS)) or _is_record(kind)
 
 
-@lru_cache(maxsize=1024)
+@by_class
 def _is_plain_iterator(kind: type) -> bool:
     """Such as `zip`. A generator exchanges what it yields by itself."""
-    return kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__") and kind is not GeneratorType
+    return kind.__module__ in ("builtins", "itertools") and hasattr(kind, "__next__") and not hasattr(kind, "send")
 
 
 def contents(operands: Iterable[Any], known: dict[int, int] | None = None) -> tuple[list[LazyArray], list[Any]]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distexec.trace.lazy import LazyArray, is_traceable
+from distexec.trace.rules import Rules
 
 if TYPE_CHECKING:
     from distexec.trace.tracer import Tracer
@@ -53,8 +54,8 @@ def call_on_real(tracer: Tracer, function: Callable[..., Any], args: tuple[Any, 
     written = leaves(keywords.get("out"))
     if function in _CHANGE_FIRST_ARGUMENT or function.__name__ == "at" or getattr(function, "mutates", False):
         written += args[:1]
-    if any(map(_is_callback, leaves((args, keywords)))):  # it may write, and must not be called twice
-        written = lazies
+    if tracer.rules >= Rules.BOUNDARY and any(map(_is_callback, leaves((args, keywords)))):
+        written = lazies  # it may write, and must not be called twice
     tracer.gather(lazies, reason=function.__name__)
     call = _Call(tracer, function, args, keywords)
     try:

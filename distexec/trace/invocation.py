@@ -31,8 +31,11 @@ _MOST_DEFERRED = 20_000
 
 
 class Invocation:
-    def __init__(self, tracer: Tracer, function: Callable[..., Any], args: Any, keywords: Any) -> None:
-        self.tracer, self.function = tracer, function
+    def __init__(
+        self, tracer: Tracer, function: Callable[..., Any], args: Any, keywords: Any, is_last: bool = False
+    ) -> None:
+        """If it `is_last` in the process, the arrays that it leaves behind are not fetched unless they are used."""
+        self.tracer, self.function, self._is_last = tracer, function, is_last
         self._given = (args, dict(keywords), getattr(function, "__self__", function))
         self._originals: dict[int, tuple[LazyArray, Array]] = {}
         self._by_memory: dict[Any, Cell] = {}
@@ -157,7 +160,8 @@ class Invocation:
         if not gather:
             roots = (x.cell.root for x in lazy_arrays_in(result) if not x.is_scalar)
             staying = {root for root in roots if root.home is None}
-        tracer.release([cell for cell in tracer.live_cells() if cell.root not in staying])
+        if not self._is_last:
+            tracer.release([cell for cell in tracer.live_cells() if cell.root not in staying])
         tracer.flush()
         return Substitution(self._make_real)(result)
 
@@ -180,7 +184,7 @@ class Invocation:
 
     def _kept_after_error(self) -> list[Cell]:
         """Not those that only the failed frames name, which may be large, and of which there may be many."""
-        cells = [cell for cell in self.tracer.live_cells() if cell.root.value is not None]
+        cells = [] if self._is_last else [cell for cell in self.tracer.live_cells() if cell.root.value is not None]
         return [cell for cell in held_outside_frames(cells) if not is_out_of_reach(self.tracer, cell.root.value)]
 
     def _make_real(self, array: Any) -> Any:
@@ -210,7 +214,7 @@ class Invocation:
         self._originals = {key: (lazy, array) for key, (ref, array) in originals.items() if (lazy := ref()) is not None}
         alive = [cell for reference in self._made if (cell := reference()) is not None]
         cells = [cell for cell in alive if cell.root.value is None]
-        if cells:
+        if cells and not self._is_last:
             replace_strays(cells, self._make_real)
 
 

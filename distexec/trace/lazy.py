@@ -18,7 +18,6 @@ from distexec.trace.frames import Site, asks_for_an_abstract_class, names_attrib
 warnings.filterwarnings("ignore", "you are shuffling a 'LazyArray'")  # `__getitem__` makes that safe
 
 _MUTATORS = frozenset({"sort", "fill", "put", "partition", "setfield", "byteswap"})
-_ADDRESSES = frozenset({"ctypes"})
 _SETTABLE = frozenset({"real", "imag", "flat"})
 NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
 
@@ -211,7 +210,7 @@ class LazyArray:
         """Only for the user's code. NumPy would prefer it to `__array__`, and so never give the memory back."""
         if not names_attribute(sys._getframe(1), "__array_interface__"):
             raise AttributeError("__array_interface__")
-        self.cell.tracer.release([self.cell], "its address was taken")
+        self.cell.tracer.give_address(self)
         return self.cell.tracer.hand_out(self, to_write=True).__array_interface__
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -277,8 +276,8 @@ def _member(name: str) -> property:
         if (real := getattr(self.stands_for, name, None)) is None:
             raise AttributeError(_lacking(self, name))
         tracer = self.cell.tracer
-        if name in _ADDRESSES and not self.is_scalar:  # which outlive any array that is lent
-            tracer.release([self.cell], "its address was taken")
+        if name == "ctypes":
+            tracer.give_address(self)
         if not callable(real):
             return tracer.call(attribute, (self,), {})
         return lambda *args, **keywords: tracer.call(method, (self, *args), keywords)

@@ -4,14 +4,16 @@ import builtins
 import functools
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from distexec.trace.frames import is_users_file
+
+T = TypeVar("T")
 
 
 class Trust(Enum):
@@ -54,6 +56,11 @@ _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType, types.C
 _users_packages: list[str] = []
 
 
+def by_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    """A cache. mypy does not know that classes are hashable."""
+    return functools.lru_cache(maxsize=1024)(function)
+
+
 @contextmanager
 def counted_as_users(function: Any) -> Iterator[None]:
     """The package of the function that is to be traced is the user's, even if it is installed."""
@@ -74,7 +81,7 @@ def counted_as_users(function: Any) -> Iterator[None]:
 
 def _forget() -> None:
     origin_of_code.cache_clear()
-    origin_of_class.cache_clear()
+    cast(Any, origin_of_class).cache_clear()
 
 
 def unbound(function: Any) -> Any:
@@ -109,10 +116,10 @@ def origin_of_code(path: str, module: str | None) -> Origin:
     return _USERS if is_users else _installed(module or "")
 
 
-@functools.lru_cache(maxsize=1024)
+@by_class
 def origin_of_class(kind: type) -> Origin:
     """A class that inherits from a foreign one is foreign."""
-    origins = [_SPECIAL_TYPES.get(base) or origin_of_class_body(base) for base in kind.__mro__]
+    origins = [_SPECIAL_TYPES.get(base) or origin_of_class_body(base) for base in kind.__mro__ or [kind]]
     return next((origin for origin in origins if origin.trust is Trust.FOREIGN), origins[0])
 
 

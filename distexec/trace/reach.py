@@ -1,4 +1,4 @@
-"""What the user's function can reach, found before it runs: a walk over the heap that follows only the names it uses."""
+"""What the user's function can reach, found before it runs: a walk over the heap, along the names that it uses."""
 
 import dis
 import functools
@@ -70,7 +70,7 @@ class Reach:
         ]
 
     def _visit(self, x: Any) -> list[Any]:
-        kind = type(x)
+        kind: type = type(x)
         if kind is FunctionType:
             return self._visit_function(x)
         if issubclass(kind, ModuleType):

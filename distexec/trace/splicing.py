@@ -18,7 +18,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
-from bytecode import BinaryOp, Bytecode, CellVar, Instr, Label, TryBegin
+from bytecode import BinaryOp, Bytecode, Instr, Label
+from bytecode.instr import CellVar, TryBegin
 
 _NEWEST_PYTHON = (3, 14)
 """The last whose instructions are known here."""
@@ -153,7 +154,8 @@ class _Splicer:
             start -= 1
         has_no_kwargs = call.name == "CALL_FUNCTION_EX" and (name == "PUSH_NULL" or call.arg == 0)
         start -= call.name == "CALL_KW" or (has_no_kwargs and name == "PUSH_NULL")
-        instructions, count = [*self.output[start:], call], 1 if has_no_kwargs else 2
+        instructions = [*self.output[start:], call]
+        count: Any = 1 if has_no_kwargs else 2
         if call.name != "CALL_FUNCTION_EX":
             keywords, count = next((x.arg for x in instructions if type(x.arg) is tuple), ()), call.arg
         is_decorator = not is_written and not count and (name in _MAKE_DECORATED or name is None)

@@ -27,7 +27,7 @@ def held_outside_frames(cells: list[Cell]) -> list[Cell]:
 
 
 def replace_strays(cells: list[Cell], convert: Callable[[LazyArray], Any]) -> None:
-    """It searches the heap for whatever holds a lazy array on these cells. Only a frame's variables stay as they are."""
+    """Searches the heap for whatever holds a lazy array on these cells. Only frames' variables stay as they are."""
     strays = _arrays_on(cells)
     real = {id(stray): convert(stray) for stray in strays}
 

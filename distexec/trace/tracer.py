@@ -461,6 +461,13 @@ class Tracer:
         for cell in cells:
             cell.expose()
 
+    def give_address(self, array: LazyArray) -> None:
+        """An address outlives any loan, so the memory is NumPy's for good."""
+        if self.rules >= Rules.BOUNDARY:
+            with self.lock:
+                self._note_site()
+                self.release([array.cell], "its address was taken")
+
     def live_cells(self) -> list[Cell]:
         """Those made during this call, less any that only a failed operation's traceback keeps."""
         cells = [cell for reference in self.cells if (cell := reference()) is not None]

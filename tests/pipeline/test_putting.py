@@ -1,6 +1,7 @@
 """`put` gives a true copy, of all that its argument means."""
 
 import os
+import re
 import sys
 from collections import deque
 
@@ -10,6 +11,7 @@ from threaded import ranks
 
 from distexec import UsageError, jit, load, put, save
 from distexec.cli.main import main
+from distexec.report.notices import say_once
 
 X = np.arange(120_000.0).reshape(400, 300)
 MASKED = np.ma.array([1.0, 1e20, 3], mask=[0, 1, 0])
@@ -43,9 +45,11 @@ def test_a_mask_is_refused(array, tmp_path):
 
 
 @pytest.mark.parametrize("make", [lambda: X.view(np.matrix), lambda: X.view(Metres), Labelled, lambda: [Labelled()]])
-def test_so_is_any_other_meaning_that_a_plain_array_lacks(make):
-    with pytest.raises(UsageError, match=r"plain array of a (matrix|Metres|Labelled)"):
-        put(make())
+def test_any_other_meaning_is_dropped_with_a_notice(make, caplog):
+    say_once.cache_clear()
+    with ranks(1):
+        np.testing.assert_array_equal(np.asarray(put(make())), np.asarray(make()))
+    assert re.search("only the numbers of a (matrix|Metres|Labelled)", caplog.text)
 
 
 def test_what_is_only_numbers_is_taken(file):

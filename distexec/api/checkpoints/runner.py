@@ -22,6 +22,7 @@ from distexec.graph import Array, Region
 from distexec.ops.files import Read, Write
 from distexec.report.notices import say_once
 from distexec.trace.frames import line_of
+from distexec.trace.rules import LATEST, Rules
 from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
@@ -38,12 +39,14 @@ def checkpointed(
     session: Session, folder: CheckpointFolder, identity: Identity, interval: float | None
 ) -> Iterator[None]:
     """The calls within the block, as one run: resumed from the folder if it has a checkpoint, and saved there."""
-    saved = folder.read() or Saved(identity, 0, None, {})
+    saved = folder.read() or Saved(identity, 0, None, {}, {})
     theirs, ours = saved.identity.inputs, identity.inputs
     if saved.identity.model != identity.model:
         folder.refuse("is of another model, or of this one before it was edited")
     if others := [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]:
         folder.refuse(f"was made with other inputs ({', '.join(others[:5])}{', ...' * (len(others) > 5)})")
+    if not set(saved.rules) <= set(Rules):
+        folder.refuse(f"was traced by rules that came with distexec {saved.identity.version}, and takes that release")
     if saved.segments:
         say_once(f"resuming from {folder.path}, after segment {saved.segments:,}")
     session.tracer.runner = runner = _Checkpointer(session, folder, identity, saved, Pace(interval))
@@ -54,7 +57,7 @@ def checkpointed(
     except _Diverged as divergence:
         folder.refuse(str(divergence))
     finally:
-        session.tracer.runner = session.engine
+        session.tracer.runner, session.tracer.rules = session.engine, LATEST
         runner.withholder.show_all()
 
 
@@ -71,6 +74,12 @@ class _Checkpointer:
         """The results that the log does not hold, with their names."""
         self._is_logging = True
         self._divergence: _Diverged | None = None
+        self._choose_rules()
+
+    def _choose_rules(self) -> None:
+        """For the next segment: those that first traced it."""
+        levels = (level for level, last in self._saved.rules.items() if last > self._segments)
+        self._tracer.rules = Rules(min(levels, default=LATEST))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
@@ -102,6 +111,7 @@ class _Checkpointer:
         finally:
             if self._segments == self._saved.segments:
                 self._restore()
+            self._choose_rules()
             collect_after(self._segments)
         if self._pace.is_due() and self._may_save_after(segment):
             self._save()
@@ -230,7 +240,9 @@ class _Checkpointer:
         arrays = (SlabbedArray(name, *value.type, self._slabs_of(value)) for name, value in live)
         with self._pace.saving():
             try:
-                self._folder.save(self._identity, self._segments, self._largest_stored, arrays)
+                self._folder.save(
+                    self._identity, {**self._saved.rules, int(LATEST): self._segments}, self._largest_stored, arrays
+                )
             except (OSError, MemoryError, TooLarge) as error:
                 say_once(f"cannot save a checkpoint in {self._folder.path} ({error}); the run goes on")
 

@@ -1,0 +1,75 @@
+"""`fork`. A child has none of the ranks, so it is given their arrays beforehand, and goes on as a rank by itself."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+from distexec.api.engine import Engine
+from distexec.api.plan_cache import PlanCache
+from distexec.cost.clusters import resized
+from distexec.cost.profile import Profile
+from distexec.errors import UsageError
+from distexec.runtime.cluster import Cluster
+from distexec.runtime.sweep import cached_profile
+from distexec.runtime.transport import NoNetwork, Transport
+from distexec.trace.excerpts import is_out_of_reach
+from distexec.trace.rules import Rules
+from distexec.trace.segment import Segment
+from distexec.trace.structure import Structure
+from distexec.trace.values import Value
+
+if TYPE_CHECKING:
+    from distexec.api.session import Session
+
+
+def prepare_for_forks(sessions: Callable[[], list["Session"]]) -> None:
+    locks = ExitStack()
+
+    def before() -> None:
+        for session in sessions():
+            locks.enter_context(session.tracer.lock)  # no other thread is to be halfway through an operation
+            locks.enter_context(session.engine.lock)
+            _gather(session)
+
+    def in_child() -> None:
+        locks.close()
+        for session in sessions():
+            _go_on_alone(session)
+
+    os.register_at_fork(before=before, after_in_parent=locks.close, after_in_child=in_child)
+
+
+def _gather(session: "Session") -> None:
+    tracer = session.tracer
+    if tracer.is_busy or tracer.rules < Rules.BOUNDARY:
+        return
+    held = [*tracer.named, *(value for value in session.engine.resident_values if value.holders)]
+    wanted = [value for value in held if value.host is None and not is_out_of_reach(tracer, value)]
+    with suppress(Exception):  # the tracer raises it at the next operation
+        tracer.flush([value for value in wanted if not (value.step and value.step.error)], "the process forked")
+
+
+def _go_on_alone(session: "Session") -> None:
+    parents, cluster = session.engine, Cluster(cast(Transport, NoNetwork()))
+    session.cluster.is_open = False
+    engine = _ChildsEngine(cluster, lambda: _alone(parents.profile) if parents.has_profile else cached_profile(cluster))
+    engine.begin(parents.settings, PlanCache())
+    for value in list(parents.resident_values):
+        if value.host is not None or value.reader:
+            value.remote = None
+    session.size, session.cluster, session.engine = 1, cluster, engine
+    session.tracer.runner = engine
+
+
+def _alone(profile: Profile) -> Profile:
+    """Without GPUs, which do not survive a fork."""
+    return resized(replace(profile, ranks=profile.ranks[: profile.cpus]), 1)
+
+
+class _ChildsEngine(Engine):
+    def run(self, segment: Segment) -> list[tuple[Value, Value]]:
+        if any(value.remote and value not in self.resident_values for value in Structure(segment).inputs):
+            raise UsageError("this array was too large to fetch before the fork; save it, and load it in the child")
+        return super().run(segment)
