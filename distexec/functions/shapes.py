@@ -108,7 +108,7 @@ def _concatenate(
     dtype: Any = None,
     casting: Any = "same_kind",
 ) -> Any:
-    if type(arrays) not in (list, tuple, LazyArray):
+    if type(arrays) not in (list, tuple, LazyArray) or (out is not None and dtype is not None):
         raise Untraceable
     parts = [x if type(x) is np.ndarray and not x.size else t.lift(x) for x in arrays]
     if axis is None and t.rules >= Rules.BOUNDARY and type(arrays) in (list, tuple):

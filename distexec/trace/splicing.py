@@ -97,7 +97,7 @@ class _Splicer:
                 self._splice(item, index)
                 continue
             if type(item) is TryBegin and self.parameters:
-                item.stack_depth += 1  # type: ignore[operator]  # for the entry's token
+                item.stack_depth += 1  # for the entry's token
             self.output.append(item)
         return self.output
 

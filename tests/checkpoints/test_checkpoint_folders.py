@@ -153,8 +153,8 @@ def test_damage_is_refused_or_harmless(tmp_path):
 
 def test_a_later_format_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / STATE, "w") as archive:
-        archive.writestr("manifest.json", '{"format": 2}')
-    with pytest.raises(UsageError, match="format 2, which takes a later release"):
+        archive.writestr("manifest.json", '{"format": 3}')
+    with pytest.raises(UsageError, match="format 3, which takes a later release"):
         read_all(tmp_path)
 
 
@@ -164,7 +164,7 @@ def test_the_log_leaves_room_for_the_results(tmp_path, monkeypatch):
         with pytest.raises(OSError, match="half of the free space"):
             for _ in range(3):
                 folder.log.append(Entry(bytes(8), bytes(8)), [np.zeros(1_000_000, np.uint8)])
-        folder.save(Identity("1", "model", {}), 2, None, [])
+        folder.save(Identity("1", "model", {}), {2: 2}, None, [])
     assert len(read_all(tmp_path)[3]) == 2
 
 
