@@ -92,7 +92,7 @@ def ranks(count, profile=None):
     """Within the block, `jit` uses this many ranks, and no sweep."""
     sends, posts = {}, {(a, b): deque() for a in range(count) for b in range(count)}
     transports = [StrictTransport(rank, count, sends, posts) for rank in range(count)]
-    threads = [threading.Thread(target=serve, args=(transport,), daemon=True) for transport in transports[1:]]
+    threads = [threading.Thread(None, serve, "distexec rank", [transport], daemon=True) for transport in transports[1:]]
     for thread in threads:
         thread.start()
     with using(Session(transports[0], lambda _: profile or described(["here"] * count))) as session:

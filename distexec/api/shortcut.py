@@ -63,7 +63,7 @@ def sizes_of(x: Any, depth: int = 4) -> Hashable:
         return "resident"
     if isinstance(x, np.ndarray):
         return x.shape, x.itemsize
-    if isinstance(x, (int, np.integer)):
+    if isinstance(x, (int, np.integer)) and kind is not np.timedelta64:
         return int(x).bit_length()
     members = x if isinstance(x, (list, tuple)) else x.values() if isinstance(x, dict) else None
     if members is None and not callable(x) and hasattr(x, "__dict__"):

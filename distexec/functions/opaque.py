@@ -26,6 +26,8 @@ def _spell(function: Any, arity: int, shape: int | Callable[..., Shape], *aliase
     @spells(function, *aliases, how=TILED if isinstance(shape, int) else ONE_TASK)
     def record(t: Tracer, *args: Any, **keywords: Any) -> Any:
         arrays, options = operands_and_options(t, function, arity, args, keywords)
+        if options.get("kind") == "table" and t.rules >= Rules.BOUNDARY:  # `isin` then refuses some values
+            raise Untraceable
         loops = [every(x.ndim) if place == shape else whole(x.ndim) for place, x in enumerate(arrays)]
         sample = function(*map(miniature, arrays), **options)
         if isinstance(shape, int):

@@ -25,6 +25,11 @@ def current_tracer() -> Tracer | None:
     return tracer if tracer is not None and tracer.recording and not tracer.is_busy else None
 
 
+def is_only_thread() -> bool:
+    """But for distexec's own."""
+    return all(x is threading.current_thread() or x.name.startswith("distexec") for x in threading.enumerate())
+
+
 @contextmanager
 def recorded_by(tracer: Tracer) -> Iterator[None]:
     previous, this_thread.tracer = this_thread.tracer, tracer

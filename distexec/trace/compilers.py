@@ -1,14 +1,13 @@
 """Numba compiles a function's bytecode, and freezes the arrays that it names. So it must find both as they were."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
 from distexec.trace.exchange import exported
 from distexec.trace.origins import Trust, origin_of_callable
 from distexec.trace.patching import Patcher, methods_of, wrapped_by
-from distexec.trace.reach import names_in
+from distexec.trace.reach import variables_of
 
 
 def reads_bytecode(package: str, keywords: Mapping[str, Any]) -> bool:
@@ -27,10 +26,6 @@ def prepare(patcher: Patcher, roots: Iterable[Any]) -> None:
         if type(x) is not FunctionType or origin_of_callable(x).trust is not Trust.USER:
             continue
         patcher.restore(x)
-        for name in names_in(x.__code__).globals & x.__globals__.keys():
-            queue.append(real := exported(x.__globals__[name]))
-            x.__globals__[name] = real
-        for variable in x.__closure__ or ():
-            with suppress(ValueError):  # not yet assigned
-                queue.append(real := exported(variable.cell_contents))
-                variable.cell_contents = real
+        for variable in variables_of(x):
+            variable.update(exported)
+            queue.append(variable.get())

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import gc
+import itertools
+import math
 import sys
 import weakref
 from collections import deque
@@ -13,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distexec.graph import Array
 from distexec.trace.containers import DICT_VIEWS, Substitution, rebuilt
 from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.origins import by_class
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
 
 _LONG = 256
 """Members. A container of more is not searched again and again, nor for arrays to adopt."""
+_GROWTH = 8
+"""Copying the operands then costs a small part of writing the result."""
 _SOLE_REFERENCE = 2
 """What `sys.getrefcount` says of a member that only its container has: its own argument counts too."""
 
@@ -136,13 +141,28 @@ def _is_fresh(tracer: Tracer, container: Any, key: Any) -> bool:
     if not is_worth_tracing(tracer, container[key]) or sys.getrefcount(container[key]) != _SOLE_REFERENCE:
         return False
     array = container[key]
-    if array.base is not None and (
-        type(array.base) is not np.ndarray or sys.getrefcount(array.base) != _SOLE_REFERENCE
-    ):
+    if not has_private_memory(array) or (array.base is not None and sys.getrefcount(array.base) != _SOLE_REFERENCE):
         return False
     owner = array if array.base is None else array.base
     is_dense = array.flags.writeable and array.nbytes == owner.nbytes and 0 not in array.strides
-    return is_dense and owner.flags.owndata and not weakref.getweakrefcount(array) + weakref.getweakrefcount(owner)
+    return is_dense and not weakref.getweakrefcount(array) + weakref.getweakrefcount(owner)
+
+
+def has_private_memory(array: Array) -> bool:
+    """Not a file's, another process's or a compiled library's."""
+    return array.flags.owndata or (type(array.base) is np.ndarray and array.base.flags.owndata)
+
+
+def lazy_if_growing(tracer: Tracer, operands: tuple[Any, ...], is_outer: bool = False) -> tuple[Any, ...]:
+    """Lazy copies of two real arrays that broadcast to a large and much larger one, as all pairs of particles do."""
+    a, b = operands
+    size = a.size * b.size
+    if size * a.itemsize >= tracer.smallest_welcome and not is_outer:
+        size = math.prod(map(max, itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1)))
+    grows = size * a.itemsize >= tracer.smallest_welcome and size >= _GROWTH * max(a.size, b.size)
+    if not grows or not tracer.is_welcoming or not all(map(is_traceable, operands)):
+        return operands
+    return tuple([tracer.welcome(x.copy("K")) for x in operands])
 
 
 def is_worth_tracing(tracer: Tracer, x: Any) -> bool:

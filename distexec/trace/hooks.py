@@ -18,7 +18,15 @@ import numpy as np
 from distexec.trace import compilers
 from distexec.trace.active import Hook, current_tracer, recorded_by, this_thread
 from distexec.trace.cell import Cell
-from distexec.trace.exchange import Export, adopt_fresh, contents, exported, is_worth_tracing, with_exporting_iterators
+from distexec.trace.exchange import (
+    Export,
+    adopt_fresh,
+    contents,
+    exported,
+    is_worth_tracing,
+    lazy_if_growing,
+    with_exporting_iterators,
+)
 from distexec.trace.lazy import NUMPY_NUMBERS, LazyArray
 from distexec.trace.origins import Origin, Trust, origin_of_callable, origin_of_class, origin_of_frame
 from distexec.trace.patching import Patcher
@@ -113,6 +121,8 @@ class _OperatorHook(_ExportingHook):
             if (origin := origin_of_class(type(receiver))).trust is Trust.FOREIGN and _applies():
                 return self._cross(operands, origin)
         self.note_idle()
+        if type(operands[0]) is np.ndarray is type(operands[1]) and self._receivers[1:] and this_thread.tracer:
+            operands = lazy_if_growing(this_thread.tracer, operands)
         return operands[::-1] + self._finish
 
     def _cross(self, operands: tuple[Any, ...], origin: Origin) -> tuple[Any, ...]:
@@ -156,6 +166,10 @@ class _CallHook(_ExportingHook):
         if given and type(given[0]) is LazyArray and _asks_for_the_type(callee, given) and _applies():
             given = (given[0].specimen(), *given[1:])
         self.note_idle()
+        if self._keywords == () and tuple(map(type, given)) == (np.ndarray, np.ndarray) and this_thread.tracer:
+            is_outer = callee is np.outer or (type(callee) is BuiltinFunctionType and callee.__name__ == "outer")
+            if is_outer or (type(callee) is np.ufunc and callee.nin == 2):
+                given = lazy_if_growing(this_thread.tracer, given, is_outer)
         return (*given[::-1], callee), _arrive
 
     def _keywords_in(self, given: tuple[Any, ...]) -> dict[str, Any]:

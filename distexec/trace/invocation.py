@@ -11,14 +11,16 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from distexec.graph import Array
+from distexec.trace.active import is_only_thread
 from distexec.trace.cell import Cell
 from distexec.trace.containers import Substitution, lazy_arrays_in
 from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach
+from distexec.trace.exchange import has_private_memory, is_worth_tracing
 from distexec.trace.frames import Site
 from distexec.trace.hooks import call_across, instrumenting, patcher
 from distexec.trace.lazy import LazyArray, in_numpys_words, is_traceable
 from distexec.trace.origins import counted_as_users
-from distexec.trace.reach import Reach
+from distexec.trace.reach import Reach, Variable
 from distexec.trace.rules import Rules
 from distexec.trace.strays import held_outside_frames, replace_strays
 from distexec.trace.tracer import Tracer
@@ -37,6 +39,7 @@ class Invocation:
         """If it `is_last` in the process, the arrays that it leaves behind are not fetched unless they are used."""
         self.tracer, self.function, self._is_last = tracer, function, is_last
         self._given = (args, dict(keywords), getattr(function, "__self__", function))
+        self._variables: list[Variable] = []
         self._originals: dict[int, tuple[LazyArray, Array]] = {}
         self._by_memory: dict[Any, Cell] = {}
         self._left_real: list[Array] = []
@@ -70,13 +73,27 @@ class Invocation:
         with counted_as_users(self.function), instrumenting(self.tracer):
             self._given = Substitution(self._make_lazy)(self._given)
             args, keywords, owner = self._given
-            self._find_other_names([self.function, args, keywords, type(owner)])
+            roots = [self.function, args, keywords, type(owner)]
+            reach = Reach(roots, thorough=self.tracer.rules >= Rules.BOUNDARY)
+            self._note_other_names(Reach(roots) if self._take_variables(reach) else reach)
+            del reach  # which would keep all that it has seen alive
             self._find_rivals()
             return call_across(self.function, args, keywords)
 
-    def _find_other_names(self, roots: list[Any]) -> None:
+    def _take_variables(self, reach: Reach) -> bool:
+        """Large arrays in globals and closures count as arguments, unless another thread could meet them there."""
+        tracer = self.tracer
+        large = {id(x) for x in reach.arrays if is_worth_tracing(tracer, x) and has_private_memory(x)}
+        if not large or not tracer.is_welcoming or not is_only_thread():
+            return False
+        self._variables = reach.variables
+        substitute = Substitution(lambda x: self._make_lazy(x) if id(x) in large else x)
+        for variable in self._variables:
+            variable.update(substitute)
+        return True
+
+    def _note_other_names(self, reach: Reach) -> None:
         """Any real array that the function can still reach may lie in an argument's memory."""
-        reach = Reach(roots, thorough=self.tracer.rules >= Rules.BOUNDARY)
         for kind in reach.classes:
             patcher.patch_class(kind)
         for x in reach.arrays:
@@ -202,8 +219,11 @@ class Invocation:
     def _leave(self) -> None:
         tracer = self.tracer
         tracer.recording = False
-        Substitution(self._make_real)(self._given)
-        self._given = ((), {}, None)
+        substitute = Substitution(self._make_real)
+        substitute(self._given)
+        for variable in self._variables:
+            variable.update(substitute)
+        self._given, self._variables = ((), {}, None), []
         self._made, self.operations, self.forced = tracer.cells, tracer.operations, tracer.forced
         tracer.reset(None)
 

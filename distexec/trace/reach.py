@@ -5,6 +5,7 @@ import functools
 import gc
 import sys
 import weakref
+from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
@@ -18,20 +19,43 @@ _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), CodeType,
 _LOOK_UP_BY_TEXT = frozenset({"globals", "vars", "eval", "exec", "getattr", "__dict__"})
 
 
-class Names(NamedTuple):
+class _Names(NamedTuple):
     globals: frozenset[str]
     all: frozenset[str]
     """With attributes and imported modules."""
 
 
 @functools.lru_cache(maxsize=1024)
-def names_in(code: CodeType) -> Names:
-    inner = [names_in(constant) for constant in code.co_consts if type(constant) is CodeType]
+def _names_in(code: CodeType) -> _Names:
+    inner = [_names_in(constant) for constant in code.co_consts if type(constant) is CodeType]
     loaded = {x.argval for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    return Names(
+    return _Names(
         frozenset(loaded).union(*(names.globals for names in inner)),
         frozenset(code.co_names).union(*(names.all for names in inner)),
     )
+
+
+class Variable(NamedTuple):
+    scope: Any
+    """A module's dict, or a closure's cell."""
+    name: str = ""
+
+    def get(self) -> Any:
+        """`None` if it is not assigned."""
+        return self.scope.get(self.name) if self.name else next(iter(gc.get_referents(self.scope)), None)
+
+    def update(self, replace: Callable[[Any], Any]) -> None:
+        if (new := replace(old := self.get())) is old:
+            return
+        if self.name:
+            self.scope[self.name] = new
+        else:
+            self.scope.cell_contents = new
+
+
+def variables_of(function: FunctionType) -> list[Variable]:
+    names = sorted(_names_in(original(function.__code__)).globals)
+    return [*(Variable(function.__globals__, name) for name in names), *map(Variable, function.__closure__ or ())]
 
 
 class Reach:
@@ -45,6 +69,8 @@ class Reach:
         """Real and lazy ones."""
         self.classes: list[type] = []
         """The user's, of the objects that were met."""
+        self.variables: list[Variable] = []
+        """The globals and free variables that the user's functions name."""
         self._thorough = thorough
         self._seen: dict[int, Any] = {}
         self._names: set[str] = set()
@@ -101,15 +127,15 @@ class Reach:
 
     def _visit_function(self, function: FunctionType) -> list[Any]:
         own = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values(), *vars(function).values()]
-        own += gc.get_referents(*function.__closure__ or ())
         if origin_of_callable(function).trust is not Trust.USER:
-            return own if self._thorough else []
-        names = names_in(original(function.__code__))
+            return own + gc.get_referents(*function.__closure__ or ()) if self._thorough else []
+        names = _names_in(original(function.__code__))
         self._names |= names.all
         if not names.globals.isdisjoint(("globals", "eval", "exec")):
             self._namespaces.append(function.__globals__)
+        self.variables += (variables := variables_of(function))
         imported = [sys.modules.get(name) for name in names.all - names.globals] if self._thorough else []
-        return [*own, *map(function.__globals__.get, names.globals), *imported]
+        return [*own, *map(Variable.get, variables), *imported]
 
 
 def _nowhere(module: ModuleType) -> str:
