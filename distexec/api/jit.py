@@ -108,6 +108,8 @@ class Jitted(Generic[P, R]):
                 session.note_limit((args, keywords, result), self._settings.memory_limit)
                 statistics.is_plain = invocation.went_plain
                 must_trace = self._settings.check_passes or invocation.had_residents or engine.needs_tracing
+                # With no later call to leave to NumPy, its notice holds only if this one was.
+                must_trace |= self._ends_the_process and not invocation.went_plain and invocation.operations > 0
                 if self._gather and not must_trace and session.tracer.runner is engine:
                     self._shortcut.after_traced(sizes, time.perf_counter() - start, invocation.operations, statistics)
                 return result

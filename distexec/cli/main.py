@@ -1,7 +1,6 @@
 """`distexec COMMAND ...`. Status 1 means that the model, the run or the check failed; 2, a wrong call or set-up."""
 
 import argparse
-import atexit
 import os
 import signal
 import socket
@@ -20,7 +19,6 @@ from distexec.cli import calibrate, doctor, explain, plan, run, schedule, script
 from distexec.cli.outputs import forgiving
 from distexec.errors import InternalError, UsageError
 from distexec.runtime import launcher
-from distexec.runtime.mpi import end_mpi
 
 
 class _Command(NamedTuple):
@@ -107,8 +105,6 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if arguments is None and launcher.is_first():
-        atexit.register(end_mpi)  # now, so that it comes after the handlers that still need MPI
     arguments = sys.argv[1:] if arguments is None else arguments
     with nullcontext() if _is_script(arguments) else forgiving("stderr"):
         return _status_of(arguments)
@@ -122,13 +118,9 @@ def _is_script(arguments: Sequence[str]) -> bool:
 def _status_of(arguments: Sequence[str]) -> int:
     try:
         if _is_script(arguments):
-            status = _dispatch(arguments)
-        else:
-            with forgiving("stdout"), _ready_to_be_ended():
-                status = _dispatch(arguments)
-        if not status:
-            atexit.unregister(end_mpi)  # the ranks' teardowns may as well overlap
-        return status
+            return _dispatch(arguments)
+        with forgiving("stdout"), _ready_to_be_ended():
+            return _dispatch(arguments)
     except UsageError as error:
         print(f"distexec: {error}", file=sys.stderr)
         return 2

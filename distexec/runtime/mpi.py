@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from distexec.errors import UsageError
+from distexec.files.temporary import until_exit
 from distexec.graph import Array
 from distexec.runtime import launcher
 from distexec.runtime.launch_variables import drop_inherited, launch_variables, withdraw
@@ -48,7 +49,7 @@ def _library() -> Any:
         from mpi4py import rc
 
         if "mpi4py.MPI" not in sys.modules:
-            rc.initialize, rc.finalize = False, True
+            rc.initialize = rc.finalize = False
         from mpi4py import MPI
     except (ImportError, RuntimeError, OSError):
         launcher.end_job_at_exit(2)
@@ -58,17 +59,18 @@ def _library() -> Any:
     if not MPI.Is_initialized():
         launcher.check_launcher(MPI.Get_library_version())
         MPI.Init_thread()
+        until_exit().callback(_end, MPI)
         launcher.leave_nothing_behind()
     withdraw()
     return MPI
 
 
-def end_mpi() -> None:
-    """For a rank that exits with an error. mpi4py would end MPI only after Python's own teardown.
+def _end(mpi: Any) -> None:
+    """mpi4py would end MPI in a forked child too, which then hangs, and only after Python's own teardown.
 
-    Open MPI's launcher would then kill the other ranks as they disconnect, and print errors of its own about that.
+    After a failure, Open MPI's launcher would meanwhile kill the other ranks, and print errors of its own about that.
     """
-    if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized() and not mpi.Is_finalized():
+    if not mpi.Is_finalized():
         mpi.Finalize()
 
 

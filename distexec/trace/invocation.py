@@ -201,7 +201,11 @@ class Invocation:
 
     def _kept_after_error(self) -> list[Cell]:
         """Not those that only the failed frames name, which may be large, and of which there may be many."""
-        cells = [] if self._is_last else [cell for cell in self.tracer.live_cells() if cell.root.value is not None]
+        cells = (
+            []
+            if self._is_last
+            else [cell for cell in self.tracer.live_cells() if cell.root.value or cell.root.is_on_loan]
+        )
         return [cell for cell in held_outside_frames(cells) if not is_out_of_reach(self.tracer, cell.root.value)]
 
     def _make_real(self, array: Any) -> Any:

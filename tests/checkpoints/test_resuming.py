@@ -16,12 +16,13 @@ from random_programs import programs
 from threaded import ranks
 
 from distexec import jit, load, save, task
-from distexec.api.checkpoints import pace, slabs
+from distexec.api.checkpoints import pace, runner, slabs
 from distexec.api.checkpoints.runner import checkpointed
 from distexec.errors import UsageError
 from distexec.files.checkpoint import LOG, STATE, CheckpointFolder, Identity
 from distexec.report.notices import say_once
 from distexec.trace import cuts, tracer
+from distexec.trace.rules import LATEST, Rules
 
 IDENTITY = Identity("1", "model", {})
 
@@ -411,3 +412,30 @@ def test_saves_grow_rarer_and_take_little_of_the_time(monkeypatch):
     quick = moments(0, 20_000)
     assert quick[:2] == [1, 2] and quick[-1] - quick[-2] == 600 and len(quick) < 100
     assert set(np.diff(moments(100, 20_000))) == {2100}
+
+
+def drawing_large_arrays(u):
+    rng = np.random.default_rng(1)
+    for _ in range(6):
+        u = u * float(np.tanh(rng.random(40_000)).mean() * u.max())
+    return u
+
+
+def test_each_segment_is_traced_again_by_the_rules_that_first_did(tmp_path, monkeypatch):
+    u = np.full(9, 2.0)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(runner, "LATEST", Rules.FIRST)
+        kill(tmp_path, drawing_large_arrays, [u], saves=2)
+    kill(tmp_path, drawing_large_arrays, [u], saves=2)
+    with closing(CheckpointFolder(tmp_path)) as folder:
+        assert folder.read().rules == {1: 2, LATEST: 4}
+    result, segments = attempt(tmp_path, drawing_large_arrays, [u], count=2)
+    assert_same(result, drawing_large_arrays(u))
+    assert segments == 3
+
+
+def test_rules_of_a_later_release_are_refused(tmp_path):
+    with closing(CheckpointFolder(tmp_path)) as folder:
+        folder.save(IDENTITY, {LATEST + 1: 0}, None, [])
+    with pytest.raises(UsageError, match="was traced by rules that came with distexec 1"):
+        attempt(tmp_path, converging, [noise(4)])

@@ -1,5 +1,6 @@
 """The tracer's cases, every spelling and random programs again: rewritten, tiled and run on several ranks."""
 
+import random
 from functools import partial
 
 import behaviour_cases
@@ -7,7 +8,7 @@ import function_cases
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from random_programs import programs
+from random_programs import programs, write_worldly_program
 from test_spellings import assert_same
 from threaded import ranks
 
@@ -44,3 +45,9 @@ def test_random_program(program, count, mode):
 def test_random_program_in_c(small_limits, program, count):
     with ranks(count):
         program.check(spread)
+
+
+@pytest.mark.parametrize("seed", range(150, 180))
+def test_random_program_that_uses_libraries_objects_and_second_names(seed):
+    with ranks(2 + seed % 2):
+        write_worldly_program(random.Random(seed)).check(spread)

@@ -7,6 +7,7 @@ import operator
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import boundary_cases  # noqa: F401  (adds its cases)
 import numpy as np
 import scipy.linalg
 import scipy.ndimage

@@ -1,13 +1,18 @@
-"""Random NumPy programs, with views, writes and forced values.
+"""Random NumPy programs, with views, writes and forced values, and some that also deal with the rest of Python.
 
 A program grows a line at a time, and each line is tried on NumPy. Only lines that keep every number a small
 multiple of a quarter are kept, so sums are exact in any order, and no comparison can go either way.
 """
 
+import io
+import json
 import warnings
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
+import scipy.ndimage
 from case_tools import assert_same
 from hypothesis import strategies as st
 
@@ -27,6 +32,21 @@ def argument(seed, shape, dtype, layout):
     return values
 
 
+def surroundings(arguments):
+    """The program's globals: libraries, places to keep values in, and second names for its arguments."""
+    return {
+        **{"np": np, "pd": pd, "io": io, "json": json, "ndimage": scipy.ndimage},
+        "box": SimpleNamespace(),
+        "Shelf": type("Shelf", (), {}),
+        "table": {n: [x] for n, x in enumerate(arguments)},
+        "getters": [lambda x=x: x for x in arguments],
+    }
+
+
+def _kept(namespace):
+    return vars(namespace["box"]), {name: x for name, x in vars(namespace["Shelf"]).items() if name[0] == "k"}
+
+
 @dataclass(frozen=True, repr=False)
 class Program:
     parameters: tuple[str, ...]
@@ -42,28 +62,34 @@ class Program:
             made[f"v{n}"] = eval(text, {"argument": argument}, made)
         return list(made.values())
 
-    def function(self):
+    def function(self, namespace=None):
         names = ", ".join(f"v{n}" for n in range(len(self.parameters)))
-        namespace = {"np": np}
+        namespace = namespace or {"np": np}
         exec(f"def program({names}):\n    " + "\n".join(self.lines or ["pass"]).replace("\n", "\n    "), namespace)
         return namespace["program"]
 
     def check(self, wrap):
         """Assert that `wrap(function)` returns, raises and changes in its arguments what the function does."""
 
-        def outcome(function):
-            arguments = self.arguments()
+        def outcome(wrap):
+            namespace = surroundings(arguments := self.arguments())
             try:
-                return function(*arguments), arguments
+                result = wrap(self.function(namespace))(*arguments)
             except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-                return type(error).__name__, arguments
+                result = type(error).__name__
+            return result, arguments, _kept(namespace)
 
         with warnings.catch_warnings(action="ignore"):
-            assert_same(outcome(wrap(self.function())), outcome(self.function()), signed_zeros=False)
+            assert_same(outcome(wrap), outcome(lambda function: function), signed_zeros=False)
 
 
 def programs(most_lines=14):
     return st.randoms(use_true_random=False).map(lambda random: write_program(random, most_lines))
+
+
+def write_worldly_program(random):
+    with warnings.catch_warnings(action="ignore"):
+        return _WorldlyAuthor(random).program(most_lines=18)
 
 
 def write_program(random, most_lines=14):
@@ -108,10 +134,9 @@ class _Author:
         results.append(self.pick("None", f"np.sin({name} * 1.0 + 0.0)", f"({name} + 300.0).mean()", f"{name} / 3"))
         return Program(program.parameters, (*program.lines, f"return {', '.join(results)}"))
 
-    @staticmethod
-    def run(program):
+    def run(self, program):
         variables = {f"v{n}": x for n, x in enumerate(program.arguments())}
-        exec("\n".join(program.lines), {"np": np}, variables)
+        exec("\n".join(program.lines), surroundings(list(variables.values())), variables)
         return {name: x for name, x in variables.items() if name.startswith("v")}
 
     def shape(self):
@@ -203,6 +228,42 @@ class _Author:
             form = self.pick("{}", "{}", "{}", "for _ in range(2):\n    {}", f"if np.any({self.name()} > 2):\n    {{}}")
             return form.format(self.write())
         return f"{self.name() if self.rarely(5) else f'v{len(self.variables)}'} = {self.expression()}"
+
+
+class _WorldlyAuthor(_Author):
+    """It also hands values to libraries, keeps them on objects and classes, and uses the arguments' second names."""
+
+    def run(self, program):
+        self.count = len(program.parameters)
+        self.kept = [line.split(" = ")[0] for line in program.lines if line.startswith(("box.", "Shelf."))]
+        return super().run(program)
+
+    def second_name(self):
+        n = self.random.randrange(self.count)
+        return self.pick(f"table[{n}][0]", f"getters[{n}]()")
+
+    def statement(self):
+        if self.rarely(2):
+            return super().statement()
+        (x, _), new, pick = self.place(), f"v{len(self.variables)}", self.pick
+        other, total = pick(self.second_name(), *self.kept), f"np.real({x}).sum() * 1.0"
+        return pick(
+            f"{pick('box', 'Shelf')}.k{self.random.randrange(3)} = {pick(x, f'{x} * 2', total)}",
+            pick(f"{new} = {other}", f"{new} = {other} + 1", f"{new} = {other}.sum()"),
+            pick(f"np.asarray({other})[...] = {pick(1, 2)}", f"np.add({other}, True, out={other})"),
+            pick(
+                f"{new} = pd.Series([{total}, {total}]).to_numpy(copy=True)",
+                f"{new} = pd.DataFrame({{'a': np.ravel({x}) * 1}}).sum().to_numpy(copy=True)",
+                f"{new} = json.loads(json.dumps([np.float64({total})]))[0] + {x}",
+                f"{new} = np.ma.array({x}).data",
+                f"{new} = np.ma.filled(np.ma.masked_less({x}, 1), 2)",
+            ),
+            pick(
+                f"ndimage.maximum_filter(np.ones(np.shape({x}) or 1), 1, output=np.atleast_1d({x}))",
+                f"np.ma.array({x}).fill(2)",
+                f"io.BytesIO(bytes(2)).readinto(np.ravel({x}))",
+            ),
+        )
 
 
 def _is_exact(x):

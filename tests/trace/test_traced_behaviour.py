@@ -1,12 +1,13 @@
 """The tracer on the reference interpreter, against NumPy."""
 
 import functools
+import random
 
 import numpy as np
 import pytest
 from behaviour_cases import CASES, check
 from hypothesis import HealthCheck, given, settings
-from random_programs import programs
+from random_programs import programs, write_worldly_program
 from reference import ReferenceRunner, call
 
 from distexec.trace.tracer import Tracer
@@ -34,3 +35,8 @@ def test_a_missing_attribute_is_reported_in_numpys_words(function):
 @given(programs())
 def test_random_program(program):
     program.check(on_reference)
+
+
+@pytest.mark.parametrize("seed", [*range(150), 1066])
+def test_random_program_that_uses_libraries_objects_and_second_names(seed):
+    write_worldly_program(random.Random(seed)).check(on_reference)

@@ -1,0 +1,291 @@
+"""What is traced, what is left behind, and that the user's code is its own again afterwards."""
+
+import contextlib
+import functools
+import importlib
+import io
+import pickle
+import sys
+import types
+import warnings
+
+import cloudpickle
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.integrate
+import scipy.linalg
+import scipy.sparse
+from reference import ReferenceRunner, call, traced
+
+from distexec.trace import hooks
+from distexec.trace.containers import lazy_arrays_in
+from distexec.trace.origins import Trust, origin_of_callable
+from distexec.trace.tracer import Tracer
+
+N = 200
+
+
+def operations(graphs):
+    return [node.op.name for graph in graphs for node in graph.nodes]
+
+
+def from_hdf5():
+    with h5py.File(io.BytesIO(), "w") as file:
+        file["x"] = np.random.default_rng(0).random((N, N))
+        return np.tanh(file["x"][...])
+
+
+def from_npz():
+    np.savez(file := io.BytesIO(), x=np.random.default_rng(0).random((N, N)))
+    return np.tanh(np.load(io.BytesIO(file.getvalue()))["x"])
+
+
+def in_a_callback():
+    start = np.random.default_rng(0).random(N * N)
+    return scipy.integrate.solve_ivp(lambda t, y: np.tanh(y), (0, 0.1), start).y
+
+
+def broadcast():
+    points = np.random.default_rng(0).random(N)
+    return np.tanh(points[:, None] - points)
+
+
+WEIGHTS, SETTINGS = np.ones((N, N)), {"weights": (np.ones((N, N)),)}
+SOURCES = {
+    "generator": lambda: np.tanh(np.random.default_rng(0).normal(size=(N, N))),
+    "legacy": lambda: np.tanh(np.random.RandomState(0).randn(N, N)),
+    "scipy": lambda: np.tanh(scipy.linalg.hilbert(N)),
+    "tuple": lambda: np.tanh(scipy.linalg.qr(scipy.linalg.hilbert(N) + np.eye(N))[0]),
+    "operator": lambda: np.tanh(scipy.sparse.eye_array(N * N) @ np.ones(N * N)),
+    "global": lambda: np.tanh(WEIGHTS),
+    "in_a_global": lambda: np.tanh(SETTINGS["weights"][0]),
+    **{function.__name__: function for function in (from_hdf5, from_npz, in_a_callback, broadcast)},
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_large_array_is_traced_whatever_made_it(name):
+    weights = WEIGHTS
+    result, graphs = traced(SOURCES[name])
+    np.testing.assert_allclose(result, SOURCES[name]())
+    assert "tanh" in operations(graphs)
+    assert WEIGHTS is weights and not lazy_arrays_in(SETTINGS)
+
+
+def test_a_small_one_is_not():
+    assert traced(lambda: np.tanh(np.random.default_rng(0).random(N)))[1] == []
+
+
+def test_a_log_of_scalars_costs_one_segment():
+    _, graphs = traced(lambda x: pd.DataFrame([{"total": (x * n).sum()} for n in range(50)]), np.ones(9))
+    assert len(graphs) == 1
+
+
+def test_arrays_are_traced_again_once_a_library_lets_go():
+    def program(state):
+        pickle.dumps(state)
+        state["x"] += 1
+        return state["x"] * 2
+
+    _, graphs = traced(program, {"x": np.ones(9)})
+    assert operations(graphs[-1:]) == ["add", "multiply"]
+
+
+@pytest.mark.parametrize("place", ["top", "function", "method"])
+def test_a_module_imported_within_the_call_is_traced(place, tmp_path, monkeypatch):
+    text = """
+import json
+import numpy as np
+TABLE = np.cos(np.ones(9))
+TEXT = json.dumps(TABLE.sum())
+def function(): return np.sin(np.ones(9))
+class Grid:
+    def __init__(self): self.x = np.tan(np.ones(9))
+"""
+    (tmp_path / f"late_{place}.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def program():
+        late = importlib.import_module(f"late_{place}")
+        return {"top": lambda: late.TABLE, "function": late.function, "method": lambda: late.Grid().x}[place]()
+
+    _, graphs = traced(program)
+    assert {"top": "cos", "function": "sin", "method": "tan"}[place] in operations(graphs)
+    late = sys.modules.pop(f"late_{place}")
+    assert type(late.TABLE) is np.ndarray and type(late.__loader__).__name__ == "SourceFileLoader"
+
+
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    """A package that pip has installed."""
+    (folder := tmp_path / "site-packages").mkdir()
+    text = """
+import numpy as np
+def model(): return np.sin(np.ones(9))
+def look_inside(holder): return isinstance(holder.x, np.ndarray), type(holder.x + 1), type(np.sum(holder.x))
+"""
+    (folder / "installed_package.py").write_text(text)
+    monkeypatch.syspath_prepend(folder)
+    yield importlib.import_module("installed_package")
+    del sys.modules["installed_package"]
+
+
+def test_the_package_of_the_traced_function_is_the_users(installed):
+    assert "sin" in operations(traced(installed.model)[1])
+    assert traced(lambda: installed.model())[1] == []
+
+
+def test_a_library_that_finds_a_lazy_array_by_itself_gets_real_results(installed):
+    class Holder:
+        def __init__(self, x):
+            self.x = x * 2
+
+    assert traced(lambda x: installed.look_inside(Holder(x)), np.ones(3))[0] == (False, np.ndarray, np.float64)
+
+
+@pytest.mark.parametrize(
+    ("callee", "trust"),
+    [
+        *((x, Trust.USER) for x in (operations, functools.partial(operations))),
+        *((x, Trust.DUCK) for x in (len, [].append, dict, np.sin, np.add.reduce, np.sum, contextlib.suppress)),
+        *((x, Trust.FOREIGN) for x in (memoryview, np.ones(1).dot, np.ma.sqrt, np.random.rand, pd.Series, pd.cut)),
+        *((x, Trust.FOREIGN) for x in (scipy.linalg.blas.dgemm, io.BytesIO().write, type("S", (pd.Series,), {}))),
+    ],
+)
+def test_whose_code_it_is(callee, trust):
+    assert origin_of_callable(callee).trust is trust
+
+
+class Base:
+    table = None
+
+
+class Derived(Base):
+    __slots__ = ("slot",)
+
+
+def keepers():
+    """Each keeps an array somewhere, and returns the way to get it back."""
+    module, instance, cached = types.ModuleType("kept"), Derived(), functools.lru_cache(maxsize=2)
+
+    def attribute(owner, name, through=None):
+        return lambda x: (setattr(owner, name, x), lambda: getattr(through or owner, name))[1]
+
+    def in_a_class_body(x):
+        class Local:
+            table = x
+
+        return lambda: Local.table
+
+    def in_a_cache(x):
+        (get := cached(lambda: x * 1))()
+        return get
+
+    def in_a_generator(x):
+        return functools.partial(next, (x for _ in range(99)))
+
+    return {
+        "class": attribute(Base, "table", Derived),
+        "class_body": in_a_class_body,
+        "slot": attribute(instance, "slot"),
+        "instance": attribute(instance, "other"),
+        "module": attribute(module, "table"),
+        "function": attribute(lambda: None, "table"),
+        "default": lambda x: lambda y=x: y,
+        "partial": lambda x: functools.partial(lambda y: y, x),
+        "cache": in_a_cache,
+        "generator": in_a_generator,
+        "series": lambda x: functools.partial(pd.Series([x, None]).get, 0),
+    }
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("make", [lambda x: x + 1, lambda x: x.sum() - 1], ids=["array", "scalar"])
+@pytest.mark.parametrize("place", keepers())
+def test_no_lazy_array_outlives_the_call(place, make, fails):
+    keep, getters = keepers()[place], []
+
+    def program(x):
+        getters.append(get := keep(make(x)))
+        for _ in range(20):  # until Python has cached the lookup
+            get()
+        if fails:
+            raise KeyError
+
+    with pytest.raises(KeyError) if fails else contextlib.nullcontext():
+        traced(program, np.ones(3))
+    expected = make(np.ones(3))
+    assert type(getters[0]()) is type(expected)
+    np.testing.assert_array_equal(getters[0](), expected)
+
+
+def test_an_error_does_not_fetch_what_only_its_frames_name():
+    def program(x):
+        unused = x[:, None] * x  # noqa: F841
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        call(Tracer(runner := ReferenceRunner()), program, np.ones(1000))
+    assert runner.graphs == []
+
+
+def test_functions_get_their_own_code_back():
+    def helper(x):
+        return x + 1
+
+    def program(x):
+        return helper(x), pickle.loads(cloudpickle.dumps(helper))(2)
+
+    codes, finders = (helper.__code__, program.__code__), list(sys.meta_path)
+    assert traced(program, np.ones(1))[0] == (2, 3)
+    assert helper.__code__ is codes[0] and program.__code__ is codes[1] and sys.meta_path == finders
+
+
+def test_warnings_and_tracebacks_name_the_users_line():
+    def program():
+        np.ma.array([1.0]).__array__() / 0
+        return scipy.linalg.inv(np.zeros(3))
+
+    with warnings.catch_warnings(record=True, action="always") as caught, pytest.raises(ValueError) as raised:
+        traced(program)
+    assert (caught[0].filename, caught[0].lineno) == (__file__, program.__code__.co_firstlineno + 1)
+    names = [entry.name for entry in raised.traceback]
+    assert "scipy" in str(raised.traceback[names.index("program") + 1].path)
+
+
+def test_plain_loops_switch_their_hooks_off(monkeypatch):
+    def program():
+        return sum(abs(n) + n for n in range(5000))
+
+    calls, call = [], hooks._CallHook.__call__
+    monkeypatch.setattr(hooks._CallHook, "__call__", lambda *args: (calls.append(1), call(*args))[1])
+    assert traced(program)[0] == program()
+    assert 0 < len(calls) < 100
+
+
+def test_code_that_cannot_be_instrumented_still_runs(monkeypatch, caplog):
+    monkeypatch.setattr(hooks.patcher, "_instrument", lambda code: 1 / 0)
+    result, graphs = traced(lambda x: pd.Series(x * 2).sum(), np.ones(3))
+    assert (result, operations(graphs)) == (6, ["multiply"])
+    assert "cannot instrument" in caplog.text
+
+
+@pytest.mark.slow
+def test_numba_compiles_the_users_own_code():
+    numba = pytest.importorskip("numba")
+
+    def program(x):
+        weights = np.arange(4.0)
+
+        def total(y):
+            y[0] = weights[1]
+            return (y * weights).sum()
+
+        plain = total(x * 2)
+        rolled = pd.Series(x).rolling(2).apply(lambda y: y.max() - y.min(), raw=True, engine="numba")
+        return plain, numba.njit(total)(x), rolled.tolist()[1:], np.tanh(x).tolist()
+
+    result, graphs = traced(program, np.arange(4.0))
+    assert result == program(np.arange(4.0)) and "tanh" in operations(graphs)
