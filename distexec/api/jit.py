@@ -28,7 +28,7 @@ from distexec.rewrite.passes import optimise, select
 from distexec.schedule import SCHEDULERS
 from distexec.trace.active import this_thread
 from distexec.trace.containers import lazy_arrays_in
-from distexec.trace.exchange import exported
+from distexec.trace.export import exported
 from distexec.trace.frames import line_of
 from distexec.trace.hooks import call_across
 from distexec.trace.invocation import Invocation

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from distexec.trace.tracer import Tracer
 
-_IDLE_VISITS = 64
+_MOST_PATIENCE, _LEAST_PATIENCE = 64, 8
+"""Idle visits before a hook disarms: fewer each time, for an inner loop between traced operations."""
 
 
 class _ThisThread(threading.local):
@@ -47,10 +48,11 @@ class Hook(list[None]):
     nearly as quick as they were.
     """
 
-    __slots__ = ("_idle",)
+    __slots__ = ("_idle", "_patience")
     __hash__ = object.__hash__  # type: ignore[assignment]
 
     def __init__(self) -> None:
+        self._patience = _MOST_PATIENCE
         self.arm()
 
     def arm(self) -> None:
@@ -58,9 +60,18 @@ class Hook(list[None]):
 
     def note_idle(self) -> None:
         self._idle += 1
-        if self._idle == _IDLE_VISITS:
+        if self._idle == self._patience:
             self.clear()
             disarmed.append(self)
+            self._patience = max(self._patience // 2, _LEAST_PATIENCE)
+
+    @property
+    def stays_armed(self) -> bool:
+        return self._patience < 0
+
+    def stay_armed(self) -> None:
+        """For good, since here a lazy array that was made long before would do harm unseen."""
+        self._patience = -1
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Code that is pickled by value arrives with its hooks off for good."""

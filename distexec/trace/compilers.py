@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
-from distexec.trace.exchange import exported
+from distexec.trace.export import exported
 from distexec.trace.origins import Trust, origin_of_callable
 from distexec.trace.patching import Patcher, methods_of, wrapped_by
 from distexec.trace.reach import variables_of

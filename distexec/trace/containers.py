@@ -7,9 +7,10 @@ import dataclasses
 import gc
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
+from itertools import compress
 from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -17,50 +18,112 @@ import numpy as np
 
 from distexec.trace.frames import is_users_file
 from distexec.trace.lazy import LazyArray
+from distexec.trace.origins import by_class
 
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), FunctionType, ModuleType, FrameType})
 _MUTABLE = (list, dict, deque, set)
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_CONTAINERS = (tuple, frozenset, slice, *_MUTABLE, *_DICT_VIEWS)
 DEEPEST = 32
-DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+
+Kinds = Callable[[type], bool]
+
+
+def of_kinds(objects: list[Any], kinds: Container[type]) -> list[Any]:
+    """At C's speed, since a list may hold a million numbers."""
+    return list(compress(objects, map(kinds.__contains__, map(type, objects))))
+
+
+class Survey:
+    """A breadth-first search through containers, and through the attributes of the objects that it `opens`."""
+
+    def __init__(self, root: Any, opens: Kinds, narrow: Callable[[list[Any]], list[Any]] | None = None) -> None:
+        """`narrow` says which of a level's containers to enter."""
+        self.opens = opens
+        self.containers: list[list[Any]] = []
+        """Level by level."""
+        self._levels: list[tuple[list[Any], set[type]]] = []
+        members, seen = [root], set[int]()
+        while members and len(self._levels) <= 2 * DEEPEST:  # an object's dict is a level of its own
+            kinds = set(map(type, members))
+            self._levels.append((members, kinds))
+            found = of_kinds(members, {kind for kind in kinds if issubclass(kind, _CONTAINERS) or opens(kind)})
+            unique = dict(zip(map(id, found), found))
+            for known in seen.intersection(unique):
+                del unique[known]
+            seen.update(unique)
+            self.containers.append(list(unique.values()) if narrow is None else narrow(list(unique.values())))
+            members = gc.get_referents(*self.containers[-1])
+
+    def find(self, is_wanted: Kinds) -> list[Any]:
+        found = []
+        for members, kinds in self._levels:
+            if wanted := set(filter(is_wanted, kinds)):
+                found += of_kinds(members, wanted)
+        return found
+
+    def ways_to(self, targets: list[Any]) -> set[int]:
+        """The identities of these objects, and of the containers through which they are reached."""
+        ways, count = set(map(id, targets)), 0
+        while len(ways) > count:  # again, since a container is listed only where it was first met
+            count = len(ways)
+            for containers, (members, _) in reversed(list(zip(self.containers, self._levels[1:]))):
+                if not ways.isdisjoint(map(id, members)):
+                    ways.update(id(x) for x in containers if not ways.isdisjoint(map(id, gc.get_referents(x))))
+        return ways
 
 
 class Substitution:
     """Replaces each array that can be reached from an object. Whatever is mutable is changed in place.
 
     So when the function adds to a list or a dict that it was given, the caller sees that, as without distexec.
-    It `opens` the attributes of some classes' objects: by default, the user's.
     """
 
-    def __init__(self, convert: Callable[[Any], Any], opens: Callable[[type], bool] | None = None) -> None:
-        self._convert, self._opens = convert, opens or _is_users_class
+    def __init__(self, convert: Callable[[Any], Any]) -> None:
+        self._convert = convert
         self._done: dict[int, tuple[Any, Any]] = {}
+        self._ways: set[int] = set()
+        self._targets: set[int] = set()
+        self._opens: Kinds = is_users_class
 
-    def __call__(self, x: Any, depth: int = 0) -> Any:
-        kind: Any = type(x)
-        if kind in _ATOMS or depth > DEEPEST:
+    def __call__(self, x: Any) -> Any:
+        if type(x) in _ATOMS:
+            return x
+        survey = Survey(x, is_users_class)
+        return self.replace(x, survey, survey.find(_is_array))
+
+    def replace(self, x: Any, survey: Survey, targets: list[Any]) -> Any:
+        """Only these, which the survey of `x` has found."""
+        self._targets, self._ways, self._opens = set(map(id, targets)), survey.ways_to(targets), survey.opens
+        return self._visit(x, 0)
+
+    def _visit(self, x: Any, depth: int) -> Any:
+        if id(x) not in self._ways or depth > DEEPEST:
             return x
         if id(x) in self._done:
             return self._done[id(x)][1]
         self._done[id(x)] = x, x
-        result = x
-        if issubclass(kind, (np.ndarray, LazyArray)):
+        kind, result, visit = type(x), x, partial(self._visit, depth=depth + 1)
+        if id(x) in self._targets:
             result = self._convert(x)
-        elif issubclass(kind, tuple):
-            items = [self(item, depth + 1) for item in x]
-            if any(new is not old for new, old in zip(items, x)):
-                result = rebuilt(x, items)
-        elif kind is slice and LazyArray in map(type, (x.start, x.stop, x.step)):
-            result = slice(*self((x.start, x.stop, x.step), depth))
-        elif issubclass(kind, DICT_VIEWS):
-            self(gc.get_referents(x), depth)
-        elif (is_open := self._opens(kind)) or issubclass(kind, _MUTABLE):
-            replace_members(x, lambda member: self(member, depth + 1), is_open)
+        elif issubclass(kind, (tuple, frozenset)):
+            result = rebuilt(x, list(map(visit, x)))
+        elif kind is slice:
+            result = slice(*map(visit, (x.start, x.stop, x.step)))
+        elif issubclass(kind, _DICT_VIEWS):
+            visit(*gc.get_referents(x))
+        else:
+            replace_members(x, visit, self._opens(kind))
         self._done[id(x)] = x, result
         return result
 
 
+def _is_array(kind: type) -> bool:
+    return issubclass(kind, (np.ndarray, LazyArray))
+
+
 def arrays_in(x: Any) -> list[Any]:
-    """Real and lazy ones."""
+    """Real and lazy ones, each once, depth first."""
     found = []
 
     def note(array: Any) -> Any:
@@ -84,7 +147,7 @@ def copied(x: Any) -> Any:
         if kind in _ATOMS or id(member) in seen:
             continue
         seen.add(id(member))
-        if issubclass(kind, (tuple, *_MUTABLE, MethodType, partial)) or _is_users_class(kind):
+        if issubclass(kind, (tuple, *_MUTABLE, MethodType, partial)) or is_users_class(kind):
             queue += gc.get_referents(member)
             continue
         try:
@@ -94,21 +157,25 @@ def copied(x: Any) -> Any:
     return copy.deepcopy(x, memo)
 
 
-@lru_cache(maxsize=1024)
-def _is_users_class(kind: type) -> bool:
-    if issubclass(kind, (type, np.ndarray, np.generic)) or kind.__module__.startswith(("builtins", "distexec.")):
+@by_class
+def is_users_class(kind: type) -> bool:
+    name = str(kind.__module__)
+    if issubclass(kind, (type, np.ndarray, np.generic)) or name.startswith(("builtins", "distexec.")):
         return False
-    module = sys.modules.get(kind.__module__)
-    if module is None or kind.__module__ == "__main__" or kind is SimpleNamespace or dataclasses.is_dataclass(kind):
+    module = sys.modules.get(name)
+    if module is None or name == "__main__" or kind is SimpleNamespace or dataclasses.is_dataclass(kind):
         return True
     return is_users_file(getattr(module, "__file__", None) or np.__file__)
 
 
-def rebuilt(old: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
-    """A tuple of the same class, with whatever further attributes it has. A compiled class cannot be copied so."""
+def rebuilt(old: Any, items: list[Any]) -> Any:
+    """A tuple or frozenset of the same class, with whatever further attributes it has."""
+    if all(new is item for new, item in zip(items, old)):
+        return old
+    base: Any = tuple if isinstance(old, tuple) else frozenset
     try:
-        new = tuple.__new__(type(old), items)
-    except TypeError:
+        new = base.__new__(type(old), items)
+    except TypeError:  # a compiled class
         return old
     getattr(new, "__dict__", {}).update(getattr(old, "__dict__", {}))
     return new
@@ -117,10 +184,10 @@ def rebuilt(old: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
 def replace_members(x: Any, replace: Callable[[Any], Any], with_attributes: bool) -> None:
     """Past whatever the object's own class does on assignment, since to the program nothing changes."""
     kind: Any = type(x)
-    if issubclass(kind, (dict, set)) and LazyArray in map(type, x):
-        keyed = {replace(key): x[key] if isinstance(x, dict) else None for key in x}
+    if issubclass(kind, (dict, set)) and any(replace(key) is not key for key in x if type(key) not in _ATOMS):
+        keyed = [(replace(key), x[key]) if isinstance(x, dict) else replace(key) for key in x]
         x.clear()
-        x.update(keyed)
+        x.update(dict(keyed) if isinstance(x, dict) else keyed)
 
     def replace_all(members: Iterable[tuple[Any, Any]], assign: Callable[..., None], target: Any = x) -> None:
         for key, member in [pair for pair in members if type(pair[1]) not in _ATOMS]:

@@ -30,6 +30,7 @@ def _folders(*paths: str) -> tuple[str, ...]:
 _OURS = _folders(os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__))
 _INSTALLED = _OURS + _folders(sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _INSTALLED += ("<frozen",)
+_DELEGATING = (dis.opmap["SEND"], dis.opmap["YIELD_VALUE"])
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -104,6 +105,11 @@ def site_of(frame: FrameType | None) -> Site | None:
 
 def asks_for_an_abstract_class(frame: FrameType) -> bool:
     return frame.f_code is ABCMeta.__instancecheck__.__code__
+
+
+def is_delegating(frame: FrameType) -> bool:
+    """Whether it is a generator in a `yield from`, through which another's items pass untouched."""
+    return frame.f_code.co_code[frame.f_lasti] in _DELEGATING
 
 
 def names_attribute(frame: FrameType, name: str) -> bool:

@@ -5,31 +5,31 @@ that make arrays from nothing, for which NumPy has no protocol, go to the tracer
 """
 
 from __future__ import annotations
+import __future__
 
 import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from types import BuiltinFunctionType, CodeType, FrameType
-from typing import TYPE_CHECKING, Any
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from distexec.trace import compilers
 from distexec.trace.active import Hook, current_tracer, recorded_by, this_thread
-from distexec.trace.cell import Cell
-from distexec.trace.exchange import (
-    Export,
+from distexec.trace.adoption import (
     adopt_fresh,
-    contents,
-    exported,
     is_worth_tracing,
     lazy_if_growing,
-    with_exporting_iterators,
 )
+from distexec.trace.cell import Cell
+from distexec.trace.export import CleanContainers, Export, exported
+from distexec.trace.frames import is_delegating, is_users_file
 from distexec.trace.lazy import NUMPY_NUMBERS, LazyArray
 from distexec.trace.origins import Origin, Trust, origin_of_callable, origin_of_class, origin_of_frame
 from distexec.trace.patching import Patcher
+from distexec.trace.reach import Reach
 from distexec.trace.registry import CREATORS
 from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
@@ -38,8 +38,11 @@ if TYPE_CHECKING:
     from distexec.trace.splicing import Operator
 
 _ATOMS = frozenset({int, float, complex, bool, str, type(None), *NUMPY_NUMBERS})
+_PLAIN = _ATOMS | {np.ndarray}
 _USUAL = _ATOMS | {LazyArray, list, tuple, dict}
 _MAY_HOLD_ARRAYS = (list, dict, tuple)
+_CONVERT_THEIR_OPERANDS = frozenset({"numpy", "math", "cmath", "time"})
+"""Foreign packages that are called in hot loops, and either convert a lazy number or refuse it aloud."""
 _CALL_THEIR_OPERANDS = frozenset({"concurrent", "functools", "itertools", "threading"})
 _CONVERSIONS = frozenset(f"__{name}__" for name in ("array", "bool", "complex", "float", "index", "int", "len"))
 """Methods whose results go straight to compiled code."""
@@ -65,14 +68,15 @@ def _arrive(box: list[Any]) -> Any:
 class _ForeignCall:
     """Lies on the calling frame's stack, and so lasts as long as the call does, even if that raises."""
 
-    __slots__ = ("_export", "_frame")
+    __slots__ = ("_export", "_frame", "_owner")
 
-    def __init__(self, export: Export, frame: FrameType) -> None:
-        self._export, self._frame = export, id(frame)
+    def __init__(self, export: Export | None, owner: Any, frame: FrameType) -> None:
+        self._export, self._owner, self._frame = export, owner, id(frame)
         _frames_in_foreign_calls.add(self._frame)
 
     def __call__(self, box: list[Any]) -> Any:
-        box[0] = self._export.take_back(box[0])
+        if self._export is not None:
+            box[0] = self._export.take_back(box[0], self._owner)
         return _arrive(box)
 
     def __del__(self, frames: set[int] = _frames_in_foreign_calls) -> None:
@@ -80,25 +84,27 @@ class _ForeignCall:
 
 
 class _ExportingHook(Hook):
-    __slots__ = ("_clean", "_operations")
+    __slots__ = ("_clean",)
 
     def __init__(self) -> None:
         super().__init__()
-        self._clean: dict[int, int] = {}
-        """Long containers that held no lazy array, as of so many `_operations`."""
-        self._operations: object = None
+        self._clean = CleanContainers()
 
-    def export(self, operands: tuple[Any, ...], origin: Origin) -> tuple[Export, list[Any]]:
-        """Also returns the objects among them that may be called back."""
-        if (tracer := this_thread.tracer) is None or tracer.moment != self._operations:
-            self._operations = tracer and tracer.moment
-            self._clean.clear()
-        lazies, others = contents(operands, self._clean)
-        # Other libraries may take a lazy scalar for an object without a word, so no chance is taken with them.
-        if not lazies and not others and (origin.package == "numpy" or origin.package in sys.stdlib_module_names):
+    def export(self, operands: tuple[Any, ...], origin: Origin, may_disarm: bool) -> Export | None:
+        """`None` if the operands are only numbers, text and real arrays."""
+        tracer = this_thread.tracer
+        if tracer is not None and tracer.visitors and not may_disarm:  # the library's objects may hold their memory
+            tracer.end_visit(tracer.visitors)
+        export = None
+        if not _PLAIN.issuperset(map(type, operands)):
+            self._clean.begin(tracer and tracer.moment)
+            export = Export(operands, f"{origin.package} needed it", self._clean)
+            self._clean.end(not export.had_lazies)
+        if not may_disarm:
+            self.stay_armed()
+        elif export is None or not export.had_lazies:
             self.note_idle()
-        operands = with_exporting_iterators(operands) if others else operands
-        return Export(operands, lazies, f"{origin.package} needed it"), others
+        return export
 
 
 class _OperatorHook(_ExportingHook):
@@ -111,26 +117,32 @@ class _OperatorHook(_ExportingHook):
 
     def __call__(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         for place in self._receivers:
-            if type(receiver := operands[place]) in _USUAL:
+            if (kind := type(receiver := operands[place])) in _USUAL:
                 continue
-            if type(receiver) is np.ndarray:
+            if kind is np.ndarray:
                 _protect_visitors([receiver])
                 if not self._stores:  # NumPy's protocols bring it to the tracer
                     continue
-            patcher.patch_class(type(receiver))
-            if (origin := origin_of_class(type(receiver))).trust is Trust.FOREIGN and _applies():
-                return self._cross(operands, origin)
-        self.note_idle()
-        if type(operands[0]) is np.ndarray is type(operands[1]) and self._receivers[1:] and this_thread.tracer:
-            operands = lazy_if_growing(this_thread.tracer, operands)
+            patcher.patch_class(kind)
+            if (origin := origin_of_class(kind)).trust is Trust.FOREIGN and _applies():
+                return self._cross(operands, receiver, origin)
+        first, tracer = type(operands[0]), this_thread.tracer
+        if first is LazyArray and self._stores and tracer:
+            tracer.assignments += 1
+        else:
+            self.note_idle()
+        if first is np.ndarray is type(operands[1]) and self._receivers[1:] and tracer:
+            operands = lazy_if_growing(tracer, operands)
         return operands[::-1] + self._finish
 
-    def _cross(self, operands: tuple[Any, ...], origin: Origin) -> tuple[Any, ...]:
-        # A foreign container may be large, and holds no lazy arrays.
-        kept = {n: operands[n] for n in self._receivers if origin_of_class(type(operands[n])).trust is Trust.FOREIGN}
-        export, _ = self.export(tuple([None if n in kept else x for n, x in enumerate(operands)]), origin)
-        operands = tuple([kept.get(n, x) for n, x in enumerate(export.operands)])
-        return operands[::-1] + (() if self._stores else (_ForeignCall(export, sys._getframe(2)),))
+    def _cross(self, operands: tuple[Any, ...], receiver: Any, origin: Origin) -> tuple[Any, ...]:
+        others = tuple([None if x is receiver else x for x in operands])  # it may be large, and holds nothing lazy
+        is_numeric = type(receiver) is np.ndarray and not receiver.dtype.hasobject
+        if (export := self.export(others, origin, may_disarm=is_numeric)) is None:
+            return operands[::-1] + self._finish
+        _patch_all(export.callbacks, wholly=True)
+        operands = tuple([x if x is receiver else real for x, real in zip(operands, export.operands)])
+        return operands[::-1] + (() if self._stores else (_ForeignCall(export, receiver, sys._getframe(2)),))
 
 
 class _CallHook(_ExportingHook):
@@ -149,28 +161,46 @@ class _CallHook(_ExportingHook):
             given = (tuple(given[0]), *given[1:])
             arguments = (*given[0], *(given[1].values() if given[1:] else ()))
         trust, package = origin = origin_of_callable(callee)
-        if package not in ("builtins", "numpy"):
+        if package not in _CONVERT_THEIR_OPERANDS and package != "builtins":
             patcher.patch(callee)
-        if trust is Trust.DUCK and _passes_on(callee, package, arguments):
-            trust = Trust.FOREIGN
         _protect_visitors(arguments, callee)
-        if trust is Trust.FOREIGN and _applies():
-            export, callbacks = self.export(given, origin)
-            if compilers.reads_bytecode(package, self._keywords_in(given)):
-                compilers.prepare(patcher, [callee, *callbacks])
-            else:
-                _patch_all(callbacks, wholly=True)
-            return (*export.operands[::-1], callee), _ForeignCall(export, sys._getframe(1))
-        if trust is not Trust.USER and not _USUAL.issuperset(map(type, arguments)):
-            _patch_all(filter(callable, arguments), wholly=False)
-        if given and type(given[0]) is LazyArray and _asks_for_the_type(callee, given) and _applies():
-            given = (given[0].specimen(), *given[1:])
+        if (trust is Trust.FOREIGN or (trust is Trust.DUCK and _passes_on(callee, package, arguments))) and _applies():
+            return self._cross(callee, given, origin)
+        if trust is Trust.DUCK:
+            if not _USUAL.issuperset(map(type, arguments)):
+                _patch_all(filter(callable, arguments), wholly=False)
+            if self._keywords == () and given:
+                given = self._adapted(callee, given)
         self.note_idle()
-        if self._keywords == () and tuple(map(type, given)) == (np.ndarray, np.ndarray) and this_thread.tracer:
+        return (*given[::-1], callee), _arrive
+
+    def _cross(self, callee: Any, given: tuple[Any, ...], origin: Origin) -> tuple[tuple[Any, ...], Any]:
+        export = self.export(given, origin, may_disarm=origin.package in _CONVERT_THEIR_OPERANDS)
+        callbacks = export.callbacks if export else []
+        if compilers.reads_bytecode(origin.package, self._keywords_in(given)):
+            compilers.prepare(patcher, [callee, *callbacks])
+        else:
+            _patch_all(callbacks, wholly=True)
+        owner = callee.__self__ if type(callee) in (MethodType, BuiltinFunctionType) else callee
+        operands = given if export is None else export.operands
+        return (*operands[::-1], callee), _ForeignCall(export, owner, sys._getframe(2))
+
+    def _adapted(self, callee: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arguments for the few functions that would see too much or too little as they are."""
+        first = given[0]
+        if _asks_for_the_type(callee, given):
+            self.stay_armed()
+            return (first.specimen(), *given[1:]) if type(first) is LazyArray and _applies() else given
+        if (callee is eval or callee is exec) and type(first) in (str, CodeType) and patcher.calls:
+            self.stay_armed()
+            flags = sys._getframe(2).f_code.co_flags & __future__.annotations.compiler_flag
+            code = _compiled(first, callee.__name__, flags) if type(first) is str else first
+            return (patcher.instrumented(code) if is_users_file(code.co_filename) else code, *given[1:])
+        if tuple(map(type, given)) == (np.ndarray, np.ndarray) and this_thread.tracer:
             is_outer = callee is np.outer or (type(callee) is BuiltinFunctionType and callee.__name__ == "outer")
             if is_outer or (type(callee) is np.ufunc and callee.nin == 2):
-                given = lazy_if_growing(this_thread.tracer, given, is_outer)
-        return (*given[::-1], callee), _arrive
+                return lazy_if_growing(this_thread.tracer, given, is_outer)
+        return given
 
     def _keywords_in(self, given: tuple[Any, ...]) -> dict[str, Any]:
         if self._keywords is None:
@@ -190,15 +220,26 @@ def _create(tracer: Tracer, function: Callable[..., Any], /, *args: Any, **keywo
     return tracer.call(function, args, keywords)
 
 
+@functools.lru_cache(maxsize=256)
+def _compiled(text: str, mode: str, flags: int) -> CodeType:
+    source = text.lstrip(" \t") if mode == "eval" else text
+    return cast(CodeType, compile(source, "<string>", mode, flags, dont_inherit=True))
+
+
 def _passes_on(callee: Any, package: str, arguments: tuple[Any, ...]) -> bool:
-    """Whether it is the like of `map` or `partial`, with a foreign function."""
+    """Whether it is the like of `map` with a foreign function, or of `setattr` with a foreign object."""
+    if callee is setattr or package == "operator":
+        return any(origin_of_class(kind).trust is Trust.FOREIGN for kind in set(map(type, arguments)) - _PLAIN)
     return (callee is map or package in _CALL_THEIR_OPERANDS) and any(
         callable(x) and id(x) not in CREATORS and origin_of_callable(x).trust is Trust.FOREIGN for x in arguments
     )
 
 
 def _asks_for_the_type(callee: Any, arguments: tuple[Any, ...]) -> bool:
-    return callee is isinstance or callee is hasattr or (callee is type and len(arguments) == 1)
+    """In a way that a lazy array's `__class__` does not answer."""
+    if callee is isinstance:
+        return type(arguments[-1]) is not type
+    return callee is hasattr or (callee is type and len(arguments) == 1)
 
 
 def _patch_all(callbacks: Iterable[Any], wholly: bool) -> None:
@@ -217,7 +258,8 @@ def _is_called_back(frame: FrameType) -> bool:
     """Whether what the frame returns goes to foreign code."""
     outermost = this_thread.tracer and this_thread.tracer.outermost
     while (caller := frame.f_back) is not None and caller is not outermost:
-        if (trust := origin_of_frame(frame := caller).trust) is not Trust.DUCK:
+        trust = origin_of_frame(frame := caller).trust
+        if trust is Trust.FOREIGN or (trust is Trust.USER and not is_delegating(frame)):
             return trust is Trust.FOREIGN or id(frame) in _frames_in_foreign_calls  # compiled code has no frames
     return False
 
@@ -250,11 +292,13 @@ class _ExitHook(Hook):
     __slots__ = ()
 
     def __call__(self, value: Any) -> Any:
-        if type(value) not in _ATOMS and type(value) is not np.ndarray and _applies():
-            frame = sys._getframe(1)
-            outlives_the_call = not patcher.calls  # as a generator can
-            if outlives_the_call or frame.f_code.co_name in _CONVERSIONS or _is_called_back(frame):
-                return exported(value)
+        is_plain = type(value) in _PLAIN
+        if is_plain and self.stays_armed:
+            return value
+        frame, outlives_the_call = sys._getframe(1), not patcher.calls  # as a generator can
+        if _applies() and (outlives_the_call or frame.f_code.co_name in _CONVERSIONS or _is_called_back(frame)):
+            self.stay_armed()
+            return value if is_plain else exported(value)
         self.note_idle()
         return value
 
@@ -269,7 +313,13 @@ def _instrument(code: CodeType) -> CodeType:
     return spliced(code, _Hooks())
 
 
-patcher = Patcher(_instrument)
+def _note_import(top_level: FunctionType) -> None:
+    """The new module may have names for an argument's memory."""
+    if (tracer := current_tracer()) is not None and tracer.arguments and _applies():
+        tracer.release_arguments_in([x for x in Reach([top_level]).arrays if type(x) is not LazyArray])
+
+
+patcher = Patcher(_instrument, _note_import)
 
 
 @contextmanager

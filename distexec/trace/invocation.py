@@ -12,10 +12,10 @@ from numpy.lib.array_utils import byte_bounds
 
 from distexec.graph import Array
 from distexec.trace.active import is_only_thread
+from distexec.trace.adoption import has_private_memory, is_mapped, is_worth_tracing
 from distexec.trace.cell import Cell
 from distexec.trace.containers import Substitution, lazy_arrays_in
 from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach
-from distexec.trace.exchange import has_private_memory, is_worth_tracing
 from distexec.trace.frames import Site
 from distexec.trace.hooks import call_across, instrumenting, patcher
 from distexec.trace.lazy import LazyArray, in_numpys_words, is_traceable
@@ -40,6 +40,8 @@ class Invocation:
         self.tracer, self.function, self._is_last = tracer, function, is_last
         self._given = (args, dict(keywords), getattr(function, "__self__", function))
         self._variables: list[Variable] = []
+        """Those that the function names."""
+        self._took_variables = False
         self._originals: dict[int, tuple[LazyArray, Array]] = {}
         self._by_memory: dict[Any, Cell] = {}
         self._left_real: list[Array] = []
@@ -75,7 +77,8 @@ class Invocation:
             args, keywords, owner = self._given
             roots = [self.function, args, keywords, type(owner)]
             reach = Reach(roots, thorough=self.tracer.rules >= Rules.BOUNDARY)
-            self._note_other_names(Reach(roots) if self._take_variables(reach) else reach)
+            self._variables, self._took_variables = reach.variables, self._take_variables(reach)
+            self._note_other_names(Reach(roots) if self._took_variables else reach)
             del reach  # which would keep all that it has seen alive
             self._find_rivals()
             return call_across(self.function, args, keywords)
@@ -86,10 +89,7 @@ class Invocation:
         large = {id(x) for x in reach.arrays if is_worth_tracing(tracer, x) and has_private_memory(x)}
         if not large or not tracer.is_welcoming or not is_only_thread():
             return False
-        self._variables = reach.variables
-        substitute = Substitution(lambda x: self._make_lazy(x) if id(x) in large else x)
-        for variable in self._variables:
-            variable.update(substitute)
+        _replace_in(reach.variables, lambda x: self._make_lazy(x) if id(x) in large else x)
         return True
 
     def _note_other_names(self, reach: Reach) -> None:
@@ -129,13 +129,14 @@ class Invocation:
         return lazy
 
     def _find_rivals(self) -> None:
-        """Arguments that overlap otherwise are read like any others, but the first write leaves them all to NumPy."""
+        """Arguments that overlap, or lie in a file, are read like any others, but a write leaves them to NumPy."""
         spans = [(byte_bounds(cell.settle()), cell) for cell in self.tracer.arguments]
         real = [(byte_bounds(np.asarray(x)), None) for x in self._left_real if x.size] if spans else []
         self._left_real = []
         for group in _overlapping(spans):
             cell = group[0]
-            if len(group) > 1 or 0 in (stride for stride, n in zip(cell.strides, cell.type.shape) if n > 1):
+            is_shared = is_mapped(cell.home) and self.tracer.rules >= Rules.BOUNDARY
+            if len(group) > 1 or is_shared or 0 in (step for step, n in zip(cell.strides, cell.type.shape) if n > 1):
                 rivals = tuple(map(weakref.ref, group))
                 for cell in group:
                     cell.rivals = rivals
@@ -223,11 +224,9 @@ class Invocation:
     def _leave(self) -> None:
         tracer = self.tracer
         tracer.recording = False
-        substitute = Substitution(self._make_real)
-        substitute(self._given)
-        for variable in self._variables:
-            variable.update(substitute)
-        self._given, self._variables = ((), {}, None), []
+        Substitution(self._make_real)(self._given)
+        _replace_in(self._variables if self._took_variables else [], self._make_real)
+        self._given = ((), {}, None)
         self._made, self.operations, self.forced = tracer.cells, tracer.operations, tracer.forced
         tracer.reset(None)
 
@@ -236,10 +235,20 @@ class Invocation:
         originals = {key: (weakref.ref(lazy), array) for key, (lazy, array) in self._originals.items()}
         self._originals, self._by_memory = {}, {}  # those that the user does not name die here
         self._originals = {key: (lazy, array) for key, (ref, array) in originals.items() if (lazy := ref()) is not None}
-        alive = [cell for reference in self._made if (cell := reference()) is not None]
-        cells = [cell for cell in alive if cell.root.value is None]
-        if cells and not self._is_last:
-            replace_strays(cells, self._make_real)
+        if not self._is_last and self._released():
+            _replace_in(self._variables, self._make_real)  # the likeliest places, since the heap takes long to search
+            if cells := self._released():
+                replace_strays(cells, self._make_real)
+        self._variables = []
+
+    def _released(self) -> list[Cell]:
+        return [cell for reference in self._made if (cell := reference()) is not None and cell.root.value is None]
+
+
+def _replace_in(variables: list[Variable], convert: Callable[[Any], Any]) -> None:
+    substitute = Substitution(convert)
+    for variable in variables:
+        variable.update(substitute)
 
 
 def _overlapping(spans: list[tuple[tuple[int, int], T]]) -> list[list[T]]:

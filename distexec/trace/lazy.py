@@ -220,7 +220,7 @@ class LazyArray:
         return np.empty(0).__dlpack_device__()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.cell.tracer.hand_out(self, to_write=False).copy().__reduce_ex__(protocol)
+        return self.cell.tracer.hand_out(self, to_write=False).copy("K").__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         """A notebook shows what `load` returns, which is no reason to read the file."""

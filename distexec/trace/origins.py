@@ -1,5 +1,6 @@
 """Whose code a function, a class or a frame is, and so whether it may be given lazy arrays."""
 
+import atexit
 import builtins
 import functools
 import sys
@@ -57,8 +58,10 @@ _users_packages: list[str] = []
 
 
 def by_class(function: Callable[[type], T]) -> Callable[[type], T]:
-    """A cache. mypy does not know that classes are hashable."""
-    return functools.lru_cache(maxsize=1024)(function)
+    """A cache. It lets go at exit, or a class would keep its module's globals, and their files would not be closed."""
+    cached = functools.lru_cache(maxsize=1024)(function)
+    atexit.register(cached.cache_clear)
+    return cached
 
 
 @contextmanager
@@ -101,6 +104,8 @@ def origin_of_callable(callee: Any) -> Origin:
         callee = callee.__self__
         if callee is None or type(callee) is types.ModuleType:
             return _installed(getattr(callee, "__name__", ""))
+    elif kind.__name__ == "cython_function_or_method":
+        return Origin(Trust.FOREIGN, str(callee.__module__).partition(".")[0])
     elif kind in _DESCRIPTORS:
         callee = callee.__objclass__
     return origin_of_class(callee if issubclass(type(callee), type) else type(callee))

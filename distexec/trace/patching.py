@@ -14,13 +14,14 @@ from typing import Any
 from distexec.trace.origins import (
     Trust,
     origin_of_callable,
-    origin_of_class,
     origin_of_class_body,
     origin_of_code,
     unbound,
 )
 
 _NEVER_COMPUTE = frozenset({"__repr__", "__str__", "__format__", "__hash__", "__del__", "__annotate_func__"})
+_CALL_NO_METHODS = frozenset({"", "abc", "builtins", "typing"})
+"""The packages of base classes that, unlike `Thread`, call none of a subclass's ordinary methods."""
 _originals: dict[int, weakref.ref[CodeType]] = {}
 """By the identity of the instrumented code. Code objects from different files can be equal."""
 
@@ -32,8 +33,9 @@ def original(code: CodeType) -> CodeType:
 class Patcher:
     """Functions are patched as they are met, since most of a large program never runs."""
 
-    def __init__(self, instrument: Callable[[CodeType], CodeType]) -> None:
-        self._instrument = instrument
+    def __init__(self, instrument: Callable[[CodeType], CodeType], on_import: Callable[[FunctionType], None]) -> None:
+        """`on_import` is shown a module's top level, before that runs."""
+        self._instrument, self.on_import = instrument, on_import
         self._codes: dict[int, CodeType] = {}
         self._functions: weakref.WeakKeyDictionary[FunctionType, CodeType] = weakref.WeakKeyDictionary()
         self._classes: set[tuple[type, bool]] = set()
@@ -66,6 +68,8 @@ class Patcher:
         self.imported.clear()
 
     def instrumented(self, code: CodeType) -> CodeType:
+        if id(code) in _originals:
+            return code
         if id(code) not in self._codes:
             try:
                 result = self._instrument(code)
@@ -98,7 +102,7 @@ class Patcher:
         if (kind, wholly) in self._classes or not self.calls:
             return
         self._classes.add((kind, wholly))
-        wholly |= origin_of_class(kind).trust is not Trust.USER
+        wholly |= any(origin_of_class_body(base).package not in _CALL_NO_METHODS for base in kind.__mro__ or ())
         for name, function in methods_of(kind):
             is_implicit = name.startswith("__") and name not in _NEVER_COMPUTE
             if wholly or is_implicit or not name:
@@ -131,6 +135,7 @@ class _Loader(SourceFileLoader):
         code = plain.get_code(self.name)
         assert code is not None
         self._patcher.imported.add(code.co_filename)
+        self._patcher.on_import(FunctionType(code, vars(module)))
         exec(self._patcher.instrumented(code), vars(module))
 
 
@@ -143,7 +148,7 @@ def wrapped_by(decorated: Any) -> Any:
 
 def methods_of(kind: type) -> Iterator[tuple[str, Any]]:
     """Those that the user wrote, with their names. A property's have none."""
-    for base in kind.__mro__:
+    for base in kind.__mro__ or ():
         for name, member in list(vars(base).items()) if origin_of_class_body(base).trust is Trust.USER else ():
             if issubclass(type(member), property):
                 yield from (("", part) for part in (member.fget, member.fset) if part is not None)

@@ -6,33 +6,42 @@ import gc
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, TracebackType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distexec.trace.lazy import LazyArray
+from distexec.trace.containers import of_kinds
+from distexec.trace.lazy import NUMPY_NUMBERS, LazyArray
 from distexec.trace.origins import Trust, origin_of_callable, origin_of_class, origin_of_class_body, origin_of_code
 from distexec.trace.patching import original, wrapped_by
 
-_ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), CodeType, FrameType, TracebackType})
-_LOOK_UP_BY_TEXT = frozenset({"globals", "vars", "eval", "exec", "getattr", "__dict__"})
+_ATOMS = frozenset(
+    {int, float, complex, bool, str, bytes, type(None), CodeType, FrameType, TracebackType, *NUMPY_NUMBERS}
+)
+_LOOK_UP_BY_TEXT = frozenset({"globals", "vars", "eval", "exec", "getattr", "__dict__", "attrgetter", "methodcaller"})
+_IMPORT_BY_TEXT = frozenset({"import_module", "__import__", "modules"})
+_PLAIN_CONTAINERS = frozenset({list, tuple, dict, set})
 
 
 class _Names(NamedTuple):
     globals: frozenset[str]
+    imports: frozenset[str]
     all: frozenset[str]
-    """With attributes and imported modules."""
+    """With attributes."""
 
 
 @functools.lru_cache(maxsize=1024)
 def _names_in(code: CodeType) -> _Names:
-    inner = [_names_in(constant) for constant in code.co_consts if type(constant) is CodeType]
-    loaded = {x.argval for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    return _Names(
-        frozenset(loaded).union(*(names.globals for names in inner)),
-        frozenset(code.co_names).union(*(names.all for names in inner)),
+    instructions = list(dis.get_instructions(code))
+    own = _Names(
+        frozenset(x.argval for x in instructions if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")),
+        frozenset(x.argval for x in instructions if x.opname in ("IMPORT_NAME", "IMPORT_FROM")),
+        frozenset(code.co_names),
     )
+    inner = [_names_in(constant) for constant in code.co_consts if type(constant) is CodeType]
+    return _Names(*(frozenset().union(*parts) for parts in zip(own, *inner)))
 
 
 class Variable(NamedTuple):
@@ -77,12 +86,15 @@ class Reach:
         self._namespaces: list[Any] = []
         """Of the user's modules and classes, whose members count once some code names them."""
         while roots := self._unseen(roots) or self._unseen(self._named_members()):
-            roots = [member for x in roots for member in self._visit(x)]
+            members = gc.get_referents(*of_kinds(roots, _PLAIN_CONTAINERS)) if thorough else []
+            others = of_kinds(roots, set(map(type, roots)) - _PLAIN_CONTAINERS)
+            roots = members + [member for x in others for member in self._visit(x)]
 
     def _unseen(self, objects: list[Any]) -> list[Any]:
-        if _ATOMS.issuperset(map(type, objects)):  # a long list of numbers is judged at C's speed
-            return []
-        unseen = {id(x): x for x in objects if type(x) not in _ATOMS and id(x) not in self._seen}
+        objects = of_kinds(objects, set(map(type, objects)) - _ATOMS)
+        unseen = dict(zip(map(id, objects), objects))
+        for known in self._seen.keys() & unseen.keys():
+            del unseen[known]
         self._seen |= unseen
         return list(unseen.values())
 
@@ -119,11 +131,10 @@ class Reach:
             return [wrapped_by(x)]
         if issubclass(kind, weakref.ref):
             return [weakref.ref.__call__(x)]
-        return [x.base] if kind is np.flatiter else self._unless_atoms(gc.get_referents(x))
-
-    @staticmethod
-    def _unless_atoms(members: list[Any]) -> list[Any]:
-        return [] if _ATOMS.issuperset(map(type, members)) else members
+        if kind in weakref.ProxyTypes:
+            with suppress(ReferenceError):
+                return [x.__sizeof__.__self__]
+        return [x.base] if kind is np.flatiter else gc.get_referents(x)
 
     def _visit_function(self, function: FunctionType) -> list[Any]:
         own = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values(), *vars(function).values()]
@@ -134,8 +145,14 @@ class Reach:
         if not names.globals.isdisjoint(("globals", "eval", "exec")):
             self._namespaces.append(function.__globals__)
         self.variables += (variables := variables_of(function))
-        imported = [sys.modules.get(name) for name in names.all - names.globals] if self._thorough else []
+        imported = _imported_by(names, function.__globals__.get("__package__")) if self._thorough else []
         return [*own, *map(Variable.get, variables), *imported]
+
+
+def _imported_by(names: _Names, package: str | None) -> list[Any]:
+    if not names.all.isdisjoint(_IMPORT_BY_TEXT):
+        return list(sys.modules.values())
+    return [sys.modules.get(prefix + name) for name in names.imports for prefix in ("", f"{package}.")]
 
 
 def _nowhere(module: ModuleType) -> str:

@@ -68,7 +68,7 @@ class Hooks(Protocol):
         """`parameters -> (*parameters, token)`. The frame holds the token until it ends, in whatever way."""
 
     def exit(self) -> Any:
-        """`value -> value`, for what is returned or yielded."""
+        """`value -> value`, for what is returned, yielded, or yielded from."""
 
 
 def spliced(code: CodeType, hooks: Hooks) -> CodeType:
@@ -114,7 +114,7 @@ class _Splicer:
             self._entry()
         elif name in ("RETURN_VALUE", "RETURN_CONST"):
             self._return(instruction)
-        elif name == "YIELD_VALUE" and self.code.co_flags & inspect.CO_GENERATOR and not self._delegates(index):
+        elif name == "GET_YIELD_FROM_ITER" or (name == "YIELD_VALUE" and self._yields_its_own(index)):
             self._exit()
             self.output.append(instruction)
         elif name == "LOAD_CONST" and type(argument) is CodeType and argument.co_name in _COMPREHENSIONS:
@@ -122,9 +122,10 @@ class _Splicer:
         else:
             self.output.append(instruction)
 
-    def _delegates(self, index: int) -> bool:
-        """Whether this is the yield of a `yield from`, which the interpreter expects right after its `SEND`."""
-        return next(x for x in reversed(self.items[:index]) if type(x) is Instr).name == "SEND"
+    def _yields_its_own(self, index: int) -> bool:
+        """Not in a `yield from` or an `await`, whose yield the interpreter expects right after its `SEND`."""
+        previous = next(x for x in reversed(self.items[:index]) if type(x) is Instr)
+        return bool(self.code.co_flags & inspect.CO_GENERATOR) and previous.name != "SEND"
 
     def _follows(self, names: frozenset[str]) -> bool:
         return type(self.output[-1]) is Instr and self.output[-1].name in names

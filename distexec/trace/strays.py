@@ -37,7 +37,7 @@ def replace_strays(cells: list[Cell], convert: Callable[[LazyArray], Any]) -> No
     sought = list(strays)
     for _ in range(DEEPEST):
         holders = [x for x in gc.get_referrers(*sought) if x is not sought and x is not strays] if sought else []
-        sought = [x for x in holders if issubclass(type(x), tuple)]
+        sought = [x for x in holders if issubclass(type(x), (tuple, frozenset))]
         strays += sought  # keeps their identities from being reused
         real |= {id(x): rebuilt(x, list(map(replace, x))) for x in sought}
         classes = _classes_by_namespace(holders)
@@ -60,9 +60,15 @@ def _replace_in(holder: Any, replace: Callable[[Any], Any]) -> None:
         holder.__defaults__ = replace(holder.__defaults__)
     elif kind is functools.partial:
         holder.__setstate__((holder.func, replace(holder.args), holder.keywords, vars(holder)))
+    elif issubclass(kind, BaseException):
+        holder.args = replace(holder.args)
+        replace_members(holder, replace, with_attributes=True)
     elif issubclass(kind, type):
         for name, member in list(vars(holder).items()):
             if replace(member) is not member:
                 type.__setattr__(holder, name, replace(member))
-    elif not issubclass(kind, (tuple, FrameType, GeneratorType)) and origin_of_class(kind).package != "distexec":
+    elif (
+        not issubclass(kind, (tuple, frozenset, FrameType, GeneratorType))
+        and origin_of_class(kind).package != "distexec"
+    ):
         replace_members(holder, replace, with_attributes=True)

@@ -23,7 +23,7 @@ from distexec.trace.cell import Cell
 from distexec.trace.cuts import WATCHED_FROM, Cutter
 from distexec.trace.errstate import ErrorState
 from distexec.trace.excerpts import excerpt, is_excerpt, take_over_files, view_between_calls
-from distexec.trace.exchange import Export, contents
+from distexec.trace.export import Export
 from distexec.trace.fallback import call_on_real, leaves
 from distexec.trace.frames import Site, calling_frame, is_guarded, is_our_file
 from distexec.trace.lazy import LazyArray, is_traceable
@@ -78,7 +78,7 @@ class Tracer:
         """The last is in force."""
         self.pinning_blocks = 0
         """How many of the `with` statements around the present operation only set a pin."""
-        self.operations = 0
+        self.operations = self.assignments = 0
         self.uncut_operations = 0
         """Up to this many, only the need for a value ends a segment."""
         self.forced: Counter[tuple[Site, str]] = Counter()
@@ -111,9 +111,9 @@ class Tracer:
         return (self.recording or self.is_dormant) and not self.is_busy and self.rules >= Rules.BOUNDARY
 
     @property
-    def moment(self) -> tuple[int, int]:
-        """Changes with every operation."""
-        return self._steps_ever, self.operations
+    def moment(self) -> tuple[int, int, int]:
+        """Changes whenever a container may have gained a lazy array."""
+        return self._steps_ever, self.operations, self.assignments
 
     def is_foreign(self, frame: FrameType) -> bool:
         """Whether a library has come by a lazy array during a call, on some path that no hook is on."""
@@ -159,7 +159,7 @@ class Tracer:
 
     def _call_for_library(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         self._frame = None
-        args, keywords = Export((args, keywords), contents((args, keywords))[0], "a library needed it").operands
+        args, keywords = Export((args, keywords), "a library needed it").operands
         return getattr(function, "_implementation", function)(*args, **keywords)
 
     def _call_unrecorded(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -291,6 +291,12 @@ class Tracer:
     def release_visitors_in(self, array: Array) -> None:
         """Their memory may be about to change under another name."""
         self.end_visit([cell for cell in self.visitors if cell.overlaps(array)])
+
+    def release_arguments_in(self, arrays: list[Array]) -> None:
+        """The program has come by other names for their memory."""
+        with self.lock:
+            aliased = [cell for cell in self.arguments if any(map(cell.overlaps, arrays))]
+            self.release(aliased, reason="an argument reached under another name")
 
     def end_visit(self, cells: list[Cell]) -> None:
         with self.lock:

@@ -431,7 +431,7 @@ def test_each_segment_is_traced_again_by_the_rules_that_first_did(tmp_path, monk
         assert folder.read().rules == {1: 2, LATEST: 4}
     result, segments = attempt(tmp_path, drawing_large_arrays, [u], count=2)
     assert_same(result, drawing_large_arrays(u))
-    assert segments == 3
+    assert segments < attempt(tmp_path / "afresh", drawing_large_arrays, [u], count=2)[1]
 
 
 def test_rules_of_a_later_release_are_refused(tmp_path):

@@ -59,6 +59,7 @@ ENDINGS = {
     "hook": "import sys\nsys.excepthook = lambda *error: print(error[0], file=sys.stderr)\n{}[0]",
     "input": "import sys\nprint(sys.stdin.read().upper())",
     "interrupt": "import signal\ntry: signal.raise_signal(2)\nexcept KeyboardInterrupt: print('caught')",
+    "unclosed": "class A:\n    def f(self): pass\nA().f()\nfile = open(1, 'w', closefd=False)\nfile.write('kept')",
     "encoding": "# coding: latin-1\nprint(len('é'))",
 }
 

@@ -1,5 +1,6 @@
 """Programs in which NumPy meets the rest of Python. They join `CASES`."""
 
+import argparse
 import collections.abc
 import contextlib
 import ctypes
@@ -7,10 +8,13 @@ import dataclasses
 import functools
 import io
 import json
+import operator
 import pickle
 import statistics
 import struct
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -46,6 +50,14 @@ def means_of(x):
         yield row.mean()
 
 
+class Means:
+    def __init__(self, x):
+        self.values = list(means_of(x))
+
+    def __iter__(self):
+        return iter(self.values)
+
+
 def each_variant(**functions):
     return {name: lambda function=function: [function, with_nan()] for name, function in functions.items()}
 
@@ -63,6 +75,13 @@ def with_nan():
         dataclasses=lambda x: [Row(row.mean(), row.argmax()) for row in x],
         deque=lambda x: {"mean": collections.deque(row.mean() for row in x)},
         generator=means_of,
+        delegated=lambda x: (yield from means_of(x)),
+        yielded_from=lambda x: (yield from [x[0].mean(), x[1].mean()]),
+        threads=lambda x: ThreadPoolExecutor(1).map(np.mean, x),
+        nested_iterator=lambda x: {"mean": reversed([row.mean() for row in x])},
+        user_list=lambda x: {"mean": collections.UserList(means_of(x))},
+        sequence=lambda x: {"mean": pd.Series(Means(x))},
+        evaluated=lambda x: eval(" pd.Series(list(means_of(x)))"),
         expression=lambda x: (row.mean() for row in x),
         zip=lambda x: zip(range(2), (x[0].mean(), x[1].mean())),
         map=lambda x: map(np.mean, x),
@@ -209,11 +228,47 @@ def hot_loop_and_then_a_lazy_scalar(x):
 
 
 @case(**ONE)
+def many_plain_values_and_then_an_old_lazy_one(x):
+    top = x.max()
+    mapped = pd.Series(range(200)).map(lambda n: top if n > 150 else 0.0)
+    values, objects = [*[0.0] * 100, top], np.empty(101, object)
+    for n, value in enumerate(values):
+        objects[n] = value
+    return described(mapped), [json.dumps(v) for v in values], [type(v) for v in values], list(objects)
+
+
+@case(**ONE)
+def library_keeps_a_container(x):
+    options = argparse.Namespace(grid={"alpha": np.arange(3.0) * x.max()})
+    setattr(options, "top", x.max())  # noqa: B010
+    operator.setitem(frame := pd.DataFrame({"a": [1.0]}), "b", x.min())
+    return json.dumps([options], default=plain_parts), described(frame)
+
+
+def plain_parts(x):
+    return x.tolist() if isinstance(x, np.ndarray) else vars(x)
+
+
+class Worker(threading.Thread):
+    def run(self):
+        self.text = json.dumps(self.x.max())
+
+
+@case(**WRITABLE)
+def objects_that_libraries_use(x):
+    (worker := Worker()).x = x.astype(float)
+    worker.start()
+    worker.join()
+    copy = pickle.loads(pickle.dumps(Holder(x=x * 2)))
+    return worker.text, copy.x.flags.f_contiguous, json.dumps(Holder(top=worker.x.max()), default=vars)
+
+
+@case(**ONE)
 def long_list_gains_a_lazy_scalar(x):
-    values, kinds = [0.0] * 300, []
+    values, kinds, top = [0.0] * 300, [], x.max()
     for n in range(4):
         kinds.append(str(pd.Series(values).dtype))
-        values[n] = x[n].sum() if n > 1 else 1.0
+        values[n] = top if n > 1 else 1.0
     return kinds
 
 
@@ -262,6 +317,12 @@ def callback_with_large_arguments(x):
         kept.append(y * 3)
         raise KeyError
 
+    def change_through_the_owner(y):
+        doubled = y * 2
+        series.iloc[:3] = 0
+        kept.append(doubled)
+
+    series.pipe((lambda s, y: change_through_the_owner(y), "s"), y=own)
     totals = [series.pipe((lambda s, y: read(y), "s"), y=own) for _ in range(2)]
     with contextlib.suppress(KeyError):
         series.pipe((lambda s, y: fail(y), "s"), y=own)
@@ -356,6 +417,7 @@ NAMINGS = {
     "text": by_text,
     "view": lambda x: x[::-1].view,
     "weak": weakref.ref,
+    "proxy": lambda x: functools.partial(operator.getitem, weakref.proxy(x), ...),
     "partial": lambda x: functools.partial(np.asarray, x),
     "generator": in_a_generator,
     "objects": in_objects,

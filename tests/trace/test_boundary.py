@@ -117,6 +117,29 @@ class Grid:
     assert type(late.TABLE) is np.ndarray and type(late.__loader__).__name__ == "SourceFileLoader"
 
 
+def test_a_module_imported_within_the_call_sees_what_was_written(tmp_path, monkeypatch):
+    (tmp_path / "late_state.py").write_text("import numpy as np\nX = np.zeros(3)")
+    (tmp_path / "late_reader.py").write_text("import late_state\nFIRST = late_state.X[0]")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def program(x):
+        x[0] = 5
+        import late_reader
+
+        return late_reader.FIRST
+
+    assert traced(program, importlib.import_module("late_state").X)[0] == 5
+    del sys.modules["late_state"], sys.modules["late_reader"]
+
+
+def test_a_write_to_a_mapped_argument_is_in_its_file_at_once(tmp_path):
+    def program(x):
+        x[0] = 5
+        return np.fromfile(tmp_path / "x")[0]
+
+    assert traced(program, np.asarray(np.memmap(tmp_path / "x", float, "w+", shape=3)))[0] == 5
+
+
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
     """A package that pip has installed."""
@@ -196,6 +219,7 @@ def keepers():
         "default": lambda x: lambda y=x: y,
         "partial": lambda x: functools.partial(lambda y: y, x),
         "cache": in_a_cache,
+        "error": lambda x: functools.partial(lambda error: error.args[0], KeyError(x)),
         "generator": in_a_generator,
         "series": lambda x: functools.partial(pd.Series([x, None]).get, 0),
     }

@@ -1,0 +1,84 @@
+"""Which real arrays become lazy when they reach the user's code."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import sys
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from distexec.graph import Array
+from distexec.trace.containers import rebuilt
+from distexec.trace.lazy import is_traceable
+
+if TYPE_CHECKING:
+    from distexec.trace.tracer import Tracer
+
+_LONG = 256
+"""Members. A result with more is not searched for arrays."""
+_GROWTH = 8
+"""Copying the operands then costs a small part of writing the result."""
+_SOLE_REFERENCE = 2
+"""What `sys.getrefcount` says of a member that only its container has: its own argument counts too."""
+
+
+def adopt_fresh(tracer: Tracer, box: list[Any]) -> None:
+    """Make the box's one member lazy if it is a large array with no other name, or those that it holds if they are."""
+    kind = type(box[0])
+    if kind is np.ndarray:
+        _adopt_member(tracer, box, 0)
+    elif len(box[0]) <= _LONG and sys.getrefcount(box[0]) == _SOLE_REFERENCE:
+        if kind is list or kind is dict:
+            for key in range(len(box[0])) if kind is list else list(box[0]):
+                _adopt_member(tracer, box[0], key)
+        elif (kind is tuple or hasattr(kind, "_make")) and np.ndarray in map(type, box[0]):
+            fresh = [n for n in range(len(box[0])) if _is_fresh(tracer, box[0], n)]
+            if fresh:
+                box[0] = rebuilt(box[0], [tracer.welcome(x) if n in fresh else x for n, x in enumerate(box[0])])
+
+
+def _adopt_member(tracer: Tracer, container: Any, key: Any) -> None:
+    if _is_fresh(tracer, container, key):
+        container[key] = tracer.welcome(container[key])
+
+
+def _is_fresh(tracer: Tracer, container: Any, key: Any) -> bool:
+    if not is_worth_tracing(tracer, container[key]) or sys.getrefcount(container[key]) != _SOLE_REFERENCE:
+        return False
+    array = container[key]
+    if not has_private_memory(array) or (array.base is not None and sys.getrefcount(array.base) != _SOLE_REFERENCE):
+        return False
+    owner = array if array.base is None else array.base
+    is_dense = array.flags.writeable and array.nbytes == owner.nbytes and 0 not in array.strides
+    return is_dense and not weakref.getweakrefcount(array) + weakref.getweakrefcount(owner)
+
+
+def has_private_memory(array: Array) -> bool:
+    """Not a file's, another process's or a compiled library's."""
+    return array.flags.owndata or (type(array.base) is np.ndarray and array.base.flags.owndata)
+
+
+def is_mapped(array: Any) -> bool:
+    """Whether its memory is a file's, which others can read."""
+    while type(array) is np.ndarray:
+        array = array.base
+    return isinstance(array, np.memmap)
+
+
+def lazy_if_growing(tracer: Tracer, operands: tuple[Any, ...], is_outer: bool = False) -> tuple[Any, ...]:
+    """Lazy copies of two real arrays that broadcast to a large and much larger one, as all pairs of particles do."""
+    a, b = operands
+    size = a.size * b.size
+    if size * a.itemsize >= tracer.smallest_welcome and not is_outer:
+        size = math.prod(map(max, itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1)))
+    grows = size * a.itemsize >= tracer.smallest_welcome and size >= _GROWTH * max(a.size, b.size)
+    if not grows or not tracer.is_welcoming or not all(map(is_traceable, operands)):
+        return operands
+    return tuple([tracer.welcome(x.copy("K")) for x in operands])
+
+
+def is_worth_tracing(tracer: Tracer, x: Any) -> bool:
+    return type(x) is np.ndarray and x.nbytes >= tracer.smallest_welcome and is_traceable(x) and x.flags.aligned
