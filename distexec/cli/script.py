@@ -23,6 +23,8 @@ from distexec.files.temporary import until_exit
 from distexec.report.notices import logger
 from distexec.trace.hooks import patcher
 
+_OUR_FRAMES = 50
+"""At most so many lie under the script and on top of it, and are not to count against its recursion."""
 _PATHS = ("stats", "save_plan", "report", "trace", "checkpoint")
 
 
@@ -108,6 +110,7 @@ class _Script:
         vars(module).update({"__annotations__": {}} if sys.version_info < (3, 14) else {})
         self._ours, sys.modules["__main__"] = sys.modules["__main__"], module  # which must not be collected
         sys.argv = list(self.argv)
+        sys.setrecursionlimit(sys.getrecursionlimit() + _OUR_FRAMES)
         if not sys.flags.safe_path:
             sys.path[0] = os.path.dirname(os.path.realpath(self.path))
         return vars(module)

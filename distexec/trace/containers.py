@@ -18,7 +18,7 @@ import numpy as np
 
 from distexec.trace.frames import is_users_file
 from distexec.trace.lazy import LazyArray
-from distexec.trace.origins import by_class
+from distexec.trace.origins import Trust, by_class, origin_of_class
 
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), FunctionType, ModuleType, FrameType})
 _MUTABLE = (list, dict, deque, set)
@@ -163,7 +163,9 @@ def is_users_class(kind: type) -> bool:
     if issubclass(kind, (type, np.ndarray, np.generic)) or name.startswith(("builtins", "distexec.")):
         return False
     module = sys.modules.get(name)
-    if module is None or name == "__main__" or kind is SimpleNamespace or dataclasses.is_dataclass(kind):
+    if module is None and origin_of_class(kind).trust is not Trust.FOREIGN:
+        return True
+    if name == "__main__" or kind is SimpleNamespace or dataclasses.is_dataclass(kind):
         return True
     return is_users_file(getattr(module, "__file__", None) or np.__file__)
 

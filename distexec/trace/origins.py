@@ -33,7 +33,7 @@ _DUCK_TYPED = tuple(
     f"{name}."
     for name in (
         *("abc", "asyncio", "bisect", "builtins", "collections", "collections_abc", "concurrent", "contextlib"),
-        *("contextvars", "copy", "dataclasses", "enum", "functools", "heapq", "inspect", "itertools", "logging"),
+        *("copy", "dataclasses", "enum", "functools", "heapq", "inspect", "itertools", "logging"),
         *("numbers", "operator", "queue", "random", "thread", "threading", "types", "typing", "warnings", "weakref"),
         *("numpy.polynomial", "numpy.lib._polynomial_impl", "numpy._core._ufunc_config"),
         *("distexec", "einops", "opt_einsum", "tqdm"),

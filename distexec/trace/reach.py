@@ -3,6 +3,7 @@
 import dis
 import functools
 import gc
+import operator
 import sys
 import weakref
 from collections.abc import Callable
@@ -131,6 +132,8 @@ class Reach:
             return [wrapped_by(x)]
         if issubclass(kind, weakref.ref):
             return [weakref.ref.__call__(x)]
+        if kind is operator.attrgetter or kind is operator.methodcaller:
+            self._names.add(kind.__name__)
         if kind in weakref.ProxyTypes:
             with suppress(ReferenceError):
                 return [x.__sizeof__.__self__]

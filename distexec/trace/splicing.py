@@ -134,7 +134,8 @@ class _Splicer:
         if instruction.name == "BINARY_OP" and instruction.arg == getattr(BinaryOp, "SUBSCR", None):
             return _SUBSCRIPT
         operator = _OPERATORS.get(instruction.name)
-        return None if operator is _BINARY and self._follows(_CONSTANTS) else operator
+        is_in_place = type(instruction.arg) is BinaryOp and instruction.arg.name.startswith("INPLACE")
+        return None if operator is _BINARY and self._follows(_CONSTANTS) and not is_in_place else operator
 
     # Each kind of place
 

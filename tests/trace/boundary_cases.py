@@ -309,6 +309,9 @@ def callback_with_large_arguments(x):
     def read(y):
         kept.append(y * 2)
         own[:5] += 1
+        kept.append(y - 1)
+        whole = own
+        whole *= 2
         kept.append(y + x)
         y[5:9] = 7
         return y.sum()
@@ -417,6 +420,7 @@ NAMINGS = {
     "text": by_text,
     "view": lambda x: x[::-1].view,
     "weak": weakref.ref,
+    "ctypes": lambda x: functools.partial(np.ctypeslib.as_array, np.ctypeslib.as_ctypes(x)),
     "proxy": lambda x: functools.partial(operator.getitem, weakref.proxy(x), ...),
     "partial": lambda x: functools.partial(np.asarray, x),
     "generator": in_a_generator,
