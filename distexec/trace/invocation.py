@@ -22,7 +22,7 @@ from distexec.trace.lazy import LazyArray, in_numpys_words, is_traceable
 from distexec.trace.origins import counted_as_users
 from distexec.trace.reach import Reach, Variable
 from distexec.trace.rules import Rules
-from distexec.trace.strays import held_outside_frames, replace_strays
+from distexec.trace.strays import replace_strays
 from distexec.trace.tracer import Tracer
 from distexec.trace.values import Step, Value
 
@@ -45,8 +45,8 @@ class Invocation:
         self._originals: dict[int, tuple[LazyArray, Array]] = {}
         self._by_memory: dict[Any, Cell] = {}
         self._left_real: list[Array] = []
-        self._made: list[weakref.ref[Cell]] = []
-        self.went_plain = False
+        self._made: weakref.WeakSet[Cell] = weakref.WeakSet()
+        self.went_plain = self._has_failed = False
         self.had_residents = False
         """Whether an argument was on the ranks already."""
         self.operations = 0
@@ -67,6 +67,7 @@ class Invocation:
                     return result
                 return self._finish(result, gather)
             except BaseException as error:
+                self._has_failed = True
                 raise self._write_back_after(in_numpys_words(error))  # noqa: B904
         finally:
             self._leave()
@@ -159,9 +160,8 @@ class Invocation:
     def complete(self, result: Any, gather: bool) -> Any:
         """The result, once whatever was deferred has run."""
         if self.deferred is not None:
-            made = {reference() for reference in self._made}
             self.tracer.release(
-                [x.cell for x in lazy_arrays_in(result) if x.cell.root in made if gather or x.is_scalar]
+                [x.cell for x in lazy_arrays_in(result) if x.cell.root in self._made if gather or x.is_scalar]
             )
             result, self.deferred = Substitution(self._make_real)(result), None
         return result
@@ -193,21 +193,12 @@ class Invocation:
                 tracer.flush()
             if tracer.doom is None or tracer.doom is error:
                 break
-        for cell in tracer.arguments + self._kept_after_error():
+        for cell in tracer.arguments:
             with suppress(BaseException):  # its value may depend on the step that failed
                 tracer.release([cell])
         for cell in tracer.arguments:
             cell.expose()
         return error
-
-    def _kept_after_error(self) -> list[Cell]:
-        """Not those that only the failed frames name, which may be large, and of which there may be many."""
-        cells = (
-            []
-            if self._is_last
-            else [cell for cell in self.tracer.live_cells() if cell.root.value or cell.root.is_on_loan]
-        )
-        return [cell for cell in held_outside_frames(cells) if not is_out_of_reach(self.tracer, cell.root.value)]
 
     def _make_real(self, array: Any) -> Any:
         if type(array) is not LazyArray:
@@ -227,7 +218,8 @@ class Invocation:
         Substitution(self._make_real)(self._given)
         _replace_in(self._variables if self._took_variables else [], self._make_real)
         self._given = ((), {}, None)
-        self._made, self.operations, self.forced = tracer.cells, tracer.operations, tracer.forced
+        self._made.update(cell for reference in tracer.cells if (cell := reference()) is not None)
+        self.operations, self.forced = tracer.operations, tracer.forced
         tracer.reset(None)
 
     def tidy(self) -> None:
@@ -235,14 +227,23 @@ class Invocation:
         originals = {key: (weakref.ref(lazy), array) for key, (lazy, array) in self._originals.items()}
         self._originals, self._by_memory = {}, {}  # those that the user does not name die here
         self._originals = {key: (lazy, array) for key, (ref, array) in originals.items() if (lazy := ref()) is not None}
-        if not self._is_last and self._released():
-            _replace_in(self._variables, self._make_real)  # the likeliest places, since the heap takes long to search
-            if cells := self._released():
-                replace_strays(cells, self._make_real)
+        if not self._is_last and self._left_behind():
+            _replace_in(self._variables, self._salvage)  # the likeliest places, since the heap takes long to search
+            if cells := self._left_behind():
+                replace_strays(cells, self._salvage)
         self._variables = []
 
-    def _released(self) -> list[Cell]:
-        return [cell for reference in self._made if (cell := reference()) is not None and cell.root.value is None]
+    def _left_behind(self) -> list[Cell]:
+        return [cell for cell in self._made if cell.root.value is None or self._has_failed]
+
+    def _salvage(self, array: Any) -> Any:
+        """After an error, an array is fetched only if something other than the failed frames has kept it."""
+        is_own = self._has_failed and type(array) is LazyArray and array.cell.root in self._made
+        if is_own and not is_out_of_reach(self.tracer, array.cell.root.value):
+            with self.tracer.lock, suppress(BaseException):  # its value may depend on the step that failed
+                self.tracer.release([array.cell])
+            self.tracer.doom = None
+        return self._make_real(array)
 
 
 def _replace_in(variables: list[Variable], convert: Callable[[Any], Any]) -> None:

@@ -6,40 +6,30 @@ from collections.abc import Callable
 from types import CellType, FrameType, FunctionType, GeneratorType
 from typing import Any
 
-from distexec.trace.cell import Cell, ReshapedCell
-from distexec.trace.containers import DEEPEST, rebuilt, replace_members
+from distexec.trace.cell import Cell
+from distexec.trace.containers import DEEPEST, of_kinds, rebuilt, replace_members
 from distexec.trace.lazy import LazyArray
 from distexec.trace.origins import origin_of_class
 
 
-def _arrays_on(cells: list[Cell]) -> list[Any]:
-    derived = [x for x in gc.get_referrers(*cells) if type(x) is ReshapedCell]
-    return [x for x in gc.get_referrers(*cells, *derived) if type(x) is LazyArray]
-
-
-def held_outside_frames(cells: list[Cell]) -> list[Cell]:
-    """Those with a lazy array that `replace_strays` could replace."""
-    if not cells or not (strays := _arrays_on(cells)):
-        return []
-    holders = [x for x in gc.get_referrers(*strays) if x is not strays and type(x) not in (FrameType, GeneratorType)]
-    held = set(map(id, gc.get_referents(*holders)))
-    return [x.cell for x in strays if id(x) in held]
-
-
 def replace_strays(cells: list[Cell], convert: Callable[[LazyArray], Any]) -> None:
-    """Searches the heap for whatever holds a lazy array on these cells. Only frames' variables stay as they are."""
-    strays = _arrays_on(cells)
-    real = {id(stray): convert(stray) for stray in strays}
+    """Searches the heap for what holds a lazy array on these cells. One that only frames name is not converted."""
+    roots = set(cells)
+    strays: list[Any] = [x for x in of_kinds(gc.get_objects(), {LazyArray}) if x.cell.root in roots]
+    replacements: dict[int, Any] = dict.fromkeys(map(id, strays))
 
     def replace(member: Any) -> Any:
-        return real.get(id(member), member)
+        if id(member) in replacements and replacements[id(member)] is None:
+            is_lazy = type(member) is LazyArray
+            replacements[id(member)] = convert(member) if is_lazy else rebuilt(member, list(map(replace, member)))
+        return replacements.get(id(member), member)
 
     sought = list(strays)
     for _ in range(DEEPEST):
         holders = [x for x in gc.get_referrers(*sought) if x is not sought and x is not strays] if sought else []
-        sought = [x for x in holders if issubclass(type(x), (tuple, frozenset))]
+        sought = [x for x in holders if issubclass(type(x), (tuple, frozenset)) and id(x) not in replacements]
         strays += sought  # keeps their identities from being reused
-        real |= {id(x): rebuilt(x, list(map(replace, x))) for x in sought}
+        replacements |= dict.fromkeys(map(id, sought))
         classes = _classes_by_namespace(holders)
         for holder in holders:
             _replace_in(classes.get(id(holder), holder), replace)

@@ -129,7 +129,7 @@ def test_a_failed_command_ends_mpi_before_python_so_that_the_other_ranks_can_lea
         "from distexec.cli.main import main\n"
         "sys.exit(main())\n"
     )
-    assert launch("mpirun", "-n", 2, sys.executable, "-c", program, "run", "absent.py", status=2).out == "ended\n"
+    assert launch("mpirun", "-n", 2, sys.executable, "-c", program, "run", "absent.py", status=2).out == "ended\n" * 2
 
 
 def test_only_rank_0_needs_the_model_and_its_helpers(folder):
