@@ -19,13 +19,13 @@ ROUNDS = 7
 
 def race(cluster, model: Path, scale: float) -> dict[str, float]:
     """The even split is planned from the same profile, with rank 1 taken to be like rank 0."""
-    module, measured = load(model), cluster.engine.profile
-    inputs, cluster.engine.corrects_profile = make_inputs(module, scale), False
+    module, measured = load(model), cluster.planner.profile
+    inputs, cluster.planner.corrects_profile = make_inputs(module, scale), False
     even = replace(measured, ranks=(measured.ranks[0],) * 2)
     ways = {"even": (even, distexec.jit(module.model)), "calibrated": (measured, distexec.jit(module.model))}
     seconds: dict[str, list[float]] = {name: [] for name in ways}
     for _ in range(ROUNDS):
-        for name, (cluster.engine.profile, step) in ways.items():
+        for name, (cluster.planner.profile, step) in ways.items():
             start = time.perf_counter()
             step(**inputs)
             seconds[name].append(time.perf_counter() - start)

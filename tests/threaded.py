@@ -97,7 +97,7 @@ def ranks(count, profile=None):
         thread.start()
     with using(Session(transports[0], lambda _: profile or described(["here"] * count))) as session:
         session.cluster.everywhere(leave_blas_alone)
-        session.engine.corrects_profile = False  # threads' times say nothing of the described cluster
+        session.planner.corrects_profile = False  # threads' times say nothing of the described cluster
         yield session
     for thread in threads:
         thread.join(10)

@@ -11,8 +11,8 @@ from numpy.lib import format as npy_format
 from numpy.typing import ArrayLike
 
 from distexec.api.jit import Jitted
-from distexec.api.peek import DryTracer
-from distexec.api.planning import Settings
+from distexec.planning.peek import DryTracer
+from distexec.planning.settings import Settings
 from distexec.api.session import current
 from distexec.errors import UsageError
 from distexec.files.array_likes import has_mask

@@ -13,12 +13,12 @@ from dataclasses import asdict
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from distexec.api import session as sessions
-from distexec.api.engine import Engine
-from distexec.api.peek import peek
-from distexec.api.pipeline import Pipeline
-from distexec.api.plan_cache import PlanCache
-from distexec.api.planning import Settings
-from distexec.api.shortcut import Shortcut, sizes_of
+from distexec.engine.engine import Engine
+from distexec.planning.peek import peek
+from distexec.engine.pipeline import Pipeline
+from distexec.planning.cache import PlanCache
+from distexec.planning.settings import Settings
+from distexec.engine.shortcut import Shortcut, sizes_of
 from distexec.api.turns import TurnTaker
 from distexec.errors import UsageError
 from distexec.files.sizes import parse_size

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distexec.api.peek import DryTracer
-from distexec.api.plan_cache import PlanCache
-from distexec.api.planning import Settings
+from distexec.planning.peek import DryTracer
+from distexec.planning.cache import PlanCache
+from distexec.planning.settings import Settings
 from distexec.api.session import Session, current
 from distexec.api.turns import TurnTaker
 from distexec.errors import UsageError
@@ -40,7 +40,7 @@ def put(array: ArrayLike) -> Any:
     value = Value.of(copy)
     with session.tracer.lock:
         resident = session.tracer.fresh(value)
-        if session.engine.network.size > 1 and copy.ndim:
+        if session.planner.network.size > 1 and copy.ndim:
             _run(session.engine, Segment([], [value], set(), set()))
     return resident
 

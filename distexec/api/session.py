@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 import distexec.functions  # noqa: F401  (registers the spellings)
-from distexec.api.engine import Engine
-from distexec.api.forks import prepare_for_forks
+from distexec.engine.engine import Engine
+from distexec.engine.forks import prepare_for_forks
 from distexec.cost.clusters import Misfit, matched
 from distexec.cost.profile import Profile
 from distexec.cost.profile_file import read_profile
@@ -149,7 +149,7 @@ def init(ranks: int | None = None, profile: str | os.PathLike[str] | None = None
     # Now, while the machine is quiet: once the user's own NumPy has run, its BLAS threads spin for a while.
     if profile is not None:
         session.use_profile(profile)
-    session.engine.profile  # noqa: B018
+    session.planner.profile  # noqa: B018
 
 
 def start(ranks: int = 1) -> Session:
@@ -157,7 +157,7 @@ def start(ranks: int = 1) -> Session:
     global _started
     if _started or not (was_launched() or ranks > 1):
         return current()
-    transport = MpiTransport.of_world() if was_launched() else MpiTransport.spawn(ranks - 1, "distexec.api.spawned")
+    transport = MpiTransport.of_world() if was_launched() else MpiTransport.spawn(ranks - 1, "distexec.engine.spawned")
     if transport.rank:
         serve_and_exit(transport)
     _sessions.append(Session(transport))

@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
     session, outputs = sessions.current(), Outputs()
     with progress("timing the ranks and links", sweep.STEPS) as advance:
         calibration = sweep.measure(session.cluster, thorough=True, advance=advance)
-    session.engine.profile = session.with_gpus(calibration.profile)
+    session.planner.profile = session.with_gpus(calibration.profile)
     try:
         for model in models:
             with progress(f"timing {model.stem}", _CALLS) as advance:
@@ -50,12 +50,12 @@ def run(options: argparse.Namespace) -> int:
     finally:  # a model that fails does not cost the sweep
         if options.output:
             with outputs.writing(options.output):
-                write_profile(options.output, session.engine.profile)
+                write_profile(options.output, session.planner.profile)
     if options.report:
         with outputs.writing(options.report):
             calibration_tables.write_page(options.report, calibration)
     if not options.quiet:
-        calibration_tables.print_tables(calibration, session.engine.profile)
+        calibration_tables.print_tables(calibration, session.planner.profile)
     return outputs.status
 
 

@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from distexec.api import session
-from distexec.api.checkpoints.digests import digest
-from distexec.api.checkpoints.runner import checkpointed
+from distexec.checkpoints.digests import digest
+from distexec.checkpoints.runner import checkpointed
 from distexec.cli.model_file import Model, split_model
 from distexec.errors import UsageError
 from distexec.files.checkpoint import CheckpointFolder, Identity

@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 from distexec.api import session
-from distexec.api.forecast import forecast
-from distexec.api.peek import peek
+from distexec.planning.forecast import forecast
+from distexec.planning.peek import peek
 from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.model_file import add_model_arguments, load_models
 from distexec.cli.outputs import Outputs
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     sources = {"the profile": options.profile} | model_files([options.model]) | input_files(options.inputs)
     check_destinations({"--dot": options.dot}, sources)
-    profile = session.current().engine.profile if options.profile is None else read_profile(options.profile)
+    profile = session.current().planner.profile if options.profile is None else read_profile(options.profile)
     settings = settings_of(options)
     passes = list(settings.usable_passes(profile))
     if options.after:

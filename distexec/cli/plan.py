@@ -4,7 +4,7 @@ import argparse
 import os
 from collections import Counter
 
-from distexec.api.forecast import Forecast, forecast
+from distexec.planning.forecast import Forecast, forecast
 from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.launch_files import write_launch_files
 from distexec.cli.model_file import add_model_arguments, load_models

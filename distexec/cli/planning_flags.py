@@ -2,7 +2,7 @@
 
 import argparse
 
-from distexec.api.planning import Settings
+from distexec.planning.settings import Settings
 from distexec.files.sizes import parse_size
 from distexec.rewrite.passes import select
 from distexec.schedule import SCHEDULERS

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from distexec.api import session
-from distexec.api.engine import Engine, SegmentRun
+from distexec.engine.engine import Engine, SegmentRun
 from distexec.api.jit import Jitted
 from distexec.cli.destinations import check_destinations
 from distexec.cli.outputs import Outputs

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 from threaded import ranks
 
-from distexec.api.checkpoints import failures
-from distexec.api.checkpoints.digests import digest
+from distexec.checkpoints import failures
+from distexec.checkpoints.digests import digest
 from distexec.cli.main import main
 from distexec.errors import UsageError
 from distexec.files import segment_log

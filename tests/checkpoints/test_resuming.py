@@ -16,8 +16,8 @@ from random_programs import programs
 from threaded import ranks
 
 from distexec import jit, load, save, task
-from distexec.api.checkpoints import pace, runner, slabs
-from distexec.api.checkpoints.runner import checkpointed
+from distexec.checkpoints import pace, runner, slabs
+from distexec.checkpoints.runner import checkpointed
 from distexec.errors import UsageError
 from distexec.files.checkpoint import LOG, STATE, CheckpointFolder, Identity
 from distexec.report.notices import say_once

@@ -24,7 +24,7 @@ def ranks_with(*devices, cpus=1, kind="gpu", driver=0):
         session.cluster.everywhere(_take_devices)
         session.cluster.hosts = tuple(hosts)
         session.use_devices(kind)
-        session.engine.profile = session.with_present_gpus(replace(profile, ranks=(*profile.ranks, *cards)))
+        session.planner.profile = session.with_present_gpus(replace(profile, ranks=(*profile.ranks, *cards)))
         yield session
 
 

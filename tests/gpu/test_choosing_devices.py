@@ -76,7 +76,7 @@ def test_a_saved_profile_keeps_only_the_gpus_that_are_there(plugged_in, tmp_path
         write_profile(tmp_path / "profile.json", replace(profile, ranks=(*profile.ranks, card)))
         session.use_devices(kind)
         session.use_profile(tmp_path / "profile.json")
-        assert len(session.engine.profile.ranks) == 2 + kept and len(session.cluster.drivers) == kept
+        assert len(session.planner.profile.ranks) == 2 + kept and len(session.cluster.drivers) == kept
 
 
 @pytest.mark.slow

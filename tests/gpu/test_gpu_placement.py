@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from launching import EXAMPLES
 
-from distexec.api.forecast import forecast
-from distexec.api.planning import Settings
+from distexec.planning.forecast import forecast
+from distexec.planning.settings import Settings
 from distexec.cost.clusters import resized
 from distexec.cost.profile_file import read_profile
 from distexec.rewrite.passes import select

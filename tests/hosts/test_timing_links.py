@@ -9,7 +9,7 @@ PROGRAM = """
 import json, distexec
 from distexec.api import session
 distexec.init()
-profile = session.current().engine.profile
+profile = session.current().planner.profile
 print(json.dumps([8e-6 / profile.route(a, b).per_byte for a, b in ((0, 1), (2, 0), (2, 1))]))
 """
 

@@ -19,7 +19,7 @@ os.sched_setaffinity(0, [int(sys.argv[1 + MPI.COMM_WORLD.rank])])
 import distexec
 from distexec.api import session
 distexec.init()
-print(json.dumps([[rank.rates["product"], rank.memory] for rank in session.current().engine.profile.ranks]))
+print(json.dumps([[rank.rates["product"], rank.memory] for rank in session.current().planner.profile.ranks]))
 """
 WITH_A_TASK = """
 import numpy as np

@@ -8,7 +8,7 @@ import numpy as np
 from threaded import ranks
 
 import distexec
-from distexec.api import planner
+from distexec.planning import planner
 from distexec.runtime import lookout
 
 PACKAGE = Path(distexec.__file__).parent

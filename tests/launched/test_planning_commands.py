@@ -55,7 +55,7 @@ def run_on_threads(*words, count=2):
 @pytest.fixture
 def notices(monkeypatch):
     said = []
-    monkeypatch.setattr("distexec.api.saved_plans.say_once", said.append)
+    monkeypatch.setattr("distexec.planning.saved.say_once", said.append)
     return said
 
 

@@ -7,7 +7,7 @@ import pytest
 from threaded import ranks
 
 from distexec import jit
-from distexec.api.peek import peek
+from distexec.planning.peek import peek
 from distexec.graph import ArrayType
 from distexec.ops import integer_product
 from distexec.ops.product import IntegerMatMul, MatMul

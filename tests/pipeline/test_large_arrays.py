@@ -9,8 +9,8 @@ import pytest
 from threaded import described, ranks
 
 from distexec import UsageError, jit, load, put, save
-from distexec.api.forecast import forecast
-from distexec.api.planning import Settings
+from distexec.planning.forecast import forecast
+from distexec.planning.settings import Settings
 from distexec.files import stored
 from distexec.files.npy import locate_npy
 from distexec.files.sizes import parse_size

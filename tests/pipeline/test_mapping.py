@@ -56,7 +56,7 @@ def test_it_replicates_weights_that_fit_and_pipelines_those_that_do_not(loaded):
             step = jit(partial(network, loaded()), memory_limit=limit)
             list(step.map(BATCHES[:4]))
             list(step.map(BATCHES * 4))
-            assert list(session.engine.held.values()) == [share * nbytes] * 2
+            assert list(session.planner.held.values()) == [share * nbytes] * 2
         assert step.stats["segments"] == (18 if share == 1 else 37)
         assert step.stats["planned"] <= 2
         assert max(each(step, "peak_bytes")) <= (limit or 2 * nbytes)

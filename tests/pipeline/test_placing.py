@@ -8,9 +8,9 @@ import pytest
 from threaded import described, ranks
 
 from distexec import UsageError, jit, on, put, task
-from distexec.api import learning
-from distexec.api.forecast import forecast
-from distexec.api.planning import Settings
+from distexec.planning import learning
+from distexec.planning.forecast import forecast
+from distexec.planning.settings import Settings
 from distexec.lower.program import Run, Wait
 from distexec.rewrite.passes import select
 from distexec.runtime.executor import Outcome
@@ -146,7 +146,7 @@ def test_a_far_off_prediction_is_corrected_and_planned_again():
     profile = described(["here"])
     wrong = replace(profile, ranks=(profile.ranks[0].slowed(1e5),), alone=profile.alone.slowed(1e5))
     with ranks(1, wrong) as session:
-        session.engine.corrects_profile = True
+        session.planner.corrects_profile = True
         step, seen = jit(lambda a: a @ a, memory_limit="1GB"), []
         for _ in range(2):
             step(A)
@@ -179,9 +179,9 @@ def test_only_lasting_errors_that_outweigh_planning_ask_for_a_new_plan(times, pl
 
 def test_kernels_are_timed_at_their_real_shapes_before_the_first_run():
     with ranks(2) as session:
-        session.engine.corrects_profile = True
+        session.planner.corrects_profile = True
         a = RNG.standard_normal((1200, 1200))
-        session.engine.observers.append(lambda _: labels.extend(label for _, label in session.engine.profile.factors))
+        session.engine.observers.append(lambda _: labels.extend(label for _, label in session.planner.profile.factors))
         labels = []
         np.testing.assert_allclose(jit(lambda a: a @ a[::-1])(a), a @ a[::-1], atol=1e-9)
     assert any(label.startswith("matmul float64[1200,1200]") for label in labels)

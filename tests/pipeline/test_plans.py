@@ -10,8 +10,8 @@ import pytest
 from threaded import described, ranks
 
 from distexec import UsageError, jit, put, task
-from distexec.api.saved_plans import SavedPlans
-from distexec.api.shortcut import Shortcut
+from distexec.planning.saved import SavedPlans
+from distexec.engine.shortcut import Shortcut
 from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.tile.network import Network
 from distexec.trace import cuts, tracer

@@ -78,7 +78,7 @@ def test_a_copy_of_a_loaded_array_outlives_the_file(file, count, part):
             assert kept.cell.value.host is None
             shares = [piece.box.size for piece in kept.cell.value.remote.pieces]
             assert sum(shares) == expected.size and max(shares) < 0.5 * expected.size
-            assert session.engine.held[0] < 0.5 * max(expected.nbytes, X.nbytes)
+            assert session.planner.held[0] < 0.5 * max(expected.nbytes, X.nbytes)
         np.save(file, -X) if part == "whole" else os.remove(file)
         assert jit(lambda x: x.sum())(kept) == expected.sum()
         np.testing.assert_array_equal(np.asarray(kept), expected, strict=True)

@@ -5,7 +5,7 @@ import pytest
 from threaded import ranks
 
 from distexec import UsageError, jit, register_rewrite
-from distexec.api.peek import peek
+from distexec.planning.peek import peek
 from distexec.errors import InternalError
 from distexec.graph.reference import check
 from distexec.kernels.kernel import kernels_in

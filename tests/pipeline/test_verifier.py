@@ -8,7 +8,7 @@ import pytest
 from threaded import ranks
 
 from distexec import jit
-from distexec.api import planner
+from distexec.planning import planner
 from distexec.errors import InternalError
 from distexec.graph import Source
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window

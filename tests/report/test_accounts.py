@@ -33,7 +33,7 @@ def recorded(session):
     def observe(run):
         plans.append(run.plan)
         outcomes = dict(zip(run.plan.ranks, run.outcomes))
-        recording.add_segment(run.plan, session.engine.profile, outcomes, run.asked, run.started, run.ended)
+        recording.add_segment(run.plan, session.planner.profile, outcomes, run.asked, run.started, run.ended)
 
     session.engine.observers.append(observe)
     recording.begin_call()
@@ -54,7 +54,7 @@ def test_totals_are_the_engines(name):
         step = distexec.jit(example["model"], spread=True, mode="fast_compile")
         with recorded(session) as (recording, plans):
             step(**example["inputs"](12))
-        account, profile = recording.account(), session.engine.profile
+        account, profile = recording.account(), session.planner.profile
     assert account.seconds == pytest.approx(recording.calls[-1].seconds)
     assert account.segments == step.stats["segments"]
     assert account.predicted_seconds == pytest.approx(sum(plan.seconds for plan in plans))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from distexec.api.planning import Plan
+from distexec.planning.plan import Plan
 from distexec.cost.profile import Load, Profile, Rank
 from distexec.lower.program import Run, Wait
 from distexec.runtime.cluster import Cluster

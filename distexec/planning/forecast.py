@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from distexec.api.peek import DryTracer
-from distexec.api.plan_cache import PlanCache
-from distexec.api.planner import Planner, Resident
+from distexec.planning.peek import DryTracer
+from distexec.planning.cache import PlanCache
+from distexec.planning.planner import Planner, Resident
 from distexec.api.planning import Plan, Settings
 from distexec.cost.profile import Profile
 from distexec.graph import Source

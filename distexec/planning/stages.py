@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from distexec.api.memory import Room
-from distexec.api.plan_cache import numpy_seconds
-from distexec.api.shortcut import TRIVIAL_SECONDS
+from distexec.planning.memory import Room
+from distexec.planning.cache import numpy_seconds
+from distexec.engine.shortcut import TRIVIAL_SECONDS
 from distexec.trace.values import Step, Value
 
 _MOST_STAGES = 16

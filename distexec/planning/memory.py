@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from distexec.api.planning import Plan
+from distexec.planning.plan import Plan
 from distexec.errors import UsageError
 from distexec.files.sizes import size_text
 from distexec.lower.lowering import lower

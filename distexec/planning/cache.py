@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from distexec.api.planning import Plan
+from distexec.planning.plan import Plan
 from distexec.cost.profile import Load, Profile, Rank
 from distexec.graph import Array, ArrayType
 from distexec.trace.structure import Structure

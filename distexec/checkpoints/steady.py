@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
-from distexec.api.checkpoints import slabs
-from distexec.api.engine import Engine
+from distexec.checkpoints import slabs
+from distexec.engine.engine import Engine
 from distexec.graph import Array, Op
 from distexec.trace.frames import Site
 from distexec.trace.segment import Segment

@@ -6,8 +6,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
-from distexec.api.engine import Engine
-from distexec.api.plan_cache import PlanCache
+from distexec.engine.engine import Engine
+from distexec.planning.cache import PlanCache
 from distexec.cost.clusters import resized
 from distexec.cost.profile import Profile
 from distexec.errors import UsageError

@@ -9,11 +9,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from distexec.api.checkpoints import failures, slabs
-from distexec.api.checkpoints.digests import SegmentDigests
-from distexec.api.checkpoints.pace import Pace
-from distexec.api.checkpoints.steady import Withholder, collect_after, collecting_by_segments
-from distexec.api.memory import TooLarge
+from distexec.checkpoints import failures, slabs
+from distexec.checkpoints.digests import SegmentDigests
+from distexec.checkpoints.pace import Pace
+from distexec.checkpoints.steady import Withholder, collect_after, collecting_by_segments
+from distexec.planning.memory import TooLarge
 from distexec.api.session import Session
 from distexec.files.checkpoint import CheckpointFolder, Identity, Saved
 from distexec.files.segment_log import Entry

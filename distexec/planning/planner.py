@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distexec.api.checking import check_tiling, optimise_checked
-from distexec.api.memory import Room, TooLarge
-from distexec.api.plan_cache import Family, PlanCache
+from distexec.planning.checking import check_tiling, optimise_checked
+from distexec.planning.memory import Room, TooLarge
+from distexec.planning.cache import Family, PlanCache
 from distexec.api.planning import Plan, Settings, boundary_of
-from distexec.api.saved_plans import SavedPlans
-from distexec.api.shortcut import TRIVIAL_SECONDS
+from distexec.planning.saved import SavedPlans
+from distexec.engine.shortcut import TRIVIAL_SECONDS
 from distexec.cost.profile import Profile
 from distexec.graph import Array
 from distexec.lower.verify import verify

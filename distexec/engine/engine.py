@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distexec.api import learning
-from distexec.api.plan_cache import Family, PlanCache
-from distexec.api.planner import Planner, Resident
+from distexec.planning import learning
+from distexec.planning.cache import Family, PlanCache
+from distexec.planning.planner import Planner, Resident
 from distexec.api.planning import Plan, Settings
 from distexec.cost.profile import Profile
 from distexec.kernels.compiler import compiler

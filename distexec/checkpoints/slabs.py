@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from distexec.api.engine import Engine
+from distexec.engine.engine import Engine
 from distexec.graph import Array, ArrayType, Op, Region, View, Work
 from distexec.ops.call import Call
 from distexec.trace.frames import Site

@@ -9,10 +9,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from distexec.api.memory import TooLarge
-from distexec.api.passed_on import PassedOn
-from distexec.api.planner import Planner
-from distexec.api.stages import Layout, lay_out
+from distexec.planning.memory import TooLarge
+from distexec.engine.passed_on import PassedOn
+from distexec.planning.planner import Planner
+from distexec.planning.stages import Layout, lay_out
 from distexec.errors import UsageError
 from distexec.trace.invocation import Invocation
 from distexec.trace.segment import Segment, StepFailed

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distexec.api.memory import Room
-from distexec.api.planning import Plan
+from distexec.planning.memory import Room
+from distexec.planning.plan import Plan
 from distexec.files.atomic import atomic_write
 from distexec.files.fields import Field, read_json
 from distexec.graph import Graph

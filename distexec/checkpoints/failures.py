@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from distexec.api.checkpoints.digests import digest
+from distexec.checkpoints.digests import digest
 
 
 def encode(position: int, error: BaseException) -> bytes | None:
