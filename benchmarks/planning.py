@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from timing import resident_bytes
 
-from distexec.planning.forecast import forecast
-from distexec.planning.settings import Settings
 from distexec.cost.clusters import resized
 from distexec.cost.profile_file import read_profile
+from distexec.planning.forecast import forecast
+from distexec.planning.settings import Settings
 from distexec.rewrite.passes import select
 
 

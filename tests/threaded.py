@@ -10,8 +10,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from distexec.api.session import Session, using
+from distexec.api.session import using
 from distexec.cost.profile import Profile, Rank, Route
+from distexec.engine.session import Session
 from distexec.runtime.worker import serve
 
 RATES = {

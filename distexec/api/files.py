@@ -11,8 +11,6 @@ from numpy.lib import format as npy_format
 from numpy.typing import ArrayLike
 
 from distexec.api.jit import Jitted
-from distexec.planning.peek import DryTracer
-from distexec.planning.settings import Settings
 from distexec.api.session import current
 from distexec.errors import UsageError
 from distexec.files.array_likes import has_mask
@@ -24,6 +22,8 @@ from distexec.files.stored import Layout, StoredArray, stamp_of
 from distexec.functions.basics import TILED
 from distexec.graph import ArrayType, Region, View
 from distexec.ops.files import Read, Write
+from distexec.planning.peek import DryTracer
+from distexec.planning.settings import Settings
 from distexec.rewrite.passes import select
 from distexec.trace.active import current_tracer
 from distexec.trace.lazy import LazyArray

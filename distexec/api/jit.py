@@ -8,23 +8,23 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from distexec.api import session as sessions
-from distexec.engine.engine import Engine
-from distexec.planning.peek import peek
+from distexec.engine.engine import CallRunner, Engine
 from distexec.engine.pipeline import Pipeline
-from distexec.planning.cache import PlanCache
-from distexec.planning.settings import Settings
+from distexec.engine.session import Session
 from distexec.engine.shortcut import Shortcut, sizes_of
-from distexec.api.turns import TurnTaker
 from distexec.errors import UsageError
 from distexec.files.sizes import parse_size
 from distexec.graph.export import to_networkx
+from distexec.planning.cache import PlanCache
+from distexec.planning.peek import peek
+from distexec.planning.settings import Settings
 from distexec.report.statistics import CallStatistics, RankStatistics
-from distexec.rewrite.passes import optimise, select
+from distexec.rewrite.passes import optimise, select, up_to
 from distexec.schedule import SCHEDULERS
 from distexec.trace.active import this_thread
 from distexec.trace.containers import lazy_arrays_in
@@ -77,40 +77,40 @@ class Jitted(Generic[P, R]):
             session.in_call.release()
             self._seconds.append(time.perf_counter() - start)
 
-    def _call_beside_another(self, session: sessions.Session, args: Any, keywords: Any) -> R:
+    def _call_beside_another(self, session: Session, args: Any, keywords: Any) -> R:
+        """With a tracer of its own. It cannot wait for the call in progress, which may be waiting for this thread."""
         if lazy_arrays_in((args, keywords, getattr(self._function, "__self__", None))):
             result = call_across(self._function, args, keywords)  # their own tracer records it
             return cast(R, exported(result) if self._gather else result)
-        start, engine = time.perf_counter(), session.engine
-        tracer = Tracer(runner := TurnTaker(engine, self._settings, self._plans.setdefault(engine, PlanCache())))
-        tracer.largest_stored, self._latest = runner.largest_stored(), runner.statistics
+        start, tracer = time.perf_counter(), Tracer(runner := self._runner(session))
+        tracer.largest_stored = runner.largest_stored()
         invocation = Invocation(tracer, self._function, args, keywords)
         try:
             return cast(R, invocation.run(self._gather))
         finally:
-            _note(invocation, runner.statistics)
+            _note(invocation, runner.call.statistics)
             invocation.tidy()
             self._seconds.append(time.perf_counter() - start)
 
-    def _call_plain(self, session: sessions.Session, sizes: Hashable, args: Any, keywords: Any) -> R:
+    def _call_plain(self, session: Session, sizes: Hashable, args: Any, keywords: Any) -> R:
         self._latest = CallStatistics([RankStatistics(host) for host in session.cluster.hosts], is_plain=True)
         start = time.perf_counter()
         result = self._function(*args, **keywords)
         self._shortcut.after_plain(sizes, time.perf_counter() - start)
         return result
 
-    def _call_traced(self, session: sessions.Session, sizes: Hashable, args: Any, keywords: Any) -> R:
-        engine, start = session.engine, time.perf_counter()
-        with self._tracing(session) as statistics:
+    def _call_traced(self, session: Session, sizes: Hashable, args: Any, keywords: Any) -> R:
+        start, statistics = time.perf_counter(), (runner := self._runner(session)).call.statistics
+        with session.running(runner):
             invocation = Invocation(session.tracer, self._function, args, keywords, self._ends_the_process)
             try:
                 result: R = invocation.run(self._gather)
                 session.note_limit((args, keywords, result), self._settings.memory_limit)
                 statistics.is_plain = invocation.went_plain
-                must_trace = self._settings.check_passes or invocation.had_residents or engine.needs_tracing
+                must_trace = self._settings.check_passes or invocation.had_residents or runner.needs_tracing
                 # With no later call to leave to NumPy, its notice holds only if this one was.
                 must_trace |= self._ends_the_process and not invocation.went_plain and invocation.operations > 0
-                if self._gather and not must_trace and session.tracer.runner is engine:
+                if self._gather and not must_trace and session.interceptor is None:
                     self._shortcut.after_traced(sizes, time.perf_counter() - start, invocation.operations, statistics)
                 return result
             finally:
@@ -118,16 +118,10 @@ class Jitted(Generic[P, R]):
                 invocation.tidy()
                 del invocation
 
-    @contextmanager
-    def _tracing(self, session: sessions.Session, so_far: CallStatistics | None = None) -> Iterator[CallStatistics]:
-        engine = session.engine
-        self._latest = engine.begin(self._settings, self._plans.setdefault(engine, PlanCache()), so_far)
-        try:
-            # Of the runner, since a checkpoint must see the same segments on any number of ranks.
-            session.tracer.largest_stored = cast(Engine, session.tracer.runner).largest_stored()
-            yield self._latest
-        finally:
-            session.engine.end()
+    def _runner(self, session: Session, so_far: CallStatistics | None = None) -> CallRunner:
+        runner = session.engine.runner_for(self._settings, self._plans.setdefault(session.engine, PlanCache()), so_far)
+        self._latest = runner.call.statistics
+        return runner
 
     def map(self, batches: Iterable[Any]) -> Iterator[R]:
         """The function's result for each batch, in order, with several batches in flight on the ranks.
@@ -143,7 +137,7 @@ class Jitted(Generic[P, R]):
         for args, keywords in calls:
             yield call(*args, **keywords)
 
-    def _pipelined(self, session: sessions.Session, calls: Iterator[tuple[Any, Any]]) -> Iterator[R]:
+    def _pipelined(self, session: Session, calls: Iterator[tuple[Any, Any]]) -> Iterator[R]:
         """It leaves the rest of the calls, if they had better run one after another. It counts as one call."""
         pipeline, statistics, seconds = Pipeline(session.tracer, self._function, self._gather), None, 0.0
         try:
@@ -152,9 +146,10 @@ class Jitted(Generic[P, R]):
                     yield from pipeline.drain()
                     return
                 call, start = pipeline.take(calls), time.perf_counter()
-                with session.calling(), self._tracing(session, statistics) as statistics:
+                with session.calling(), session.running(runner := self._runner(session, statistics)):
+                    statistics = runner.call.statistics
                     if call is not None:
-                        _note(pipeline.admit(*call, session.engine), statistics)
+                        _note(pipeline.admit(*call, runner), statistics)
                     results = pipeline.advance()
                     session.note_limit(results, self._settings.memory_limit)
                 seconds += time.perf_counter() - start
@@ -179,9 +174,7 @@ class Jitted(Generic[P, R]):
     def graph(self, *args: P.args, **keywords: P.kwargs) -> Any:
         """The unfused operations as a `networkx.DiGraph`, up to the first line that needs a value. Nothing runs."""
         seen = peek(self._function, args, keywords)
-        graph = to_networkx(
-            optimise(seen.graph, [p for p in self._settings.passes if p.stage not in ("specialise", "fuse")])
-        )
+        graph = to_networkx(optimise(seen.graph, up_to(self._settings.passes, "stabilise")))
         graph.graph["stopped_at"] = seen.stopped_at and str(seen.stopped_at)
         return graph
 

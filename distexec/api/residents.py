@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from distexec.planning.peek import DryTracer
-from distexec.planning.cache import PlanCache
-from distexec.planning.settings import Settings
-from distexec.api.session import Session, current
-from distexec.api.turns import TurnTaker
+from distexec.api.session import current
+from distexec.engine.session import Session
 from distexec.errors import UsageError
 from distexec.files.array_likes import enriched_types, has_mask
 from distexec.ops.elementwise import Cast
+from distexec.planning.cache import PlanCache
+from distexec.planning.peek import DryTracer
+from distexec.planning.settings import Settings
 from distexec.report.notices import say_once
 from distexec.rewrite.passes import select
 from distexec.trace.active import current_tracer
@@ -41,7 +41,7 @@ def put(array: ArrayLike) -> Any:
     with session.tracer.lock:
         resident = session.tracer.fresh(value)
         if session.planner.network.size > 1 and copy.ndim:
-            _run(session.engine, Segment([], [value], set(), set()))
+            _run(session.runner, Segment([], [value], set(), set()))
     return resident
 
 
@@ -62,8 +62,8 @@ def _copied_on_ranks(session: Session, array: LazyArray) -> LazyArray:
     (copy,) = tracer.record(Cast(array.dtype), [tracer.read(array)])
     steps = ancestry([copy.step])
     segment = Segment(steps, [copy], set(), {value for step in steps for value, _ in step.inputs if not value.step})
-    limit = engine.settings.memory_limit if tracer.recording else session.limit_for(array)
-    _run(TurnTaker(engine, Settings(select("fast_run"), spread=True, memory_limit=limit), PlanCache()), segment)
+    limit = session.runner.call.settings.memory_limit if tracer.recording else session.limit_for(array)
+    _run(engine.runner_for(Settings(select("fast_run"), spread=True, memory_limit=limit), PlanCache()), segment)
     tracer.stored(segment)
     return tracer.fresh(copy)
 

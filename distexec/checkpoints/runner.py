@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,13 +13,13 @@ from distexec.checkpoints import failures, slabs
 from distexec.checkpoints.digests import SegmentDigests
 from distexec.checkpoints.pace import Pace
 from distexec.checkpoints.steady import Withholder, collect_after, collecting_by_segments
-from distexec.planning.memory import TooLarge
-from distexec.api.session import Session
+from distexec.engine.session import Session
 from distexec.files.checkpoint import CheckpointFolder, Identity, Saved
 from distexec.files.segment_log import Entry
 from distexec.files.state_file import SlabbedArray
 from distexec.graph import Array, Region
 from distexec.ops.files import Read, Write
+from distexec.planning.memory import TooLarge
 from distexec.report.notices import say_once
 from distexec.trace.frames import line_of
 from distexec.trace.rules import LATEST, Rules
@@ -49,7 +49,8 @@ def checkpointed(
         folder.refuse(f"was traced by rules that came with distexec {saved.identity.version}, and takes that release")
     if saved.segments:
         say_once(f"resuming from {folder.path}, after segment {saved.segments:,}")
-    session.tracer.runner = runner = _Checkpointer(session, folder, identity, saved, Pace(interval))
+    session.interceptor = runner = _Checkpointer(session, folder, identity, saved, Pace(interval))
+    session.use(session.runner)
     try:
         with collecting_by_segments():
             yield
@@ -57,7 +58,8 @@ def checkpointed(
     except _Diverged as divergence:
         folder.refuse(str(divergence))
     finally:
-        session.tracer.runner, session.tracer.rules = session.engine, LATEST
+        session.interceptor, session.tracer.rules = None, LATEST
+        session.use(session.runner)
         runner.withholder.show_all()
 
 
@@ -65,9 +67,9 @@ class _Checkpointer:
     def __init__(
         self, session: Session, folder: CheckpointFolder, identity: Identity, saved: Saved, pace: Pace
     ) -> None:
-        self._tracer, self._engine, self._pace = session.tracer, session.engine, pace
+        self._session, self._tracer, self._pace = session, session.tracer, pace
         self._folder, self._identity, self._saved = folder, identity, saved
-        self.withholder, self._digests = Withholder(session.engine), SegmentDigests(self._slabs_of)
+        self.withholder, self._digests = Withholder(session), SegmentDigests(self._slabs_of)
         self._largest_stored = saved.largest_stored
         self._segments = 0
         self._live: WeakKeyDictionary[Value, str] = WeakKeyDictionary()
@@ -81,17 +83,19 @@ class _Checkpointer:
         levels = (level for level, last in self._saved.rules.items() if last > self._segments)
         self._tracer.rules = Rules(min(levels, default=LATEST))
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._engine, name)
+    @property
+    def spread(self) -> bool:
+        return self._session.runner.spread
 
     def largest_stored(self) -> float:
+        """The first run's, since a checkpoint must see the same segments on any number of ranks."""
         if self._largest_stored is None:
-            self._largest_stored = self._engine.largest_stored()
+            self._largest_stored = self._session.runner.largest_stored()
         return self._largest_stored
 
     def is_trivial(self, operations: int) -> bool:
         """Never, since plain NumPy has no segments to save between."""
-        if self._segments > 1 and not self._saved.segments and self._engine.is_trivial(operations):
+        if self._segments > 1 and not self._saved.segments and self._session.runner.is_trivial(operations):
             say_once("these operations are so small that the model may run much faster without --checkpoint")
         return False
 
@@ -167,9 +171,9 @@ class _Checkpointer:
 
     def _restore(self) -> None:
         """The ranks read a large array themselves, if they can."""
-        saved, small = self._saved.arrays, slabs.slab_bytes(self._engine)
+        saved, small = self._saved.arrays, slabs.slab_bytes(self._session.engine)
         link = self._folder.hold_state() if any(array.nbytes > small for array in saved.values()) else None
-        is_shared = link is not None and slabs.is_seen_everywhere(self._engine, link)
+        is_shared = link is not None and slabs.is_seen_everywhere(self._session.engine, link)
         for value, name in list(self._live.items()):
             if (array := saved.get(name)) is None or (array.layout.shape, array.dtype) != value.type:
                 continue

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from distexec.engine.engine import Engine
+from distexec.engine.engine import CallRunner, Engine
 from distexec.graph import Array, ArrayType, Op, Region, View, Work
 from distexec.ops.call import Call
 from distexec.trace.frames import Site
@@ -21,15 +21,15 @@ def slab_bytes(engine: Engine) -> int:
     return LARGEST_SLAB if engine.memory_limit is None else min(LARGEST_SLAB, engine.memory_limit // 8)
 
 
-def fetch(engine: Engine, value: Value, reader: Op | None, site: Site) -> Iterator[Array]:
+def fetch(runner: CallRunner, value: Value, reader: Op | None, site: Site) -> Iterator[Array]:
     """A value that is not on rank 0, in C order. It stays where it lies, so that this does not change later plans."""
-    for region in _slabs(value.type.shape, max(slab_bytes(engine) // value.type.dtype.itemsize, 1)):
+    for region in _slabs(value.type.shape, max(slab_bytes(runner.engine) // value.type.dtype.itemsize, 1)):
         type = ArrayType(region.shape, value.type.dtype)
         if reader is not None:
             reader.tile((), region).op.run([], [slab := np.empty(*type)])
             yield slab
         else:
-            yield _copy_out(engine, value, region, type, site)
+            yield _copy_out(runner, value, region, type, site)
 
 
 def _slabs(shape: tuple[int, ...], elements: int) -> Iterator[Region]:
@@ -41,14 +41,14 @@ def _slabs(shape: tuple[int, ...], elements: int) -> Iterator[Region]:
             yield Region([*cut, *((0, extent) for extent in shape[dim + 1 :])])
 
 
-def _copy_out(engine: Engine, value: Value, region: Region, type: ArrayType, site: Site) -> Array:
+def _copy_out(runner: CallRunner, value: Value, region: Region, type: ArrayType, site: Site) -> Array:
     twin, loops = Value(value.type), (tuple(range(len(region))),)
     twin.remote = value.remote
     op = Call(_slab, (("region", region),), loops, loops, (type,), Work("numpy arithmetic", 0))
     step = Step(op, [(twin, View.box(region))], (type,), site, 0)
     slab = Value(type, step)
     try:
-        engine.run(Segment([step], [slab], {slab}, {twin}))
+        runner.run(Segment([step], [slab], {slab}, {twin}))
     except StepFailed as failure:
         raise failure.unwrap() from None
     assert slab.host is not None

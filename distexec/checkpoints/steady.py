@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 from distexec.checkpoints import slabs
-from distexec.engine.engine import Engine
+from distexec.engine.session import Session
 from distexec.graph import Array, Op
 from distexec.trace.frames import Site
 from distexec.trace.segment import Segment
@@ -23,8 +23,8 @@ class Withholder:
     log would lack it, and the cuts would depend on the ranks.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, session: Session) -> None:
+        self._session = session
         self.withheld: WeakKeyDictionary[Value, Array] = WeakKeyDictionary()
         self.readers: WeakKeyDictionary[Value, Op] = WeakKeyDictionary()
         """Of results that lie in a checkpoint. The tracer would treat them as loaded files."""
@@ -40,7 +40,9 @@ class Withholder:
         try:
             if segment.steps or outputs:
                 gathered = segment.gathered - here
-                self._engine.run(dataclasses.replace(segment, outputs=outputs, gathered=gathered, needed_later=kept))
+                self._session.runner.run(
+                    dataclasses.replace(segment, outputs=outputs, gathered=gathered, needed_later=kept)
+                )
             unseen = [value for value in unseen if value not in segment.gathered]
         finally:
             for value in unseen:
@@ -57,7 +59,7 @@ class Withholder:
         """Of a value that the tracer does not see."""
         if (array := self.withheld.get(value)) is not None:
             return [array]
-        return slabs.fetch(self._engine, value, self._reader(value), site)
+        return slabs.fetch(self._session.runner, value, self._reader(value), site)
 
     def _reader(self, value: Value) -> Op | None:
         return self.readers.get(value, value.reader)

@@ -5,8 +5,6 @@ from collections import Counter
 from pathlib import Path
 
 from distexec.api import session
-from distexec.planning.forecast import forecast
-from distexec.planning.peek import peek
 from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.model_file import add_model_arguments, load_models
 from distexec.cli.outputs import Outputs
@@ -15,6 +13,8 @@ from distexec.cost.profile_file import read_profile
 from distexec.files.atomic import atomic_write
 from distexec.graph.export import to_text
 from distexec.kernels.kernel import kernels_in
+from distexec.planning.forecast import forecast
+from distexec.planning.peek import peek
 from distexec.report.wording import duration
 from distexec.rewrite.passes import rewrites, up_to
 from distexec.tile.network import Network
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
     check_destinations({"--dot": options.dot}, sources)
     profile = session.current().planner.profile if options.profile is None else read_profile(options.profile)
     settings = settings_of(options)
-    passes = list(settings.usable_passes(profile))
+    passes = settings.usable_passes(profile)
     if options.after:
         passes = up_to(passes, options.after)
     (model,) = load_models([options.model], options.set, options.inputs, settings.memory_limit)
@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> int:
     for kernel, count in Counter(kernels_in(node.op for node in graph.nodes)).items():
         print(f"{count} x {kernel.name}", *[kernel.source] * options.source, sep="\n")
 
-    planner, plans, _ = forecast(model.function, model.arguments, profile, settings)
+    planner, plans, *_ = forecast(model.function, model.arguments, profile, settings)
     for plan, count in Counter(plans).items():
         _print_placement(plan.placement, planner.network, count)
     outputs = Outputs()

@@ -4,7 +4,6 @@ import argparse
 import os
 from collections import Counter
 
-from distexec.planning.forecast import Forecast, forecast
 from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.launch_files import write_launch_files
 from distexec.cli.model_file import add_model_arguments, load_models
@@ -14,6 +13,7 @@ from distexec.cost.clusters import resized
 from distexec.cost.profile_file import read_profile
 from distexec.errors import UsageError
 from distexec.files.sizes import size_text
+from distexec.planning.forecast import Forecast, forecast
 from distexec.report.progress import progress
 from distexec.report.wording import duration
 
@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
     launching = _write(options, chosen, {size: outcome.seconds for size, outcome in forecasts.items()}, outputs)
     if chosen.stopped_at:
         print(f"This goes as far as {chosen.stopped_at}, where Python needs a value.")
-    if chosen.planner.statistics.is_guessed:
+    if chosen.statistics.is_guessed:
         print("The profile has no time for a task, which counts as 1 s a call; `distexec calibrate MODEL.py` times it.")
     _print_table(outcomes, next(iter(forecasts.values())).seconds)
     if len(sizes) > 1:

@@ -2,8 +2,8 @@
 
 import argparse
 
-from distexec.planning.settings import Settings
 from distexec.files.sizes import parse_size
+from distexec.planning.settings import Settings
 from distexec.rewrite.passes import select
 from distexec.schedule import SCHEDULERS
 

@@ -22,17 +22,17 @@ def destinations(options: argparse.Namespace) -> dict[str, str | None]:
 
 def prepare(options: argparse.Namespace) -> None:
     """Once the profile is chosen, and before the first call."""
-    engine = session.current().engine
+    planner = session.current().planner
     if options.plan is not None:
-        engine.saved.read(options.plan, engine.network)
-    engine.saved.recorded = [] if options.save_plan else None
+        planner.saved.read(options.plan, planner.network)
+    planner.saved.recorded = [] if options.save_plan else None
 
 
 def write(options: argparse.Namespace, step: Jitted[..., Any], outputs: Outputs) -> None:
-    engine = session.current().engine
+    planner = session.current().planner
     if options.save_plan:
         with outputs.writing(options.save_plan):
-            engine.saved.write(options.save_plan, engine.network)
+            planner.saved.write(options.save_plan, planner.network)
     if options.stats:
         with outputs.writing(options.stats), atomic_write(options.stats) as file:
             file.write(json.dumps(step.stats, indent=1).encode() + b"\n")

@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from distexec.api import session
-from distexec.engine.engine import Engine, SegmentRun
 from distexec.api.jit import Jitted
 from distexec.cli.destinations import check_destinations
 from distexec.cli.outputs import Outputs
+from distexec.engine.engine import Engine, SegmentRun
 from distexec.report.notices import say_once
 from distexec.report.progress import progress
 from distexec.report.statistics import CallStatistics
@@ -69,7 +69,7 @@ class _Reporter:
     def __init__(self, engine: Engine, options: argparse.Namespace) -> None:
         from distexec.report.recording import Recording
 
-        engine.profile  # noqa: B018  (a timing sweep within the first call would pass for the model's own Python)
+        engine.planner.profile  # noqa: B018  (a timing sweep within the first call would pass for the model's own Python)
         self.engine, self.options, self.recording = engine, options, Recording(engine.cluster)
         self.latest, self.failure, self.is_in_call = CallStatistics([]), "", False
 
@@ -89,7 +89,9 @@ class _Reporter:
     def observe(self, run: SegmentRun) -> None:
         if self.is_in_call:
             outcomes = dict(zip(run.plan.ranks, run.outcomes))
-            self.recording.add_segment(run.plan, self.engine.profile, outcomes, run.asked, run.started, run.ended)
+            self.recording.add_segment(
+                run.plan, self.engine.planner.profile, outcomes, run.asked, run.started, run.ended
+            )
 
     def write(self, title: str, outputs: Outputs) -> None:
         from distexec.report.run_page import write_run_page
@@ -97,7 +99,7 @@ class _Reporter:
 
         if not self.recording.calls:
             return
-        options, profile = self.options, self.engine.profile
+        options, profile = self.options, self.engine.planner.profile
         if options.report:
             with outputs.writing(options.report):
                 write_run_page(options.report, title, self.recording, profile, self.latest, self.failure)

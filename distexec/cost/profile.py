@@ -93,9 +93,9 @@ class Profile:
     routes: tuple[Route, ...]
     round_trip: float
     """Seconds to start all ranks on a segment and hear back from them."""
-    learnt: dict[str, float] = field(default_factory=dict)
+    learnt: Rates = field(default_factory=dict)
     """The rates of users' tasks, which are known only once they have run."""
-    factors: dict[tuple[str, str], float] = field(default_factory=dict)
+    factors: Mapping[tuple[str, str], float] = field(default_factory=dict)
     """By role and label: how many times longer an operation took, at its real shapes, than the rates say."""
 
     @cached_property
@@ -124,15 +124,15 @@ class Profile:
         """By the rates alone."""
         return rank.rates["task"] + work_seconds(rank.rates, load, self.learnt)
 
-    def learn(self, timings: Sequence[tuple[str, float, float]]) -> bool:
-        """Take in some `(kind, amount, seconds)`. Returns whether a rate was new, or far off."""
-        surprised = False
+    def with_learnt(self, timings: Sequence[tuple[str, float, float]]) -> Profile:
+        """After some `(kind, amount, seconds)`. It is this very profile, unless a rate was new or far off."""
+        rates = {}
         for kind in {kind for kind, _, _ in timings}:
             amount, seconds = (sum(column) for column in zip(*(timing[1:] for timing in timings if timing[0] == kind)))
             rate, known = seconds / amount, self.learnt.get(kind)
             if known is None or (abs(rate - known) * amount > _NOISE_SECONDS and not known / 3 < rate < known * 3):
-                self.learnt[kind], surprised = rate, True
-        return surprised
+                rates[kind] = rate
+        return replace(self, learnt={**self.learnt, **rates}) if rates else self
 
 
 def work_seconds(rates: Rates, load: Load, learnt: Rates) -> float:

@@ -1,20 +1,21 @@
 """Running the tracer's segments on the cluster."""
 
+import threading
 import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from distexec.planning import learning
-from distexec.planning.cache import Family, PlanCache
-from distexec.planning.planner import Planner, Resident
-from distexec.api.planning import Plan, Settings
-from distexec.cost.profile import Profile
 from distexec.kernels.compiler import compiler
 from distexec.lower.program import SLOT_BYTES
+from distexec.planning.cache import TRIVIAL_SECONDS, PlanCache
+from distexec.planning.plan import Plan
+from distexec.planning.planner import Planned, Planner, Resident
+from distexec.planning.settings import CallContext, Settings
 from distexec.report.notices import say_once
 from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.runtime.cluster import Cluster
@@ -25,8 +26,8 @@ from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
 
-_MOST_SURPRISES = 3
-"""After this many, a segment's time is taken to vary by itself, and replanning to be no use."""
+_BETWEEN_CALLS = Settings(())
+"""For a segment that only fetches or lays out arrays."""
 
 
 class SegmentRun(NamedTuple):
@@ -41,41 +42,75 @@ class SegmentRun(NamedTuple):
     ended: float
 
 
-class Engine(Planner):
-    def __init__(self, cluster: Cluster, measure: Callable[[], Profile]) -> None:
-        super().__init__(measure)
-        self.cluster = cluster
-        self.observers: list[Callable[[SegmentRun], None]] = []
-        self.corrects_profile = True
-        """Whether the kernels' real times are taken into the profile. Those of users' tasks always are."""
-        self.memory_limit: int | None = None
-        """That of the latest call."""
-        self.begin()
+class CallRunner(NamedTuple):
+    """The engine, as the tracer of one call sees it."""
 
-    def begin(
-        self, settings: Settings | None = None, plans: PlanCache | None = None, so_far: CallStatistics | None = None
-    ) -> CallStatistics:
-        """Start or resume a call or, with no arguments, start the time between calls."""
-        with self.lock:
-            self.calls += 1
-            self.settings, self.plans = (settings, plans) if settings and plans else self.between_calls
-            self.spread = self.settings.spread
-            if settings and settings.memory_limit != self.memory_limit:
+    engine: "Engine"
+    call: CallContext
+
+    def run(self, segment: Segment) -> list[tuple[Value, Value]]:
+        return self.engine.run(segment, self.call)
+
+    def largest_stored(self) -> float:
+        with self.engine.lock:  # the ranks may have to be timed first
+            return self.engine.planner.largest_stored(self.call.settings)
+
+    @property
+    def spread(self) -> bool:
+        return self.call.settings.spread
+
+    @property
+    def needs_tracing(self) -> bool:
+        """Whether the call asks for something that plain NumPy would not honour."""
+        is_limited, prefers_gpus = self.call.settings.memory_limit is not None, self.engine.planner.devices == "gpu"
+        return self.spread or is_limited or prefers_gpus or self.call.statistics.needs_tracing
+
+    def is_trivial(self, operations: int) -> bool:
+        return not self.needs_tracing and self.call.statistics.numpy_seconds <= TRIVIAL_SECONDS * operations
+
+
+class Engine:
+    def __init__(self, cluster: Cluster, planner: Planner) -> None:
+        self.cluster, self.planner = cluster, planner
+        self.lock = threading.RLock()
+        """Calls on several threads take turns with their segments."""
+        self.observers: list[Callable[[SegmentRun], None]] = []
+        self.memory_limit: int | None = None
+        """That of the ranks' pools."""
+        self._plans_between_calls = PlanCache()
+
+    def runner_for(self, settings: Settings, plans: PlanCache, so_far: CallStatistics | None = None) -> CallRunner:
+        self._limit_pools(settings)
+        statistics = so_far or CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
+        return CallRunner(self, CallContext(settings, plans, statistics))
+
+    def between_calls(self) -> CallRunner:
+        return self.runner_for(_BETWEEN_CALLS, self._plans_between_calls)
+
+    def _limit_pools(self, settings: Settings) -> None:
+        if settings is not _BETWEEN_CALLS and settings.memory_limit != self.memory_limit:
+            with self.lock:
                 self.memory_limit = settings.memory_limit
                 self.cluster.everywhere(_limit_pool, self.memory_limit)
-            self.statistics = so_far or CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
-            return self.statistics
 
-    def end(self) -> None:
+    def catch_up(self) -> None:
         with self.lock:
-            self.begin()
             self.cluster.catch_up()
 
-    def drop(self, name: int, ranks: set[int], nbytes: Counter[int]) -> None:
-        super().drop(name, ranks, nbytes)
-        self.cluster.forget(name, ranks)
+    def run(self, segment: Segment, call: CallContext) -> list[tuple[Value, Value]]:
+        with self.lock:
+            asked, structure = time.perf_counter(), Structure(segment)
+            self._limit_pools(call.settings)
+            if call.settings.check_passes and (away := [value for value in structure.inputs if value.host is None]):
+                self.run(Segment([], away, set(away), set(away)), replace(call, settings=_BETWEEN_CALLS))
+            planned = self.planner.plan(structure, call)
+            if planned.plan.name is None:
+                self._ship(planned.plan)
+                self.planner.rehearse(planned.plan, call.settings, self.cluster)
+            planned.add_to(call.statistics, len(segment.steps), self.planner.profile)
+            return self._execute(structure, planned, call, asked)
 
-    def prepare(self, plan: Plan) -> None:
+    def _ship(self, plan: Plan) -> None:
         programs = {rank: plan.lowered.programs[rank] for rank in plan.ranks}
         on_cpus = (program for rank, program in programs.items() if rank < self.cluster.size)
         if compile_kernels(on_cpus):  # here first, so that this host compiles once
@@ -83,22 +118,14 @@ class Engine(Planner):
                 say_once(f"{compiler().problem}, so fused operations run as NumPy in blocks; CC names the compiler")
             elif compiler().failure:
                 say_once(f"{compiler().failure}, so that one runs as NumPy in blocks")
-        plan.name = self.cluster.new_name()
-        self.cluster.ship(plan.name, programs)
-        weakref.finalize(plan, self.cluster.forget, plan.name, plan.ranks).atexit = False
-        has_room = self.settings.memory_limit is None and plan.placement.prefetches and not self.spread
-        if self.corrects_profile and has_room and learning.time_kernels(plan, self.profile, self.cluster):
-            plan.placement = plan.placement.timed(self.network)
+        self.cluster.ship(name := self.cluster.new_name(), programs)
+        plan.name = name
+        weakref.finalize(plan, self.cluster.forget, name, plan.ranks).atexit = False
 
-    def run(self, segment: Segment) -> list[tuple[Value, Value]]:
-        with self.lock:
-            return self._run(segment)
-
-    def _run(self, segment: Segment) -> list[tuple[Value, Value]]:
-        asked, structure = time.perf_counter(), Structure(segment)
-        if self.settings.check_passes:
-            self._gather_inputs(structure)
-        plan, family, scalars, holdings = self.plan(structure)
+    def _execute(
+        self, structure: Structure, planned: Planned, call: CallContext, asked: float
+    ) -> list[tuple[Value, Value]]:
+        segment, (plan, family, scalars, holdings) = structure.segment, planned
         offsets = (np.array(structure.starts[entry], np.intp) for entry in sorted(family.moving))
         known = {**plan.graph.constants, **scalars, **dict(enumerate(offsets, len(structure.inputs)))}
         block = b"".join([known[value].tobytes().ljust(SLOT_BYTES) for value in plan.lowered.scalars])
@@ -116,10 +143,10 @@ class Engine(Planner):
         finally:
             cluster.local.forget(inputs[n] for n in hosted)
         ended = time.perf_counter()
-        self._account(plan, outcomes)
+        self._account(plan, outcomes, call.statistics)
         values = structure.values_of(plan.graph, plan.lowered.results)
         residents = [
-            Resident(self, name, pieces, value) if _stays(value, pieces, segment) else None
+            self._resident(name, pieces, value) if _stays(value, pieces, segment) else None
             for name, value, pieces in zip(results, values, plan.lowered.results.values())
         ]
         for observe in self.observers:
@@ -129,7 +156,7 @@ class Engine(Planner):
             self._keep(segment, plan, values, results, residents)
         finally:
             cluster.local.forget(name for name, resident in zip(results, residents) if resident is None)
-        self._learn(plan, family, outcomes, ended - started)
+        self.planner.learn(planned, call.settings, outcomes, ended - started)
         spare = [value for n in hosted if holdings[n].is_spare and (value := structure.inputs[n]).landlord]
         self._move_out(results, spare)
         arrived = [value for value in segment.outputs if value.host is not None] if spare else []
@@ -142,40 +169,22 @@ class Engine(Planner):
                 if any(np.may_share_memory(piece, home.host) for home in homes):
                     pieces[number] = piece.copy()
 
-    def _gather_inputs(self, structure: Structure) -> None:
-        if away := [value for value in structure.inputs if value.host is None]:
-            settings, self.settings = self.settings, self.between_calls[0]
-            try:
-                self.run(Segment([], away, set(away), set(away)))
-            finally:
-                self.settings = settings
+    def _resident(self, name: int, pieces: list[Piece], value: Value) -> Resident:
+        resident = Resident(self.planner, name, pieces, value)
+        weakref.finalize(resident, self.cluster.forget, name, {piece.rank for piece in pieces}).atexit = False
+        return resident
 
-    def _account(self, plan: Plan, outcomes: list[Outcome]) -> None:
+    def _account(self, plan: Plan, outcomes: list[Outcome], statistics: CallStatistics) -> None:
         """A GPU's figures count towards the rank that drives it."""
         peaks: Counter[int] = Counter()
         for rank, outcome in zip(plan.ranks, outcomes):
-            (tasks, sent_bytes, peak_bytes), driver = plan.loads[rank], self.network.driver[rank]
-            total = self.statistics.ranks[driver]
+            (tasks, sent_bytes, peak_bytes), driver = plan.loads[rank], self.planner.network.driver[rank]
+            total = statistics.ranks[driver]
             total.tasks, total.sent_bytes = total.tasks + tasks, total.sent_bytes + sent_bytes
             total.busy_seconds += outcome.busy_seconds
-            peaks[driver] += self.held[rank] + peak_bytes
+            peaks[driver] += self.planner.held[rank] + peak_bytes
             total.peak_bytes = max(total.peak_bytes, peaks[driver])
             total.device = "gpu" if driver != rank and tasks else total.device
-
-    def _learn(self, plan: Plan, family: Family, outcomes: list[Outcome], seconds: float) -> None:
-        """When the prediction was far off, the next such segment is planned anew."""
-        is_new = self.profile.learn([timing for outcome in outcomes for timing in outcome.timed])
-        if self.corrects_profile and not is_new:
-            is_new = learning.is_far_off(plan, seconds, self.profile) and family.surprises < _MOST_SURPRISES
-            if is_new or learning.is_instructive(plan, seconds):
-                judge_ranks = is_new and plan.runs > 1  # a first run is uneven by itself: it reads files, and pages in
-                self.profile = learning.learn_from(plan, self.profile, outcomes, judge_ranks)
-                plan.placement = plan.placement.timed(self.network)
-            family.surprises += is_new
-        if plan.is_guessed:
-            plan.placement, plan.is_guessed = plan.placement.timed(self.network), False
-        if is_new and not self.spread:
-            family.plans.clear()
 
     def _raise_first_error(self, segment: Segment, plan: Plan, outcomes: list[Outcome]) -> None:
         failures = [
@@ -183,7 +192,7 @@ class Engine(Planner):
         ]
         if failures:
             step, rank, source, error = min(failures, key=lambda failure: failure[:2])
-            where = f"{'the GPU of ' * self.network.is_gpu(rank)}rank {self.network.driver[rank]}"
+            where = f"{'the GPU of ' * self.planner.network.is_gpu(rank)}rank {self.planner.network.driver[rank]}"
             error.add_note(f"distexec: raised on {where}" + f", by the operation at {source}" * bool(source.line))
             failures.clear()
             for outcome in outcomes:  # a frame in the traceback has it, and that cycle would keep every array alive
@@ -195,11 +204,11 @@ class Engine(Planner):
     ) -> None:
         for value, pieces, name, resident in zip(values, plan.lowered.results.values(), names, residents):
             if value.reader and value.host is None and value not in segment.gathered:
-                self.from_files.add(value)
+                self.planner.from_files.add(value)
             elif pieces[0] == Piece.on_host(value.type.shape):
                 host = self.cluster.local.store.pop(name)[0]
                 value.host = host if value.host is None else value.host
-                self.from_files.discard(value)
+                self.planner.from_files.discard(value)
             value.remote = resident
 
 

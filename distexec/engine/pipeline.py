@@ -9,11 +9,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from distexec.planning.memory import TooLarge
+from distexec.engine.engine import CallRunner
 from distexec.engine.passed_on import PassedOn
-from distexec.planning.planner import Planner
-from distexec.planning.stages import Layout, lay_out
 from distexec.errors import UsageError
+from distexec.planning.memory import TooLarge
+from distexec.planning.stages import Layout, lay_out
 from distexec.trace.invocation import Invocation
 from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.tracer import Tracer
@@ -105,7 +105,7 @@ class Pipeline:
         self._is_open &= call is not None or self._has_failed
         return call
 
-    def admit(self, args: Any, keywords: Any, planner: Planner) -> Invocation:
+    def admit(self, args: Any, keywords: Any, runner: CallRunner) -> Invocation:
         invocation = Invocation(self.tracer, self.function, args, keywords)
         try:
             self.in_flight.append(batch := Batch(invocation, invocation.run(self.gather, may_defer=True)))
@@ -115,7 +115,8 @@ class Pipeline:
             return invocation
         count = len(batch.steps)
         if count not in self._layouts:
-            self._layouts[count] = lay_out(batch.steps, batch.results, planner.room, planner.spread)
+            room = runner.engine.planner.room(runner.call.settings)
+            self._layouts[count] = lay_out(batch.steps, batch.results, room, runner.spread)
         if (layout := self._layouts[count]) is None:
             batch.start([0, count], [None] * bool(count))
             self._is_open = False

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from distexec.planning.cache import TRIVIAL_SECONDS
 from distexec.report.notices import say_once
 from distexec.report.statistics import CallStatistics
 from distexec.trace.lazy import LazyArray
 
-TRIVIAL_SECONDS = 10e-6
-"""Operations that average less than this cost more to trace than they could gain."""
 _OPERATIONS_FOR_A_TRIAL = 500
 _TOO_SMALL = "is made of operations too small to gain from ranks"
 _NOTHING_TRACED = "does no operation of its own on a large array of numbers"

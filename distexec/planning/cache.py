@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from distexec.planning.plan import Plan
 from distexec.cost.profile import Load, Profile, Rank
 from distexec.graph import Array, ArrayType
+from distexec.planning.plan import Plan
 from distexec.trace.structure import Structure
 from distexec.trace.values import Step
 
+TRIVIAL_SECONDS = 10e-6
+"""Operations that average less than this cost more to trace than they could gain."""
 _MOST_FAMILIES, _MOST_PLANS = 256, 16
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from distexec.planning.peek import DryTracer
-from distexec.planning.cache import PlanCache
-from distexec.planning.planner import Planner, Resident
-from distexec.api.planning import Plan, Settings
 from distexec.cost.profile import Profile
 from distexec.graph import Source
+from distexec.planning.cache import PlanCache
+from distexec.planning.peek import DryTracer
+from distexec.planning.plan import Plan
+from distexec.planning.planner import Planner, Resident
+from distexec.planning.settings import CallContext, Settings
+from distexec.report.statistics import CallStatistics
 from distexec.trace.segment import Segment
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
@@ -19,24 +21,27 @@ class Forecast(NamedTuple):
     plans: list[Plan]
     """One for each segment. A loop's rounds share theirs."""
     stopped_at: Source | None
+    statistics: CallStatistics
 
     @property
     def seconds(self) -> float:
-        return self.planner.statistics.predicted_seconds
+        return self.statistics.predicted_seconds
 
 
 class _PlanningTracer(DryTracer):
     """A long loop is cut as in a run, and its results are taken to lie where the plans would leave them."""
 
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, call: CallContext) -> None:
         super().__init__()
-        self.planner, self.plans = planner, list[Plan]()
+        self.planner, self.context, self.plans = planner, call, list[Plan]()
 
     def see(self, segment: Segment, is_last: bool) -> None:
         if not segment.steps and not segment.outputs:
             return
         structure = Structure(segment)
-        self.plans.append(plan := self.planner.plan(structure).plan)
+        planned = self.planner.plan(structure, self.context)
+        planned.add_to(self.context.statistics, len(segment.steps), self.planner.profile)
+        self.plans.append(plan := planned.plan)
         results = plan.lowered.results
         for value, pieces in zip(structure.values_of(plan.graph, results), results.values()):
             value.remote = Resident(self.planner, 0, pieces, value) if pieces else None
@@ -53,9 +58,9 @@ class _PlanningTracer(DryTracer):
 
 
 def forecast(function: Callable[..., Any], keywords: dict[str, Any], profile: Profile, settings: Settings) -> Forecast:
-    planner = Planner(lambda: profile)
-    planner.settings, planner.plans, planner.saved.recorded = settings, PlanCache(), []
-    tracer = _PlanningTracer(planner)
-    tracer.largest_stored = planner.largest_stored()
+    planner, call = Planner(lambda: profile), CallContext(settings, PlanCache(), CallStatistics([]))
+    planner.saved.recorded = []
+    tracer = _PlanningTracer(planner, call)
+    tracer.largest_stored = planner.largest_stored(settings)
     stopped_at = tracer.trace(function, (), keywords)
-    return Forecast(planner, tracer.plans, stopped_at)
+    return Forecast(planner, tracer.plans, stopped_at, call.statistics)

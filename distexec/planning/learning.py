@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from distexec.planning.plan import Plan
 from distexec.cost.profile import Load, Profile, Rank
 from distexec.lower.program import Run, Wait
+from distexec.planning.plan import Plan
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.runtime.rehearsal import Trial, rehearse, shortened
@@ -29,8 +29,8 @@ def _place(plan: Plan, profile: Profile, rank: int) -> Rank:
     return profile.ranks[rank] if rank or plan.uses_other_cores else profile.alone
 
 
-def time_kernels(plan: Plan, profile: Profile, cluster: Cluster) -> bool:
-    """Time the heaviest operations that have no times yet, on made-up data. Returns whether there were any."""
+def time_kernels(plan: Plan, profile: Profile, cluster: Cluster) -> Profile:
+    """The profile, once the heaviest operations that have no times yet are timed on made-up data."""
     placement, tasks = plan.placement, plan.placement.tiled.tasks
     ranks = [rank for rank in plan.ranks if rank < cluster.size] if plan.seconds > _NOTICEABLE_SECONDS else []
     trials: dict[int, list[tuple[Trial, Load]]] = {}
@@ -51,7 +51,7 @@ def time_kernels(plan: Plan, profile: Profile, cluster: Cluster) -> bool:
                     left -= seconds
                     trials[rank].append((trial, load))
     if not any(trials.values()):
-        return False
+        return profile
     parts = {rank: [trial for trial, _ in own] for rank, own in trials.items()}
     timed = cluster.on(ranks, rehearse, plan.name, parts, not plan.uses_other_cores)
     samples = [
@@ -60,8 +60,7 @@ def time_kernels(plan: Plan, profile: Profile, cluster: Cluster) -> bool:
         for (_, load), seconds in zip(trials[rank], times)
         if seconds is not None
     ]
-    _set_factors(plan, profile, _stragglers(plan, profile, samples))
-    return True
+    return _with_factors(plan, profile, _stragglers(plan, profile, samples))
 
 
 def _stragglers(plan: Plan, profile: Profile, samples: Sequence[Sample]) -> list[Sample]:
@@ -108,8 +107,7 @@ def learn_from(plan: Plan, profile: Profile, outcomes: Sequence[Outcome], judge_
             profile = replace(
                 profile, ranks=tuple(x.slowed(odd[n]) if n in odd else x for n, x in enumerate(profile.ranks))
             )
-    _set_factors(plan, profile, samples)
-    return profile
+    return _with_factors(plan, profile, samples)
 
 
 def _samples(plan: Plan, outcomes: Sequence[Outcome]) -> Iterator[Sample]:
@@ -121,7 +119,8 @@ def _samples(plan: Plan, outcomes: Sequence[Outcome]) -> Iterator[Sample]:
                 yield rank, tasks[run.task].load, end - start
 
 
-def _set_factors(plan: Plan, profile: Profile, samples: Sequence[Sample]) -> None:
+def _with_factors(plan: Plan, profile: Profile, samples: Sequence[Sample]) -> Profile:
+    factors = dict(profile.factors)
     totals = defaultdict[tuple[str, str], list[float]](lambda: [0.0, 0.0])
     for rank, load, seconds in samples:
         place = _place(plan, profile, rank)
@@ -130,6 +129,7 @@ def _set_factors(plan: Plan, profile: Profile, samples: Sequence[Sample]) -> Non
         total[1] += profile.modelled(place, load)
     for (role, label), (took, meant) in totals.items():
         if took > _NEGLIGIBLE_SHARE * _NOTICEABLE_SECONDS:
-            profile.factors[role, label] = took / meant
+            factors[role, label] = took / meant
             if role != "gpu":  # or the way of running it that was never tried would always look the better
-                profile.factors.setdefault(("cpu" if role == "alone" else "alone", label), took / meant)
+                factors.setdefault(("cpu" if role == "alone" else "alone", label), took / meant)
+    return replace(profile, factors=factors)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from distexec.planning.plan import Plan
 from distexec.errors import UsageError
 from distexec.files.sizes import size_text
 from distexec.lower.lowering import lower
+from distexec.planning.plan import Plan
 from distexec.tile.network import Network
 from distexec.tile.placement import Placement
 from distexec.tile.search import Search

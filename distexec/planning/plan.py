@@ -1,42 +1,15 @@
-"""From a segment to verified programs."""
+"""A plan: a placement, the programs that it was lowered to, and how they have fared."""
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from distexec.cost.profile import Profile
 from distexec.graph import Graph, Region, Source
-from distexec.kernels.compiler import compiler
 from distexec.lower.lowering import Lowered
-from distexec.rewrite.passes import Pass
 from distexec.tile.network import Network
 from distexec.tile.placement import Placement
 from distexec.tile.tasks import Boundary, Holding
 from distexec.trace.segment import Segment
-
-_REACH_FOR_BLOCKED_LU = 2.5
-"""How many times rank 0's BLAS the ranks must have together. LU in panels takes about twice LAPACK's work."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    passes: tuple[Pass, ...]
-    scheduler: str = "auto"
-    spread: bool = False
-    check_passes: bool = False
-    memory_limit: int | None = None
-
-    def usable_passes(self, profile: Profile) -> Sequence[Pass]:
-        """Less those that would not pay on these ranks. A GPU factorises a whole matrix faster than its panels."""
-        reach = sum(profile.alone.rates["product"] / rank.rates["product"] for rank in profile.ranks)
-        has_gpu = profile.cpus < len(profile.ranks)
-        pays = {
-            "thin_products": not compiler().problem,  # BLAS beats a product that NumPy spells out
-            "blocked_cholesky": profile.cpus > 1 and not has_gpu,
-            "blocked_lu": reach > _REACH_FOR_BLOCKED_LU and not has_gpu,
-            "invert_by_columns": profile.cpus > 1 and not has_gpu,
-        }
-        return [p for p in self.passes if pays.get(p.name, True)]
 
 
 class Plan:

@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import threading
 import time
 import weakref
 from collections import Counter
@@ -12,17 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distexec.planning.checking import check_tiling, optimise_checked
-from distexec.planning.memory import Room, TooLarge
-from distexec.planning.cache import Family, PlanCache
-from distexec.api.planning import Plan, Settings, boundary_of
-from distexec.planning.saved import SavedPlans
-from distexec.engine.shortcut import TRIVIAL_SECONDS
 from distexec.cost.profile import Profile
 from distexec.graph import Array
 from distexec.lower.verify import verify
+from distexec.planning import learning
+from distexec.planning.cache import TRIVIAL_SECONDS, Family
+from distexec.planning.checking import check_tiling, optimise_checked
+from distexec.planning.memory import Room, TooLarge
+from distexec.planning.plan import Plan, boundary_of
+from distexec.planning.saved import SavedPlans
+from distexec.planning.settings import CallContext, Settings
 from distexec.report.statistics import CallStatistics
 from distexec.rewrite.passes import optimise
+from distexec.runtime.cluster import Cluster
+from distexec.runtime.executor import Outcome
 from distexec.tile.network import Network
 from distexec.tile.search import Goal, Search
 from distexec.tile.tasks import Holding, Piece
@@ -36,10 +38,12 @@ _TASKS_TO_TRACE = 7
 _WARM_UP_SHARE, _MOST_TASKS_TO_WARM_UP = 0.15, 500
 """Kernels push the interpreter out of the processor's caches. Its return costs a share of their time, up to a bound."""
 _STORED_SHARE = 0.4
+_MOST_SURPRISES = 3
+"""After this many, a segment's time is taken to vary by itself, and replanning to be no use."""
 
 
 class Resident:
-    """The pieces of a value that lie on the ranks. They are dropped when this is."""
+    """The pieces of a value that lie on the ranks. They count towards the ranks' memory as long as this lives."""
 
     def __init__(self, planner: "Planner", name: int, pieces: Sequence[Piece], value: Value) -> None:
         self.name, self.pieces = name, tuple(pieces)
@@ -48,7 +52,7 @@ class Resident:
             nbytes[piece.rank] += piece.box.size * value.type.dtype.itemsize
         planner.held.update(nbytes)
         planner.resident_values.add(value)
-        weakref.finalize(self, planner.drop, name, {piece.rank for piece in pieces}, nbytes).atexit = False
+        weakref.finalize(self, planner.held.subtract, nbytes).atexit = False
 
 
 def _is_the_callers(value: Value) -> bool:
@@ -61,12 +65,22 @@ class Planned(NamedTuple):
     scalars: Mapping[int, Array]
     holdings: Mapping[int, Holding]
 
+    def add_to(self, statistics: CallStatistics, steps: int, profile: Profile) -> None:
+        plan, task = self.plan, profile.ranks[0].rates["task"]
+        warming_up = min(_WARM_UP_SHARE * plan.seconds, _MOST_TASKS_TO_WARM_UP * task)
+        statistics.segments += 1
+        statistics.predicted_seconds += plan.seconds + _TASKS_TO_TRACE * task * steps + warming_up
+        statistics.numpy_seconds += self.family.numpy_seconds
+        statistics.needs_tracing |= plan.needs_tracing
+        statistics.is_guessed |= plan.is_guessed
+        statistics.untiled.update((source[:2], name) for source, name in plan.untiled)
+
 
 class Planner:
     def __init__(self, measure: Callable[[], Profile]) -> None:
         self._measure = measure
-        self.lock = threading.RLock()
-        """Held while a call's settings are relied on, since calls on other threads bring their own."""
+        self.corrects_profile = True
+        """Whether the kernels' real times are taken into the profile. Those of users' tasks always are."""
         self.devices = "auto"
         """With "gpu", whatever a GPU can run goes there."""
         self.saved = SavedPlans()
@@ -75,9 +89,6 @@ class Planner:
         self.resident_values: weakref.WeakSet[Value] = weakref.WeakSet()
         self.from_files: weakref.WeakSet[Value] = weakref.WeakSet()
         """Resident values that may be dropped to make room."""
-        self.settings, self.plans = self.between_calls = Settings(()), PlanCache()
-        self.statistics = CallStatistics([])
-        self.calls, self.spread = 0, False
         self._network: Network | None = None
 
     @functools.cached_property
@@ -94,84 +105,57 @@ class Planner:
             self._network = Network(self.profile)
         return self._network
 
-    @property
-    def room(self) -> Room:
-        return Room(self.network, self.settings.memory_limit, self.held)
+    def room(self, settings: Settings) -> Room:
+        return Room(self.network, settings.memory_limit, self.held)
 
-    def largest_stored(self) -> float:
+    def largest_stored(self, settings: Settings) -> float:
         """Bytes. A larger value is better made again than kept between segments."""
-        with self.lock:
-            return _STORED_SHARE * sum(self.room.limits)
+        return _STORED_SHARE * sum(self.room(settings).limits)
 
-    def drop(self, name: int, ranks: set[int], nbytes: Counter[int]) -> None:
-        self.held.subtract(nbytes)
-
-    @property
-    def needs_tracing(self) -> bool:
-        """Whether the present call asks for something that plain NumPy would not honour."""
-        with self.lock:
-            is_limited = self.settings.memory_limit is not None
-            return self.spread or is_limited or self.devices == "gpu" or self.statistics.needs_tracing
-
-    def is_trivial(self, operations: int) -> bool:
-        with self.lock:
-            return not self.needs_tracing and self.statistics.numpy_seconds <= TRIVIAL_SECONDS * operations
-
-    def prepare(self, plan: Plan) -> None:
-        """Called once for each new plan."""
-
-    def plan(self, structure: Structure) -> Planned:
-        family, scalars = self.plans.family(structure, self.profile), structure.scalars()
-        family.call, family.runs = self.calls, family.runs + 1 if family.call == self.calls else 1
+    def plan(self, structure: Structure, call: CallContext) -> Planned:
+        family = call.plans.family(structure, self.profile)
+        family.call, family.runs = call.number, family.runs + 1 if family.call == call.number else 1
         try:
-            planned = self._find(structure, family, scalars)
+            return self._find(structure, family, call)
         except TooLarge:
             if not (cached := [value for value in self.from_files if value.remote]):
                 raise
             for value in cached:
                 value.remote = None
-            planned = self._find(structure, family, scalars)
-        statistics = self.statistics
-        statistics.segments += 1
-        statistics.predicted_seconds += planned.plan.seconds + self._python_seconds(planned.plan, structure)
-        statistics.numpy_seconds += family.numpy_seconds
-        statistics.needs_tracing |= planned.plan.needs_tracing
-        statistics.is_guessed |= planned.plan.is_guessed
-        statistics.untiled.update((source[:2], name) for source, name in planned.plan.untiled)
-        return planned
+            return self._find(structure, family, call)
 
-    def _python_seconds(self, plan: Plan, structure: Structure) -> float:
-        task = self.profile.ranks[0].rates["task"]
-        warming_up = min(_WARM_UP_SHARE * plan.seconds, _MOST_TASKS_TO_WARM_UP * task)
-        return _TASKS_TO_TRACE * task * len(structure.segment.steps) + warming_up
-
-    def _find(self, structure: Structure, family: Family, scalars: Mapping[int, Array]) -> Planned:
-        settings, holdings = self.settings, _holdings(structure, scalars)
+    def _find(self, structure: Structure, family: Family, call: CallContext) -> Planned:
+        settings, holdings = call.settings, _holdings(structure, scalars := structure.scalars())
         stays = any(x.remote or (x.reader and x.holders) for x in structure.inputs)
         key = tuple(holdings.values()), _REPEATS if stays else 1
         plan = family.find(key, structure, scalars)
         if family.runs > 2 and self.network.size > 1 and (plan is None or plan.placement.is_alone):
             key = key[0], _REPEATS
             plan = family.find(key, structure, scalars)
-        if plan is None or settings.check_passes or not self.room.allows(plan):
+        if plan is None or settings.check_passes or not self.room(settings).allows(plan):
             is_trivial = family.numpy_seconds <= TRIVIAL_SECONDS * len(structure.segment.steps)
             goal = Goal(settings.scheduler, settings.spread, key[1], self.devices == "gpu")
             is_worthwhile = settings.spread or goal.prefer_gpus or stays or not is_trivial
             with _without_collecting():
                 started = time.perf_counter()
-                plan = self._make(structure, family, holdings, goal, is_worthwhile)
+                plan = self._make(structure, family, holdings, settings, goal, is_worthwhile)
                 plan.planning_seconds = time.perf_counter() - started
-            self.prepare(plan)
             family.add(key, plan)
-            self.statistics.planned += 1
+            call.statistics.planned += 1
         return Planned(plan, family, scalars, holdings)
 
     def _make(
-        self, structure: Structure, family: Family, holdings: Mapping[int, Holding], goal: Goal, is_worthwhile: bool
+        self,
+        structure: Structure,
+        family: Family,
+        holdings: Mapping[int, Holding],
+        settings: Settings,
+        goal: Goal,
+        is_worthwhile: bool,
     ) -> Plan:
-        graph, network, room = structure.graph(family.moving, family.varying), self.network, self.room
-        passes, inputs = self.settings.usable_passes(self.profile), None
-        if self.settings.check_passes:
+        graph, network, room = structure.graph(family.moving, family.varying), self.network, self.room(settings)
+        passes, inputs = settings.usable_passes(self.profile), None
+        if settings.check_passes:
             offsets = [np.array(structure.starts[entry], np.intp) for entry in sorted(family.moving)]
             inputs = [value.host for value in structure.inputs if value.host is not None] + offsets
             graph = optimise_checked(graph, passes, inputs)
@@ -187,6 +171,31 @@ class Planner:
         verify(plan.lowered.programs)
         self.saved.record(plan)
         return plan
+
+    def rehearse(self, plan: Plan, settings: Settings, cluster: Cluster) -> None:
+        """Correct the prediction of a plan that has just been shipped, where memory leaves room for that."""
+        has_room = settings.memory_limit is None and plan.placement.prefetches and not settings.spread
+        if self.corrects_profile and has_room:
+            before, self.profile = self.profile, learning.time_kernels(plan, self.profile, cluster)
+            if self.profile is not before:
+                plan.placement = plan.placement.timed(self.network)
+
+    def learn(self, planned: Planned, settings: Settings, outcomes: list[Outcome], seconds: float) -> None:
+        """From a run. When the prediction was far off, the next such segment is planned anew."""
+        plan, family, before = planned.plan, planned.family, self.profile
+        self.profile = before.with_learnt([timing for outcome in outcomes for timing in outcome.timed])
+        is_new = self.profile is not before
+        if self.corrects_profile and not is_new:
+            is_new = learning.is_far_off(plan, seconds, self.profile) and family.surprises < _MOST_SURPRISES
+            if is_new or learning.is_instructive(plan, seconds):
+                judge_ranks = is_new and plan.runs > 1  # a first run is uneven by itself: it reads files, and pages in
+                self.profile = learning.learn_from(plan, self.profile, outcomes, judge_ranks)
+                plan.placement = plan.placement.timed(self.network)
+            family.surprises += is_new
+        if plan.is_guessed:
+            plan.placement, plan.is_guessed = plan.placement.timed(self.network), False
+        if is_new and not settings.spread:
+            family.plans.clear()
 
     def _homes(self, structure: Structure, room: Room) -> Sequence[int]:
         """Where `put` lays an array: on the GPUs, if it leaves them room to work."""

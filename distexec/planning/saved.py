@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distexec.planning.memory import Room
-from distexec.planning.plan import Plan
 from distexec.files.atomic import atomic_write
 from distexec.files.fields import Field, read_json
 from distexec.graph import Graph
+from distexec.planning.memory import Room
+from distexec.planning.plan import Plan
 from distexec.report.notices import say_once
 from distexec.tile.network import Network
 from distexec.tile.placement import Decisions

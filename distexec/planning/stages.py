@@ -4,9 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from distexec.planning.cache import TRIVIAL_SECONDS, numpy_seconds
 from distexec.planning.memory import Room
-from distexec.planning.cache import numpy_seconds
-from distexec.engine.shortcut import TRIVIAL_SECONDS
 from distexec.trace.values import Step, Value
 
 _MOST_STAGES = 16

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from distexec.cost.profile import Profile
 from distexec.errors import UsageError
 from distexec.graph import Graph
+from distexec.kernels.compiler import compiler
 from distexec.rewrite import algebra, chains, factorisations, integers, nests, products, simplify, updates
 from distexec.rewrite.builder import Rule, apply_rule
 
@@ -20,6 +22,9 @@ MODES = {
 STAGES = {"merge": 1, "useless": 2, "fold": 2, "canonicalise": 4, "stabilise": 2, "specialise": 1, "fuse": 1}
 """In order, with the most rounds that each may take to reach a fixpoint."""
 
+_REACH_FOR_BLOCKED_LU = 2.5
+"""How many times rank 0's BLAS the ranks must have together. LU in panels takes about twice LAPACK's work."""
+
 
 class Pass(NamedTuple):
     name: str
@@ -27,6 +32,23 @@ class Pass(NamedTuple):
     tag: str
     run: Callable[[Graph], Graph]
     """Returns its argument if it changes nothing."""
+    pays: Callable[[Profile], bool] = lambda profile: True
+    """Whether it is of use on these ranks."""
+
+
+def _has_compiler(profile: Profile) -> bool:
+    """BLAS beats a product that NumPy spells out."""
+    return not compiler().problem
+
+
+def _splits_factors(profile: Profile) -> bool:
+    """A GPU factorises a whole matrix faster than its panels."""
+    return 1 < profile.cpus == len(profile.ranks)
+
+
+def _outruns_lapack(profile: Profile) -> bool:
+    reach = sum(profile.alone.rates["product"] / rank.rates["product"] for rank in profile.ranks)
+    return reach > _REACH_FOR_BLOCKED_LU and profile.cpus == len(profile.ranks)
 
 
 def sweep(rule: Rule) -> Callable[[Graph], Graph]:
@@ -47,14 +69,14 @@ PASSES = [
     Pass("softplus", "stabilise", "stabilize", sweep(algebra.softplus)),
     Pass("log_sum_exp", "stabilise", "stabilize", sweep(algebra.log_sum_exp)),
     Pass("constant_powers", "specialise", "fast_run", sweep(algebra.constant_powers)),
-    Pass("invert_by_columns", "specialise", "fast_run", sweep(factorisations.invert_by_columns)),
-    Pass("blocked_lu", "specialise", "fast_run", factorisations.blocked_lu),
-    Pass("blocked_cholesky", "specialise", "fast_run", sweep(factorisations.blocked_cholesky)),
+    Pass("invert_by_columns", "specialise", "fast_run", sweep(factorisations.invert_by_columns), _splits_factors),
+    Pass("blocked_lu", "specialise", "fast_run", factorisations.blocked_lu, _outruns_lapack),
+    Pass("blocked_cholesky", "specialise", "fast_run", sweep(factorisations.blocked_cholesky), _splits_factors),
     Pass("share_factors", "specialise", "fast_run", factorisations.share_factors),
     Pass("join_products", "specialise", "fast_run", products.join_products),
     Pass("symmetric_products", "specialise", "fast_run", sweep(products.symmetric_products)),
     Pass("integer_products", "specialise", "fast_run", sweep(integers.integer_products)),
-    Pass("thin_products", "specialise", "fast_run", sweep(products.thin_products)),
+    Pass("thin_products", "specialise", "fast_run", sweep(products.thin_products), _has_compiler),
     Pass("fold_into_blas", "specialise", "fast_run", sweep(products.fold_into_blas)),
     Pass("form_nests", "fuse", "fast_run", nests.form_nests),
     Pass("read_through_concatenations", "fuse", "fast_run", sweep(nests.read_through_concatenations)),

@@ -2,8 +2,10 @@
 
 import functools
 import pickle
+import signal
 import socket
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -167,3 +169,10 @@ def serve(transport: Transport) -> None:
         print(f"distexec: rank {transport.rank} failed\n{traceback.format_exc()}", file=sys.stderr)
         transport.abort(1)
         raise
+
+
+def serve_and_exit(transport: Transport, on_interrupt: signal.Handlers = signal.SIG_DFL) -> None:
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, on_interrupt)  # not a traceback from every rank
+    serve(transport)
+    sys.exit(0)

@@ -86,7 +86,7 @@ def test_a_hosts_own_route_and_direction_come_first(tmp_path):
 @pytest.mark.parametrize("size", [1, 3, 20, 45])
 def test_what_is_written_is_read_back(tmp_path, size):
     profile = resized(with_gpu(read_profile(UNEQUAL), driver=2), size)
-    profile.learnt["task m.f 3"] = 0.25
+    profile = profile.with_learnt([("task m.f 3", 4, 1.0)])
     profile.factors.update({("cpu", 'matmul "é"'): 1.5, ("gpu", "x"): 0.5})
     write_profile(tmp_path / "p.json", profile)
     found = read_profile(tmp_path / "p.json")

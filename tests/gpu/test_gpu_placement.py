@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from launching import EXAMPLES
 
-from distexec.planning.forecast import forecast
-from distexec.planning.settings import Settings
 from distexec.cost.clusters import resized
 from distexec.cost.profile_file import read_profile
+from distexec.planning.forecast import forecast
+from distexec.planning.settings import Settings
 from distexec.rewrite.passes import select
 
 PROFILE = resized(read_profile(EXAMPLES / "profiles" / "h200.json"), 2)

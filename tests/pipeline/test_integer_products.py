@@ -7,10 +7,10 @@ import pytest
 from threaded import ranks
 
 from distexec import jit
-from distexec.planning.peek import peek
 from distexec.graph import ArrayType
 from distexec.ops import integer_product
 from distexec.ops.product import IntegerMatMul, MatMul
+from distexec.planning.peek import peek
 from distexec.rewrite.builder import apply_rule
 from distexec.rewrite.integers import integer_products
 

@@ -9,12 +9,12 @@ import pytest
 from threaded import described, ranks
 
 from distexec import UsageError, jit, load, put, save
-from distexec.planning.forecast import forecast
-from distexec.planning.settings import Settings
 from distexec.files import stored
 from distexec.files.npy import locate_npy
 from distexec.files.sizes import parse_size
 from distexec.files.stored import write_part
+from distexec.planning.forecast import forecast
+from distexec.planning.settings import Settings
 
 X = np.random.default_rng(0).standard_normal((20_000, 50))
 

@@ -8,10 +8,10 @@ import pytest
 from threaded import described, ranks
 
 from distexec import UsageError, jit, on, put, task
+from distexec.lower.program import Run, Wait
 from distexec.planning import learning
 from distexec.planning.forecast import forecast
 from distexec.planning.settings import Settings
-from distexec.lower.program import Run, Wait
 from distexec.rewrite.passes import select
 from distexec.runtime.executor import Outcome
 from distexec.runtime.rehearsal import shortened

@@ -10,8 +10,8 @@ import pytest
 from threaded import described, ranks
 
 from distexec import UsageError, jit, put, task
-from distexec.planning.saved import SavedPlans
 from distexec.engine.shortcut import Shortcut
+from distexec.planning.saved import SavedPlans
 from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.tile.network import Network
 from distexec.trace import cuts, tracer

@@ -5,11 +5,11 @@ import pytest
 from threaded import ranks
 
 from distexec import UsageError, jit, register_rewrite
-from distexec.planning.peek import peek
 from distexec.errors import InternalError
 from distexec.graph.reference import check
 from distexec.kernels.kernel import kernels_in
 from distexec.ops import blas
+from distexec.planning.peek import peek
 from distexec.rewrite import factorisations, passes
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -8,12 +8,12 @@ import pytest
 from threaded import ranks
 
 from distexec import jit
-from distexec.planning import planner
 from distexec.errors import InternalError
 from distexec.graph import Source
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.lower.verify import verify
 from distexec.ops.elementwise import Cast
+from distexec.planning import planner
 
 
 @pytest.fixture(scope="module")

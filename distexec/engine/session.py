@@ -1,0 +1,135 @@
+"""Some ranks, with the engine that runs on them and the tracer that feeds it."""
+
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import distexec.functions  # noqa: F401  (registers the spellings)
+from distexec.cost.clusters import Misfit, matched
+from distexec.cost.profile import Profile
+from distexec.cost.profile_file import read_profile
+from distexec.engine.engine import CallRunner, Engine
+from distexec.errors import UsageError
+from distexec.gpu import discovery
+from distexec.planning.planner import Planner
+from distexec.report.notices import say_once
+from distexec.runtime.cluster import Cluster
+from distexec.runtime.sweep import cached_profile
+from distexec.runtime.transport import Transport
+from distexec.trace.cell import Cell
+from distexec.trace.containers import lazy_arrays_in
+from distexec.trace.lazy import LazyArray
+from distexec.trace.segment import Runner
+from distexec.trace.tracer import Tracer
+
+
+class Session:
+    """Some ranks, as rank 0 sees them. Only `size` is public."""
+
+    def __init__(self, transport: Transport, profile: Callable[[Cluster], Profile] | None = None) -> None:
+        self.engine = Engine(Cluster(transport), Planner(lambda: (profile or self._own_profile)(self.cluster)))
+        self.runner = self.engine.between_calls()
+        """Of the call in progress."""
+        self.interceptor: Runner | None = None
+        """Stands between the tracer and that runner, as a checkpoint does."""
+        self.tracer = Tracer(self.runner)
+        self.in_call = threading.Lock()
+        self.caller: int | None = None
+        """The thread that holds `in_call`."""
+        self._limits: weakref.WeakKeyDictionary[Cell, int] = weakref.WeakKeyDictionary()
+        """For `save`: the memory limit of the call that left an array on the ranks."""
+
+    @property
+    def size(self) -> int:
+        return self.cluster.size
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.engine.cluster
+
+    @property
+    def planner(self) -> Planner:
+        return self.engine.planner
+
+    def use(self, runner: CallRunner) -> None:
+        self.runner, self.tracer.runner = runner, self.interceptor or runner
+
+    @contextmanager
+    def running(self, runner: CallRunner) -> Iterator[None]:
+        """Within the block, the tracer's segments belong to this runner's call."""
+        self.use(runner)
+        try:
+            self.tracer.largest_stored = self.tracer.runner.largest_stored()
+            yield
+        finally:
+            self.use(self.engine.between_calls())
+            self.engine.catch_up()
+
+    def note_limit(self, arrays: Any, limit: int | None) -> None:
+        if limit is not None:
+            self._limits.update({x.cell.root: limit for x in lazy_arrays_in(arrays)})
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        with self.in_call:
+            self.caller = threading.get_ident()
+            try:
+                yield
+            finally:
+                self.caller = None
+
+    def limit_for(self, array: LazyArray) -> int | None:
+        """None, once a call with more room has left more than that on a rank."""
+        limit = self._limits.get(array.cell.root)
+        return limit if limit is not None and max(self.planner.held.values(), default=0) <= limit else None
+
+    def _own_profile(self, cluster: Cluster) -> Profile:
+        return self.with_gpus(cached_profile(cluster), afresh=False)
+
+    @functools.cached_property
+    def _findings(self) -> list[discovery.Finding]:
+        return discovery.find_gpus(self.cluster)
+
+    def _cards(self) -> list[discovery.Card]:
+        findings = [] if self.planner.devices == "cpu" else self._findings
+        for obstacle in (finding.obstacle for finding in findings if finding.is_fault):
+            say_once(f"{obstacle}, so the CPUs do its work")
+        return [card for finding in findings for card in finding.cards]
+
+    def use_devices(self, kind: str) -> None:
+        """Before the profile is first needed. `kind` is "auto", "cpu" or "gpu"."""
+        if kind == "gpu" and not any(finding.cards for finding in self._findings):
+            raise UsageError(f"--devices gpu needs a GPU, but {self._findings[0].obstacle or 'there is none'}")
+        self.planner.devices = kind
+
+    def with_gpus(self, profile: Profile, afresh: bool = True) -> Profile:
+        """The MPI ranks' profile, and after them the GPUs that they drive, timed now or else taken from the cache."""
+        cards = self._cards()
+        timed, faults = discovery.measured(self.cluster, cards, afresh)
+        if faults and not timed and self.planner.devices == "gpu":
+            raise UsageError(f"--devices gpu needs a GPU, but {faults[0]}")
+        for fault in faults:
+            say_once(f"{fault}, so the CPUs do its work")
+        return discovery.attached(self.cluster, profile, timed, cards)
+
+    def with_present_gpus(self, profile: Profile) -> Profile:
+        """Less those of its GPUs that are not there."""
+        described = profile.ranks[profile.cpus :]
+        present = discovery.attached(self.cluster, profile, described, self._cards() if described else [])
+        if len(present.ranks) < len(profile.ranks) and self.planner.devices != "cpu":
+            say_once(f"{len(profile.ranks) - len(present.ranks)} of the profile's GPUs are not here, and are left out")
+        if self.planner.devices == "gpu" and len(present.ranks) == present.cpus:
+            return self.with_gpus(present, afresh=False)
+        return present
+
+    def use_profile(self, path: str | os.PathLike[str]) -> None:
+        """In place of the timing sweep, if it fits these ranks."""
+        profile = read_profile(path)
+        try:
+            self.planner.profile = self.with_present_gpus(matched(profile, self.cluster.hosts))
+        except Misfit as misfit:
+            say_once(f"{path} {misfit}, so the ranks are measured afresh")

@@ -1,0 +1,8 @@
+"""From a segment to a plan: a verified program for each rank.
+
+In come a segment's structure, the settings of its call, the measured profile, and where earlier segments left their
+results. The planner first looks the structure up in the function's cache, and then among saved plans. Otherwise it
+rewrites the graph, searches tilings and schedules for the quickest that fits each rank's memory, lowers that to
+instructions and verifies them. Nothing here runs a plan, so the same planner forecasts times for a described cluster.
+After a run it is told the real times, and corrects its profile by them.
+"""
