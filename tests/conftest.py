@@ -9,6 +9,9 @@ from collections.abc import Generator
 
 import pytest
 
+from distexec.kernels import kernel
+from distexec.rewrite import chains
+
 
 def _is_on_ranks(config: pytest.Config) -> bool:
     return config.getoption("--only-mpi") or config.getoption("--with-mpi")
@@ -36,3 +39,10 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
         time.sleep(0.2)  # the launcher drops what it has not yet passed on
         COMM_WORLD.Abort(1)
     return report
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    """Compile and block even the smallest arrays, so that small tests reach the code for large ones."""
+    monkeypatch.setattr(kernel, "SMALLEST_COMPILED", 0)
+    monkeypatch.setattr(chains, "SMALLEST_BLOCKED", 64)
