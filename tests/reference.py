@@ -40,16 +40,16 @@ class ReferenceRunner:
             except Exception as error:
                 raise StepFailed(segment.steps[node.source.step], error) from None
             values.update(zip(node.outputs, results))
-        lodgers = []
+        in_place = []
         for output, (number, _) in zip(segment.outputs, graph.outputs):
             if output in segment.gathered or number in spare:
                 output.host, output.remote = values[number], None
             else:
                 output.remote = values[number]
             if number in spare:
-                lodgers.append((output, spare[number]))
-        self.overwritten += len(lodgers)
-        return lodgers
+                in_place.append((output, spare[number]))
+        self.overwritten += len(in_place)
+        return in_place
 
     @staticmethod
     def _spare_inputs(segment, structure, graph):

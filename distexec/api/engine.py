@@ -130,13 +130,13 @@ class Engine(Planner):
         finally:
             cluster.local.forget(name for name, resident in zip(results, residents) if resident is None)
         self._learn(plan, family, outcomes, ended - started)
-        spare = [value for n in hosted if holdings[n].is_spare and (value := structure.inputs[n]).landlord]
+        spare = [value for n in hosted if holdings[n].is_spare and (value := structure.inputs[n]).owner]
         self._move_out(results, spare)
         arrived = [value for value in segment.outputs if value.host is not None] if spare else []
         return [(new, old) for old in spare for new in arrived if np.may_share_memory(new.host, old.host)]
 
     def _move_out(self, names: list[int], homes: list[Value]) -> None:
-        """A whole value may lodge in the user's memory, since its cell can evict it. No cell knows of a mere piece."""
+        """A whole value may lie in the user's memory, since its cell can copy it out. No cell knows of a mere piece."""
         for pieces in filter(None, map(self.cluster.local.store.get, names if homes else ())):
             for number, piece in pieces.items():
                 if any(np.may_share_memory(piece, home.host) for home in homes):

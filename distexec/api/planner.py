@@ -52,7 +52,7 @@ class Resident:
 
 
 def _is_the_callers(value: Value) -> bool:
-    return value.host is not None and (value.landlord is not None or value.borrowed)
+    return value.host is not None and (value.owner is not None or value.borrowed)
 
 
 class Planned(NamedTuple):

@@ -146,7 +146,7 @@ def require_writable(t: Tracer, target: Any) -> None:
     if type(target) is not LazyArray or not target.writable or target.is_scalar or target.cell.tracer is not t:
         raise Untraceable
     root = target.cell.root
-    if root.rivals and root.value is not None:
+    if root.overlap_group and root.value is not None:
         t.release([root], reason="a write to arguments that overlap")
     if root.read() is None:
         raise Untraceable

@@ -20,7 +20,7 @@ _ALWAYS_COPIED = frozenset({*_NESTS, range, int, float, complex, bool})
 def _holds_lazy(x: Any) -> bool:
     if type(x) not in _NESTS:
         return type(x) is LazyArray
-    kinds = set(map(type, x))  # a long list of numbers is judged at C's speed
+    kinds = set(map(type, x))  # a long list of numbers is checked at C's speed
     return LazyArray in kinds or (not kinds.isdisjoint(_NESTS) and any(map(_holds_lazy, x)))
 
 

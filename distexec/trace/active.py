@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from distexec.trace.tracer import Tracer
 
-_MOST_PATIENCE, _LEAST_PATIENCE = 64, 8
-"""Idle visits before a hook disarms: fewer each time, for an inner loop between traced operations."""
+_MOST_IDLE, _LEAST_IDLE = 64, 8
+"""Idle calls before a hook disarms: fewer each time, for an inner loop between traced operations."""
 
 
 class _ThisThread(threading.local):
@@ -48,11 +48,11 @@ class Hook(list[None]):
     nearly as quick as they were.
     """
 
-    __slots__ = ("_idle", "_patience")
+    __slots__ = ("_idle", "_idle_limit")
     __hash__ = object.__hash__  # type: ignore[assignment]
 
     def __init__(self) -> None:
-        self._patience = _MOST_PATIENCE
+        self._idle_limit = _MOST_IDLE
         self.arm()
 
     def arm(self) -> None:
@@ -60,18 +60,18 @@ class Hook(list[None]):
 
     def note_idle(self) -> None:
         self._idle += 1
-        if self._idle == self._patience:
+        if self._idle == self._idle_limit:
             self.clear()
             disarmed.append(self)
-            self._patience = max(self._patience // 2, _LEAST_PATIENCE)
+            self._idle_limit = max(self._idle_limit // 2, _LEAST_IDLE)
 
     @property
     def stays_armed(self) -> bool:
-        return self._patience < 0
+        return self._idle_limit < 0
 
     def stay_armed(self) -> None:
         """For good, since here a lazy array that was made long before would do harm unseen."""
-        self._patience = -1
+        self._idle_limit = -1
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Code that is pickled by value arrives with its hooks off for good."""

@@ -37,12 +37,12 @@ def adopt_fresh(tracer: Tracer, box: list[Any]) -> None:
         elif (kind is tuple or hasattr(kind, "_make")) and np.ndarray in map(type, box[0]):
             fresh = [n for n in range(len(box[0])) if _is_fresh(tracer, box[0], n)]
             if fresh:
-                box[0] = rebuilt(box[0], [tracer.welcome(x) if n in fresh else x for n, x in enumerate(box[0])])
+                box[0] = rebuilt(box[0], [tracer.adopt_foreign(x) if n in fresh else x for n, x in enumerate(box[0])])
 
 
 def _adopt_member(tracer: Tracer, container: Any, key: Any) -> None:
     if _is_fresh(tracer, container, key):
-        container[key] = tracer.welcome(container[key])
+        container[key] = tracer.adopt_foreign(container[key])
 
 
 def _is_fresh(tracer: Tracer, container: Any, key: Any) -> bool:
@@ -72,13 +72,13 @@ def lazy_if_growing(tracer: Tracer, operands: tuple[Any, ...], is_outer: bool = 
     """Lazy copies of two real arrays that broadcast to a large and much larger one, as all pairs of particles do."""
     a, b = operands
     size = a.size * b.size
-    if size * a.itemsize >= tracer.smallest_welcome and not is_outer:
+    if size * a.itemsize >= tracer.smallest_adopted and not is_outer:
         size = math.prod(map(max, itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1)))
-    grows = size * a.itemsize >= tracer.smallest_welcome and size >= _GROWTH * max(a.size, b.size)
-    if not grows or not tracer.is_welcoming or not all(map(is_traceable, operands)):
+    grows = size * a.itemsize >= tracer.smallest_adopted and size >= _GROWTH * max(a.size, b.size)
+    if not grows or not tracer.is_adopting or not all(map(is_traceable, operands)):
         return operands
-    return tuple([tracer.welcome(x.copy("K")) for x in operands])
+    return tuple([tracer.adopt_foreign(x.copy("K")) for x in operands])
 
 
 def is_worth_tracing(tracer: Tracer, x: Any) -> bool:
-    return type(x) is np.ndarray and x.nbytes >= tracer.smallest_welcome and is_traceable(x) and x.flags.aligned
+    return type(x) is np.ndarray and x.nbytes >= tracer.smallest_adopted and is_traceable(x) and x.flags.aligned

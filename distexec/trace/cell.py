@@ -29,11 +29,22 @@ class Cell:
     `home` is the real memory, if there is any yet: an argument's, or memory that was handed out. While code that
     we cannot see may reach it, the cell is *exposed*: it has no value, and every access goes to the home.
 
-    A stored value may lie in the home itself, which saves a copy. The cell is then that value's *landlord*, and
-    moves it out before the home changes.
+    A stored value may lie in the home itself, which saves a copy. The cell is then that value's *owner*, and
+    copies it out before the home changes: copy on write.
     """
 
-    __slots__ = ("__weakref__", "_loan", "_mirrored", "home", "rivals", "strides", "tracer", "type", "value", "version")
+    __slots__ = (
+        "__weakref__",
+        "_loan",
+        "_mirrored",
+        "home",
+        "overlap_group",
+        "strides",
+        "tracer",
+        "type",
+        "value",
+        "version",
+    )
 
     def __init__(self, tracer: Tracer, type: ArrayType, value: Value | None) -> None:
         self.tracer, self.type = tracer, type
@@ -42,7 +53,7 @@ class Cell:
         self.value = value
         self.version = 0
         self.home: Array | None = None
-        self.rivals: tuple[weakref.ref[Cell], ...] = ()
+        self.overlap_group: tuple[weakref.ref[Cell], ...] = ()
         """Arguments whose memory overlaps this one's."""
         self._mirrored: weakref.ref[Value] | None = None
         """The value that the home's contents equal."""
@@ -110,19 +121,19 @@ class Cell:
         if value is not None and not self.is_settled:
             assert value.host is not None
             if self.home is not None:
-                self._evict()
+                self._copy_out()
                 self.home[...] = value.host
-            elif value.borrowed or (value.landlord is not None and value.landlord() is not None):
+            elif value.borrowed or (value.owner is not None and value.owner() is not None):
                 self.home = value.host.copy()
             else:
-                self.home, value.landlord = value.host, weakref.ref(self)
+                self.home, value.owner = value.host, weakref.ref(self)
             self._mirrored = weakref.ref(value)
         assert self.home is not None
         return self.home
 
-    def lodge(self, value: Value) -> None:
+    def own(self, value: Value) -> None:
         """Note that `value` was computed in this cell's home."""
-        value.landlord, self._mirrored = weakref.ref(self), weakref.ref(value)
+        value.owner, self._mirrored = weakref.ref(self), weakref.ref(value)
 
     def lend(self) -> Array:
         """The settled home, for anyone to write to. The cell is exposed until all views of the result are gone."""
@@ -138,21 +149,21 @@ class Cell:
     def expose(self) -> None:
         """Give up the settled home for good."""
         self.hold(None)
-        self._evict()
+        self._copy_out()
         self._loan = None
 
-    def _evict(self) -> None:
-        """The home is about to change: if the value in it is still wanted, move that out."""
-        lodger = None if self._mirrored is None else self._mirrored()
-        if lodger is not None and lodger.host is not None and lodger.landlord is not None and lodger.landlord() is self:
-            lodger.host, lodger.landlord = lodger.host.copy(), None
+    def _copy_out(self) -> None:
+        """The home is about to change: if the value in it is still wanted, copy that out."""
+        value = None if self._mirrored is None else self._mirrored()
+        if value is not None and value.host is not None and value.owner is not None and value.owner() is self:
+            value.host, value.owner = value.host.copy(), None
         self._mirrored = None
 
     def _read_home(self) -> None:
         assert self.home is not None
         value = Value.of(np.require(self.home, requirements=("C", "A")))
         if value.host is self.home:
-            value.landlord = weakref.ref(self)
+            value.owner = weakref.ref(self)
         self._mirrored, self._loan = weakref.ref(value), None
         self.hold(value)
 

@@ -60,7 +60,7 @@ def _arrive(box: list[Any]) -> Any:
     kind = type(box[0])
     if kind is np.ndarray or (kind is not LazyArray and issubclass(kind, _MAY_HOLD_ARRAYS)):
         tracer = this_thread.tracer
-        if tracer is not None and tracer.is_welcoming:
+        if tracer is not None and tracer.is_adopting:
             adopt_fresh(tracer, box)
     return box[0]
 
@@ -93,8 +93,8 @@ class _ExportingHook(Hook):
     def export(self, operands: tuple[Any, ...], origin: Origin, may_disarm: bool) -> Export | None:
         """`None` if the operands are only numbers, text and real arrays."""
         tracer = this_thread.tracer
-        if tracer is not None and tracer.visitors and not may_disarm:  # the library's objects may hold their memory
-            tracer.end_visit(tracer.visitors)
+        if tracer is not None and tracer.callback_arguments and not may_disarm:
+            tracer.release_callback_arguments(tracer.callback_arguments)  # the library may hold their memory
         export = None
         if not _PLAIN.issuperset(map(type, operands)):
             self._clean.begin(tracer and tracer.moment)
@@ -120,7 +120,7 @@ class _OperatorHook(_ExportingHook):
             if (kind := type(receiver := operands[place])) in _USUAL:
                 continue
             if kind is np.ndarray:
-                _protect_visitors([receiver])
+                _protect_callback_arguments([receiver])
                 if not self._stores:  # NumPy's protocols bring it to the tracer
                     continue
             patcher.patch_class(kind)
@@ -163,7 +163,7 @@ class _CallHook(_ExportingHook):
         trust, package = origin = origin_of_callable(callee)
         if package not in _CONVERT_THEIR_OPERANDS and package != "builtins":
             patcher.patch(callee)
-        _protect_visitors(arguments, callee)
+        _protect_callback_arguments(arguments, callee)
         if (trust is Trust.FOREIGN or (trust is Trust.DUCK and _passes_on(callee, package, arguments))) and _applies():
             return self._cross(callee, given, origin)
         if trust is Trust.DUCK:
@@ -247,11 +247,11 @@ def _patch_all(callbacks: Iterable[Any], wholly: bool) -> None:
         patcher.patch(callback, wholly)
 
 
-def _protect_visitors(operands: Iterable[Any], method: Any = None) -> None:
-    if (tracer := this_thread.tracer) is not None and tracer.visitors:
+def _protect_callback_arguments(operands: Iterable[Any], method: Any = None) -> None:
+    if (tracer := this_thread.tracer) is not None and tracer.callback_arguments:
         for x in (*operands, method.__self__ if type(method) is BuiltinFunctionType else None):
             if type(x) is np.ndarray:
-                tracer.release_visitors_in(x)
+                tracer.release_callback_arguments_in(x)
 
 
 def _is_called_back(frame: FrameType) -> bool:
@@ -264,25 +264,25 @@ def _is_called_back(frame: FrameType) -> bool:
     return False
 
 
-class _Visit:
+class _CallbackScope:
     """A callback's large arguments are the library's, and lazy only as long as its frame holds this."""
 
     def __init__(self, tracer: Tracer, cells: list[Cell]) -> None:
         self._tracer, self._cells = tracer, cells
 
     def __del__(self) -> None:
-        self._tracer.end_visit(self._cells)
+        self._tracer.release_callback_arguments(self._cells)
 
 
 class _EntryHook(Hook):
     __slots__ = ()
 
     def __call__(self, parameters: tuple[Any, ...]) -> tuple[Any, ...]:
-        if np.ndarray in map(type, parameters) and (tracer := this_thread.tracer) is not None and tracer.is_welcoming:
+        if np.ndarray in map(type, parameters) and (tracer := this_thread.tracer) is not None and tracer.is_adopting:
             large = {id(x): x for x in parameters if is_worth_tracing(tracer, x)}
             if large and _is_called_back(sys._getframe(1)):
-                lazy = {key: tracer.visit(array) for key, array in large.items()}
-                token = _Visit(tracer, [array.cell for array in lazy.values()])
+                lazy = {key: tracer.adopt_callback_argument(array) for key, array in large.items()}
+                token = _CallbackScope(tracer, [array.cell for array in lazy.values()])
                 return (*[lazy.get(id(x), x) for x in parameters[::-1]], token)
         self.note_idle()
         return (*parameters[::-1], None)

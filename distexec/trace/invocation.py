@@ -15,6 +15,7 @@ from distexec.trace.active import is_only_thread
 from distexec.trace.adoption import has_private_memory, is_mapped, is_worth_tracing
 from distexec.trace.cell import Cell
 from distexec.trace.containers import Substitution, lazy_arrays_in
+from distexec.trace.escapes import replace_escaped
 from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach
 from distexec.trace.frames import Site
 from distexec.trace.hooks import call_across, instrumenting, patcher
@@ -22,7 +23,6 @@ from distexec.trace.lazy import LazyArray, in_numpys_words, is_traceable
 from distexec.trace.origins import counted_as_users
 from distexec.trace.reach import Reach, Variable
 from distexec.trace.rules import Rules
-from distexec.trace.strays import replace_strays
 from distexec.trace.tracer import Tracer
 from distexec.trace.values import Step, Value
 
@@ -81,14 +81,14 @@ class Invocation:
             self._variables, self._took_variables = reach.variables, self._take_variables(reach)
             self._note_other_names(Reach(roots) if self._took_variables else reach)
             del reach  # which would keep all that it has seen alive
-            self._find_rivals()
+            self._find_overlaps()
             return call_across(self.function, args, keywords)
 
     def _take_variables(self, reach: Reach) -> bool:
         """Large arrays in globals and closures count as arguments, unless another thread could meet them there."""
         tracer = self.tracer
         large = {id(x) for x in reach.arrays if is_worth_tracing(tracer, x) and has_private_memory(x)}
-        if not large or not tracer.is_welcoming or not is_only_thread():
+        if not large or not tracer.is_adopting or not is_only_thread():
             return False
         _replace_in(reach.variables, lambda x: self._make_lazy(x) if id(x) in large else x)
         return True
@@ -129,7 +129,7 @@ class Invocation:
         self._originals[id(lazy)] = lazy, array
         return lazy
 
-    def _find_rivals(self) -> None:
+    def _find_overlaps(self) -> None:
         """Arguments that overlap, or lie in a file, are read like any others, but a write leaves them to NumPy."""
         spans = [(byte_bounds(cell.settle()), cell) for cell in self.tracer.arguments]
         real = [(byte_bounds(np.asarray(x)), None) for x in self._left_real if x.size] if spans else []
@@ -138,9 +138,9 @@ class Invocation:
             cell = group[0]
             is_shared = is_mapped(cell.home) and self.tracer.rules >= Rules.BOUNDARY
             if len(group) > 1 or is_shared or 0 in (step for step, n in zip(cell.strides, cell.type.shape) if n > 1):
-                rivals = tuple(map(weakref.ref, group))
+                references = tuple(map(weakref.ref, group))
                 for cell in group:
-                    cell.rivals = rivals
+                    cell.overlap_group = references
         # What the function does to a real array we cannot see, so an argument in the same memory must be real too.
         groups = _overlapping([*spans, *real]) if real else []
         self.tracer.release([cell for group in groups if None in group for cell in group if cell is not None])
@@ -168,12 +168,12 @@ class Invocation:
 
     def _finish(self, result: Any, gather: bool) -> Any:
         tracer = self.tracer
-        if tracer.doom is not None:
-            raise tracer.doom
+        if tracer.sticky_error is not None:
+            raise tracer.sticky_error
         for x in lazy_arrays_in(result) if gather else ():
             if x.cell.home is None and is_out_of_reach(tracer, x.cell.value) and is_excerpt(tracer, x):
                 x.become(excerpt(tracer, x))
-        tracer.recording = tracer.is_dormant = False
+        tracer.recording = tracer.is_suspended = False
         staying: set[Cell] = set()
         if not gather:
             roots = (x.cell.root for x in lazy_arrays_in(result) if not x.is_scalar)
@@ -186,12 +186,12 @@ class Invocation:
     def _write_back_after(self, error: BaseException) -> BaseException:
         """Changed arguments are written back also after an error. Returns the error that NumPy would have met first."""
         tracer = self.tracer
-        tracer.recording = tracer.is_dormant = False
+        tracer.recording = tracer.is_suspended = False
         while True:
-            error, tracer.doom = tracer.doom or error, None
+            error, tracer.sticky_error = tracer.sticky_error or error, None
             with suppress(BaseException):
                 tracer.flush()
-            if tracer.doom is None or tracer.doom is error:
+            if tracer.sticky_error is None or tracer.sticky_error is error:
                 break
         for cell in tracer.arguments:
             with suppress(BaseException):  # its value may depend on the step that failed
@@ -228,21 +228,21 @@ class Invocation:
         self._originals, self._by_memory = {}, {}  # those that the user does not name die here
         self._originals = {key: (lazy, array) for key, (ref, array) in originals.items() if (lazy := ref()) is not None}
         if not self._is_last and self._left_behind():
-            _replace_in(self._variables, self._salvage)  # the likeliest places, since the heap takes long to search
+            _replace_in(self._variables, self._make_escaped_real)  # the likeliest places: the heap is slow to search
             if cells := self._left_behind():
-                replace_strays(cells, self._salvage)
+                replace_escaped(cells, self._make_escaped_real)
         self._variables = []
 
     def _left_behind(self) -> list[Cell]:
         return [cell for cell in self._made if cell.root.value is None or self._has_failed]
 
-    def _salvage(self, array: Any) -> Any:
+    def _make_escaped_real(self, array: Any) -> Any:
         """After an error, an array is fetched only if something other than the failed frames has kept it."""
         is_own = self._has_failed and type(array) is LazyArray and array.cell.root in self._made
         if is_own and not is_out_of_reach(self.tracer, array.cell.root.value):
             with self.tracer.lock, suppress(BaseException):  # its value may depend on the step that failed
                 self.tracer.release([array.cell])
-            self.tracer.doom = None
+            self.tracer.sticky_error = None
         return self._make_real(array)
 
 

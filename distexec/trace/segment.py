@@ -13,8 +13,8 @@ from distexec.trace.values import Step, Value
 
 _ALWAYS_GATHERED = 64
 """Bytes. Scalars come to this rank unasked: Python is likely to want them."""
-_RECIPE_BYTES, _RECIPE_GROWTH, _RECIPE_DEPTH = 1 << 20, 4, 32
-"""A recipe is larger than this, over this many times its largest ingredient, and at most this many steps deep."""
+_REMAT_BYTES, _REMAT_GROWTH, _REMAT_DEPTH = 1 << 20, 4, 32
+"""A rematerialised value is larger than this, over this many times its largest source, and at most this deep."""
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Segment:
     gathered: set[Value]
     """The outputs that must end up whole on this rank."""
     needed_later: set[Value]
-    """Stored values that recipes read."""
+    """Stored values that rematerialised ones read."""
 
     def outlives(self, value: Value) -> bool:
         """Whether anything can still read a stored value after this segment."""
@@ -63,8 +63,8 @@ class Runner(Protocol):
 def select(wanted: list[Value], named: list[Value], must_run: list[Step], largest: float = math.inf) -> Segment:
     """The segment that gathers `wanted`, and stores those `named` values that are worth it.
 
-    A value far larger than what it is cheaply made from stays pending, as a recipe; its ingredients are stored.
-    So does any of more than `largest` bytes.
+    A value far larger than what it is cheaply made from is rematerialised: it stays pending, and its sources are
+    stored. So is any of more than `largest` bytes.
     """
     steps = ancestry([value.step for value in wanted + named] + list(must_run))
     failed = _failures(steps)
@@ -76,18 +76,18 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
     needed_later: set[Value] = set()
     queue = [value for value in named if value.step not in failed]
     may_wait = any(value not in outputs and _is_large(value.step) for value in queue)
-    recipes = _recipes(steps, largest) if may_wait else set()
+    rematerialised = _rematerialised(steps, largest) if may_wait else set()
     while queue:
         value = queue.pop()
         if value in needed_later:
             continue
         needed_later.add(value)
-        if value.step in recipes and value not in outputs:
-            queue += [ingredient for ingredient, _ in value.step.inputs]
+        if value.step in rematerialised and value not in outputs:
+            queue += [source for source, _ in value.step.inputs]
         elif value.step is not None:
             outputs[value] = None
 
-    if recipes or failed:
+    if rematerialised or failed:
         steps = ancestry([value.step for value in outputs] + [step for step in must_run if step not in failed])
     ordered = sorted(outputs, key=lambda value: (value.step.number, value.index) if value.step else (-1, 0))
     gathered = {*wanted, *(value for value in ordered if value.type.nbytes <= _ALWAYS_GATHERED)}
@@ -104,25 +104,25 @@ def _failures(steps: list[Step]) -> dict[Step | None, BaseException]:
 
 
 def _is_large(step: Step | None) -> bool:
-    return step is not None and math.prod(step.types[0].shape) * 16 > _RECIPE_BYTES
+    return step is not None and math.prod(step.types[0].shape) * 16 > _REMAT_BYTES
 
 
-def _recipes(steps: list[Step], largest: float) -> set[Step]:
-    basis: dict[Step | None, tuple[int, int]] = {}  # the bytes of its largest ingredient, and the steps from those
-    recipes: set[Step] = set()
+def _rematerialised(steps: list[Step], largest: float) -> set[Step]:
+    basis: dict[Step | None, tuple[int, int]] = {}  # the bytes of its largest source, and the steps from those
+    rematerialised: set[Step] = set()
     for step in filter(_is_large, steps):
         if step.op.can_raise or any(value.borrowed for value, _ in step.inputs):
             continue
         if step.types[0].nbytes > largest:
-            recipes.add(step)
+            rematerialised.add(step)
         elif isinstance(step.op, Pointwise):
             sources = [basis.get(value.step) or (value.type.nbytes, 0) for value, _ in step.inputs]
             nbytes, depth = max(n for n, _ in sources), 1 + max(d for _, d in sources)
-            if depth <= _RECIPE_DEPTH:
+            if depth <= _REMAT_DEPTH:
                 basis[step] = nbytes, depth
-                if step.types[0].nbytes > max(_RECIPE_BYTES, _RECIPE_GROWTH * nbytes):
-                    recipes.add(step)
-    return recipes
+                if step.types[0].nbytes > max(_REMAT_BYTES, _REMAT_GROWTH * nbytes):
+                    rematerialised.add(step)
+    return rematerialised
 
 
 def ancestry(last: list[Step | None]) -> list[Step]:

@@ -38,9 +38,9 @@ LARGEST_SNAPSHOT = 1 << 20
 """Bytes. A real array up to this size is copied when it meets a lazy one. A larger one is used at once."""
 _BYTES_A_STEP = 1 << 18
 """Copies and adopted arrays count towards a segment's length, so that a long loop cannot pile them up."""
-SMALLEST_WELCOME = 1 << 18
+SMALLEST_ADOPTED = 1 << 18
 """Bytes. NumPy takes about as long to pass over an array this large as the tracer to record that."""
-OPERATIONS_TO_JUDGE = 2048
+OPERATIONS_PER_CHECK = 2048
 """After each so many, the runner is asked whether the call is better left to NumPy."""
 _REJECTIONS = (Untraceable, TypeError, ValueError, IndexError, OverflowError)
 
@@ -67,10 +67,10 @@ class Tracer:
         """Start a call from this frame, or with `None`, stop recording."""
         self.recording = outermost is not None
         self.arguments: list[Cell] = []
-        self.visitors: list[Cell] = []
+        self.callback_arguments: list[Cell] = []
         """The arguments of the callbacks in progress."""
-        self.smallest_welcome = SMALLEST_WELCOME
-        self.is_dormant = False
+        self.smallest_adopted = SMALLEST_ADOPTED
+        self.is_suspended = False
         """Whether it has left the call to NumPy until a large array turns up."""
         self.cells: list[weakref.ref[Cell]] = []
         """Those made during this call."""
@@ -83,7 +83,7 @@ class Tracer:
         """Up to this many, only the need for a value ends a segment."""
         self.forced: Counter[tuple[Site, str]] = Counter()
         """The places that ended a segment, with their reasons."""
-        self.doom: BaseException | None = None
+        self.sticky_error: BaseException | None = None
         """An error that NumPy would have raised earlier. No `try` entered since then may swallow it."""
         self.outermost = outermost
         self._frame: FrameType | None = None
@@ -91,7 +91,7 @@ class Tracer:
         """The code of the latest operation, which was not foreign."""
         self._depth = self._length = 0
         self._cutter = Cutter()
-        self._hurry: str | None = None
+        self._flush_reason: str | None = None
         """Why the segment must run as soon as the present operation is recorded."""
         self._fallible: list[Step] = []
         """The pending steps that can raise."""
@@ -106,9 +106,9 @@ class Tracer:
         return self._depth > 0 or self._running
 
     @property
-    def is_welcoming(self) -> bool:
+    def is_adopting(self) -> bool:
         """Whether a large real array that reaches the user's code is to be traced."""
-        return (self.recording or self.is_dormant) and not self.is_busy and self.rules >= Rules.BOUNDARY
+        return (self.recording or self.is_suspended) and not self.is_busy and self.rules >= Rules.BOUNDARY
 
     @property
     def moment(self) -> tuple[int, int, int]:
@@ -130,8 +130,8 @@ class Tracer:
                 return self._call_unrecorded(function, args, keywords)
             if self._depth:
                 return self._attempt(function, args, keywords)
-            if self.doom is not None:
-                raise self.doom
+            if self.sticky_error is not None:
+                raise self.sticky_error
             self._frame = frame = calling_frame(self.outermost)
             self.site = frame.f_code, frame.f_lasti
             if frame.f_code is not self._trusted:
@@ -145,14 +145,14 @@ class Tracer:
                 if self.operations > self.uncut_operations:
                     if self._length >= WATCHED_FROM and self._cutter.is_due(self.site, self._length, self._live_bytes):
                         self.flush()
-                    if self.operations % OPERATIONS_TO_JUDGE == 0:
-                        self._judge()
+                    if self.operations % OPERATIONS_PER_CHECK == 0:
+                        self._suspend_if_trivial()
                 self._depth, self._has_failed = 1, False
                 if not self.recording or self._errstate.is_strict():
                     return self._leave_to_numpy(function, args, keywords)
                 result = self._attempt(function, args, keywords)
-                if self._hurry:
-                    self.flush(reason=self._hurry)
+                if self._flush_reason:
+                    self.flush(reason=self._flush_reason)
                 return result
             finally:
                 self._depth, self._frame, self._first_step_now = 0, None, self._steps_ever
@@ -180,8 +180,8 @@ class Tracer:
         return self._leave_to_numpy(function, args, keywords)
 
     def _leave_to_numpy(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if self._hurry:  # the call may write to an array that a step has borrowed
-            self.flush(reason=self._hurry)
+        if self._flush_reason:  # the call may write to an array that a step has borrowed
+            self.flush(reason=self._flush_reason)
         self._running = True
         try:
             return call_on_real(self, function, args, keywords)
@@ -191,15 +191,15 @@ class Tracer:
     def _live_bytes(self) -> int:
         return sum(value.type.nbytes for value in list(self.named))
 
-    def _judge(self) -> None:
+    def _suspend_if_trivial(self) -> None:
         """Leave the call to NumPy, if its operations are too small to be worth recording."""
         self.cells = [cell for cell in self.cells if cell() is not None]
         if self.runner.is_trivial(self.operations):
             self.flush()
             if self.runner.is_trivial(self.operations):
                 self.release(self.live_cells())
-                self.recording, self.is_dormant = False, True
-                self.smallest_welcome *= 4  # so that a loop with one large array among many small ones settles
+                self.recording, self.is_suspended = False, True
+                self.smallest_adopted *= 4  # so that a loop with one large array among many small ones settles
 
     # Recording
 
@@ -210,11 +210,11 @@ class Tracer:
         self._length += 1
         for value, _ in inputs:
             if value.borrowed:
-                self._hurry = "a large array that is not an argument"
+                self._flush_reason = "a large array that is not an argument"
         if op.can_raise:
             self._fallible.append(step)
             if is_guarded(self._frame, self.outermost, self.pinning_blocks):
-                self._hurry = f"{op.name} inside try or with"
+                self._flush_reason = f"{op.name} inside try or with"
         return [Value(types[0], step)] if len(types) == 1 else [Value(t, step, n) for n, t in enumerate(types)]
 
     def apply(self, op: Op, *arrays: LazyArray) -> LazyArray:
@@ -273,24 +273,24 @@ class Tracer:
         self._length += array.nbytes // _BYTES_A_STEP if self._depth else 0  # arguments do not pile up
         return LazyArray(cell, selection, writable=array.flags.writeable)
 
-    def welcome(self, array: Array) -> LazyArray:
+    def adopt_foreign(self, array: Array) -> LazyArray:
         """Adopt a large array that has come from foreign code, and that has no other name."""
         with self.lock:
-            self.recording, self.is_dormant = True, False
+            self.recording, self.is_suspended = True, False
             self._length += array.nbytes // _BYTES_A_STEP
             arm_hooks()
             return self.adopt(array)
 
-    def visit(self, array: Array) -> LazyArray:
-        """Adopt an array that stays its owner's, until `end_visit`. Writes go straight to its memory."""
-        lazy = self.welcome(array)
-        lazy.cell.rivals = (weakref.ref(lazy.cell),)
-        self.visitors.append(lazy.cell)
+    def adopt_callback_argument(self, array: Array) -> LazyArray:
+        """Adopt an array that stays the library's, until it is released. Writes go straight to its memory."""
+        lazy = self.adopt_foreign(array)
+        lazy.cell.overlap_group = (weakref.ref(lazy.cell),)
+        self.callback_arguments.append(lazy.cell)
         return lazy
 
-    def release_visitors_in(self, array: Array) -> None:
+    def release_callback_arguments_in(self, array: Array) -> None:
         """Their memory may be about to change under another name."""
-        self.end_visit([cell for cell in self.visitors if cell.overlaps(array)])
+        self.release_callback_arguments([cell for cell in self.callback_arguments if cell.overlaps(array)])
 
     def release_arguments_in(self, arrays: list[Array]) -> None:
         """The program has come by other names for their memory."""
@@ -298,11 +298,11 @@ class Tracer:
             aliased = [cell for cell in self.arguments if any(map(cell.overlaps, arrays))]
             self.release(aliased, reason="an argument reached under another name")
 
-    def end_visit(self, cells: list[Cell]) -> None:
+    def release_callback_arguments(self, cells: list[Cell]) -> None:
         with self.lock:
             for cell in cells:
                 cell.expose()
-            self.visitors = [cell for cell in self.visitors if cell not in cells]
+            self.callback_arguments = [cell for cell in self.callback_arguments if cell not in cells]
 
     def alias(self, array: Array) -> LazyArray:
         """A lazy array that only forwards to a real one."""
@@ -355,13 +355,13 @@ class Tracer:
         self.segments += 1
         was_running, self._running = self._running, True
         try:
-            lodgers = list(self.runner.run(segment))
+            in_place = list(self.runner.run(segment))
         finally:
             self._running = was_running
         self.stored(segment)
-        for value, previous in lodgers:
-            if previous.landlord is not None and (cell := previous.landlord()) is not None:
-                cell.lodge(value)
+        for value, previous in in_place:
+            if previous.owner is not None and (cell := previous.owner()) is not None:
+                cell.own(value)
 
     def segment_for(self, wanted: Iterable[Value]) -> Segment:
         missing = [value for value in wanted if value.host is None]
@@ -373,7 +373,7 @@ class Tracer:
             self.named.pop(value, None)
 
     def start_segment(self) -> None:
-        self._length, self._hurry, self._fallible, self._undo = 0, None, [], []
+        self._length, self._flush_reason, self._fallible, self._undo = 0, None, [], []
 
     def hand_over(self, values: list[Value]) -> list[Step]:
         """The steps that these pending values need, and those that must run anyway. The caller is to run them."""
@@ -393,9 +393,9 @@ class Tracer:
             if pending is not None and pending.number >= first:
                 pending.fail(error)
         self._fallible = [earlier for earlier in self._fallible if earlier.number < first]
-        self._has_failed, self._hurry = True, None
+        self._has_failed, self._flush_reason = True, None
         if first < self._first_step_now:
-            self.doom = error
+            self.sticky_error = error
 
     def _undo_after(self, number: int) -> None:
         while self._undo and self._undo[-1][0] > number:
@@ -423,8 +423,8 @@ class Tracer:
 
     def hand_out(self, array: LazyArray, to_write: bool) -> Any:
         """The real array or scalar. Unless it is `to_write`, it is read-only, and valid only until the next write."""
-        if to_write and self.visitors and (home := array.cell.root.home) is not None:
-            self.release_visitors_in(home)
+        if to_write and self.callback_arguments and (home := array.cell.root.home) is not None:
+            self.release_callback_arguments_in(home)
         if array._real is not None:
             return array._real
         with self.lock:
@@ -437,7 +437,7 @@ class Tracer:
             if value is None or (to_write and not array.is_scalar):
                 del value  # or it would have to be moved out of its home
                 self._prepare_to_expose([cell], "a real array was needed")
-                if cell.rivals:
+                if cell.overlap_group:
                     self.release([cell])
                 return array.within(cell.lend())
             if is_excerpt(self, array):
@@ -457,8 +457,8 @@ class Tracer:
     def release(self, cells: list[Cell], reason: str | None = None) -> None:
         """Write the cells to their homes, and leave those to NumPy for good."""
         cells = [cell.root for cell in cells]
-        groups = {id(cell.rivals): cell.rivals for cell in cells}  # all its members share one tuple
-        cells += [rival for group in groups.values() for reference in group if (rival := reference()) is not None]
+        groups = {id(cell.overlap_group): cell.overlap_group for cell in cells}  # all its members share one tuple
+        cells += [other for group in groups.values() for reference in group if (other := reference()) is not None]
         self._prepare_to_expose(cells, reason)
         for cell in cells:
             cell.settle()

@@ -43,7 +43,7 @@ class Value:
         "holders",
         "host",
         "index",
-        "landlord",
+        "owner",
         "reader",
         "remote",
         "step",
@@ -62,7 +62,7 @@ class Value:
         """How often a small part of it was fetched."""
         self.holders = 0
         """The number of cells that hold it."""
-        self.landlord: weakref.ref[Cell] | None = None
+        self.owner: weakref.ref[Cell] | None = None
         """The cell whose home `host` is."""
         self.borrowed = False
         """`host` is the user's, and may change once the current operation returns."""

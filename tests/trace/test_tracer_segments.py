@@ -10,7 +10,7 @@ from reference import ReferenceRunner, call, traced
 
 from distexec.trace import cuts, invocation
 from distexec.trace.lazy import LazyArray
-from distexec.trace.tracer import OPERATIONS_TO_JUDGE, Tracer
+from distexec.trace.tracer import OPERATIONS_PER_CHECK, Tracer
 from distexec.trace.values import Value
 
 left_behind = {}
@@ -106,7 +106,7 @@ def test_a_long_loop_takes_constant_memory(tracer, runner, monkeypatch):
 def test_trivial_work_goes_over_to_numpy(tracer, runner):
     def program(a, b):
         total, alias = np.zeros(3), a[1]
-        for step in range(OPERATIONS_TO_JUDGE):
+        for step in range(OPERATIONS_PER_CHECK):
             a[step % 3, step % 2] += b[step % 3] / 2
             total += a[:, 0]
         return total, alias
@@ -116,7 +116,7 @@ def test_trivial_work_goes_over_to_numpy(tracer, runner):
     run = invocation.Invocation(tracer, program, ours, {})
     total, alias = run.run()
     assert run.went_plain
-    assert sum(len(graph.nodes) for graph in runner.graphs) < 2 * OPERATIONS_TO_JUDGE
+    assert sum(len(graph.nodes) for graph in runner.graphs) < 2 * OPERATIONS_PER_CHECK
     np.testing.assert_array_equal(total, program(*theirs)[0])
     np.testing.assert_array_equal(ours[0], theirs[0])
     assert type(alias) is np.ndarray and np.shares_memory(alias, ours[0])
@@ -134,7 +134,7 @@ def test_an_ordinary_call_leaves_no_garbage(tracer, monkeypatch, fails):
         table["y"] = y
         return y.T, y.sum()
 
-    monkeypatch.setattr(invocation, "replace_strays", lambda *_: pytest.fail("the heap was searched"))
+    monkeypatch.setattr(invocation, "replace_escaped", lambda *_: pytest.fail("the heap was searched"))
     x, table = np.arange(16.0), {}
     gc.disable()
     try:

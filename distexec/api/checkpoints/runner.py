@@ -119,7 +119,7 @@ class _Checkpointer:
 
     def _may_save_after(self, segment: Segment) -> bool:
         """Not while an error unwinds, on a path that a later run need not take, nor before a file has its name."""
-        return sys.exception() is None and self._tracer.doom is None and not _writes(segment)
+        return sys.exception() is None and self._tracer.sticky_error is None and not _writes(segment)
 
     def finish(self) -> None:
         if self._divergence is not None:

@@ -33,7 +33,7 @@ class Withholder:
         unseen = [value for value in inputs + segment.outputs if value.host is None]
         self._show(unseen)
         # Nor may a result be computed in the user's memory, where Python would see it.
-        homes = {value for value in inputs if value.landlord is not None and value.landlord() is not None}
+        homes = {value for value in inputs if value.owner is not None and value.owner() is not None}
         here = {value for value in segment.gathered if value.host is not None}
         outputs = [value for value in segment.outputs if value not in here]
         kept = segment.needed_later | homes | here

@@ -1,4 +1,4 @@
-"""Replacing the lazy arrays that a call leaves behind, wherever the program has put them."""
+"""Replacing the lazy arrays that escape from a call, wherever the program has put them."""
 
 import functools
 import gc
@@ -12,11 +12,11 @@ from distexec.trace.lazy import LazyArray
 from distexec.trace.origins import origin_of_class
 
 
-def replace_strays(cells: list[Cell], convert: Callable[[LazyArray], Any]) -> None:
+def replace_escaped(cells: list[Cell], convert: Callable[[LazyArray], Any]) -> None:
     """Searches the heap for what holds a lazy array on these cells. One that only frames name is not converted."""
     roots = set(cells)
-    strays: list[Any] = [x for x in of_kinds(gc.get_objects(), {LazyArray}) if x.cell.root in roots]
-    replacements: dict[int, Any] = dict.fromkeys(map(id, strays))
+    escaped: list[Any] = [x for x in of_kinds(gc.get_objects(), {LazyArray}) if x.cell.root in roots]
+    replacements: dict[int, Any] = dict.fromkeys(map(id, escaped))
 
     def replace(member: Any) -> Any:
         if id(member) in replacements and replacements[id(member)] is None:
@@ -24,11 +24,11 @@ def replace_strays(cells: list[Cell], convert: Callable[[LazyArray], Any]) -> No
             replacements[id(member)] = convert(member) if is_lazy else rebuilt(member, list(map(replace, member)))
         return replacements.get(id(member), member)
 
-    sought = list(strays)
+    sought = list(escaped)
     for _ in range(DEEPEST):
-        holders = [x for x in gc.get_referrers(*sought) if x is not sought and x is not strays] if sought else []
+        holders = [x for x in gc.get_referrers(*sought) if x is not sought and x is not escaped] if sought else []
         sought = [x for x in holders if issubclass(type(x), (tuple, frozenset)) and id(x) not in replacements]
-        strays += sought  # keeps their identities from being reused
+        escaped += sought  # keeps their identities from being reused
         replacements |= dict.fromkeys(map(id, sought))
         classes = _classes_by_namespace(holders)
         for holder in holders:
