@@ -18,6 +18,7 @@ from distexec.errors import UsageError
 from distexec.files.inputs import read_inputs
 from distexec.report.notices import say_once
 from distexec.trace.containers import lazy_arrays_in
+from distexec.trace.lazy import tracer_of
 
 _LARGE_INPUT = 128 << 20
 """Bytes. From here on, each rank reads its own part of a .npy input."""
@@ -33,7 +34,7 @@ class Model(NamedTuple):
     def copied_arguments(self) -> Arguments:
         """For a call to change. An array on the ranks stays there and shares its value, since values never change."""
         shared = {
-            id(x): x.cell.tracer.fresh(value, x.selection)
+            id(x): tracer_of(x).fresh(value, x.selection)
             for x in lazy_arrays_in(self.arguments)
             if (value := x.cell.value) and value.remote and value.host is None and x.selection.distinct_size == x.size
         }

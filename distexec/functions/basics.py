@@ -7,6 +7,7 @@ import numpy as np
 
 from distexec.graph import ArrayType, Op, Shape, Types, View, dense_strides
 from distexec.ops.elementwise import Cast
+from distexec.trace.cell import store
 from distexec.trace.lazy import LazyArray
 from distexec.trace.probe import flags_of, memory_order
 from distexec.trace.registry import Untraceable
@@ -162,7 +163,7 @@ def assign(t: Tracer, target: LazyArray, source: Any) -> None:
         source = assigned(t, source, dtype, shape)
     value, view = t.read(source)
     require_writable(t, target)  # only now: reading another name for its memory exposes it
-    t.store(target.cell, target.selection, value, view)
+    store(t, target.cell, target.selection, value, view)
 
 
 def deliver(t: Tracer, result: LazyArray, out: Any) -> Any:

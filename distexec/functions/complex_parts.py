@@ -24,6 +24,7 @@ class PartCell(Cell):
     """The real or imaginary part of an array. Each read derives its value anew, and writes pass up."""
 
     __slots__ = ("array", "part")
+    tracer: Tracer
 
     def __init__(self, array: LazyArray, part: str) -> None:
         super().__init__(array.cell.tracer, ArrayType(array.shape, np.finfo(array.dtype).dtype), None)

@@ -6,16 +6,14 @@ import itertools
 import math
 import sys
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from distexec.graph import Array
 from distexec.trace.containers import rebuilt
 from distexec.trace.lazy import is_traceable
-
-if TYPE_CHECKING:
-    from distexec.trace.tracer import Tracer
+from distexec.trace.tracer import Tracer
 
 _LONG = 256
 """Members. A result with more is not searched for arrays."""

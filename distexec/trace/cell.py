@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+import math
 import weakref
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import lru_cache
+from types import FrameType
+from typing import Any, Protocol
 
 import numpy as np
 
-from distexec.graph import Array, ArrayType, Shape, View, dense_strides
+from distexec.graph import Array, ArrayType, Op, Shape, Types, View, dense_strides
+from distexec.ops.elementwise import Cast
 from distexec.ops.layout import Reshape
+from distexec.ops.update import Piece, Update
 from distexec.trace.values import Value
 
-if TYPE_CHECKING:
-    from distexec.trace.tracer import Tracer
+
+class Recorder(Protocol):
+    """The tracer, as far as it can be described without lazy arrays."""
+
+    named: dict[Value, None]
+    segments: int
+    recording: bool
+
+    @property
+    def is_busy(self) -> bool: ...
+    def is_foreign(self, frame: FrameType) -> bool: ...
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
+    def record(self, op: Op, inputs: list[tuple[Value, View]], types: Types = ()) -> list[Value]: ...
+    def note_write(self, cell: Cell, value: Value) -> None: ...
 
 
 class Loan:
@@ -46,7 +64,7 @@ class Cell:
         "version",
     )
 
-    def __init__(self, tracer: Tracer, type: ArrayType, value: Value | None) -> None:
+    def __init__(self, tracer: Recorder, type: ArrayType, value: Value | None) -> None:
         self.tracer, self.type = tracer, type
         self.strides = dense_strides(type.shape)
         """In elements, as NumPy would have them."""
@@ -64,7 +82,7 @@ class Cell:
                 tracer.named[value] = None
 
     @staticmethod
-    def at(tracer: Tracer, home: Array) -> Cell:
+    def at(tracer: Recorder, home: Array) -> Cell:
         cell = Cell(tracer, ArrayType(home.shape, home.dtype), None)
         cell.home, cell.strides = home, tuple(stride // home.itemsize for stride in home.strides)
         cell._read_home()
@@ -200,7 +218,7 @@ class ReshapedCell(Cell):
     def write(self, value: Value) -> None:
         shape = self.selection.shape
         (unshaped,) = self.tracer.record(Reshape(shape), [(value, View.whole(self.type.shape))])
-        self.tracer.store(self.parent, self.selection, unshaped, View.whole(shape))
+        store(self.tracer, self.parent, self.selection, unshaped, View.whole(shape))
         self._remember(value)
 
     def _remember(self, value: Value) -> None:
@@ -208,3 +226,26 @@ class ReshapedCell(Cell):
 
     def within(self, memory: Array) -> Array:
         return self.selection.apply(self.parent.within(memory)).reshape(self.type.shape)
+
+
+def store(tracer: Recorder, cell: Cell, selection: View, value: Value, view: View) -> None:
+    """`cell[selection] = value[view]`, for equal shapes and dtypes."""
+    whole = View.whole(cell.type.shape)
+    if selection is whole or math.prod(selection.shape) == math.prod(whole.shape):
+        if selection != whole:
+            inverse = whole.inside(selection)
+            assert inverse is not None  # no writable view shows an element twice
+            view = view.then(inverse)
+        if view != whole or value.type != cell.type or value.borrowed:
+            (value,) = tracer.record(Cast(cell.type.dtype), [(value, view)])
+    else:
+        base = cell.read()
+        assert base is not None
+        (value,) = tracer.record(_update(cell.type, selection), [(base, whole), (value, view)], (cell.type,))
+    cell.write(value)
+
+
+@lru_cache(maxsize=4096)
+def _update(type: ArrayType, selection: View) -> Update:
+    """A frozen dataclass is slow to make, and loops write to the same places again."""
+    return Update(type, (Piece(selection),))

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from distexec.ops.elementwise import Cast
 from distexec.trace import registry
-from distexec.trace.lazy import LazyArray, Member
+from distexec.trace.lazy import ArrayRecorder, LazyArray, Member
 from distexec.trace.values import Value
-
-if TYPE_CHECKING:
-    from distexec.trace.tracer import Tracer
 
 _LARGE_BYTES, _SMALL_SHARE = 1 << 20, 1 / 8
 _MOST_EXCERPTS = 4
@@ -22,14 +19,14 @@ _MOST_EXCERPTS = 4
 _VIEWS = frozenset({"T", "mT", "transpose", "swapaxes"})
 
 
-def is_out_of_reach(tracer: Tracer, value: Value | None) -> bool:
+def is_out_of_reach(tracer: ArrayRecorder, value: Value | None) -> bool:
     """Whether it may well be too large for this rank."""
     return (
         value is not None and value.host is None and (bool(value.reader) or value.type.nbytes > tracer.largest_stored)
     )
 
 
-def is_excerpt(tracer: Tracer, array: LazyArray) -> bool:
+def is_excerpt(tracer: ArrayRecorder, array: LazyArray) -> bool:
     value = array.cell.value
     if value is None or value.host is not None or value.type.nbytes < _LARGE_BYTES:
         return False
@@ -37,7 +34,7 @@ def is_excerpt(tracer: Tracer, array: LazyArray) -> bool:
     return is_small and (value.excerpts < _MOST_EXCERPTS or is_out_of_reach(tracer, value))
 
 
-def excerpt(tracer: Tracer, array: LazyArray) -> LazyArray:
+def excerpt(tracer: ArrayRecorder, array: LazyArray) -> LazyArray:
     """A copy, which is a value of its own."""
     assert array.cell.value is not None
     array.cell.value.excerpts += 1
@@ -45,7 +42,7 @@ def excerpt(tracer: Tracer, array: LazyArray) -> LazyArray:
     return copy.unboxed() if array.is_scalar else copy
 
 
-def view_between_calls(tracer: Tracer, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def view_between_calls(tracer: ArrayRecorder, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     """Indexing and transposing leave an array that is out of reach lazy. Returns `None` for anything else."""
     is_view = function is operator.getitem or (type(function) is Member and function.__name__ in _VIEWS)
     if not is_view or type(args[0]) is not LazyArray or not is_out_of_reach(tracer, args[0].cell.value):
@@ -69,7 +66,7 @@ def _is_integer(x: Any) -> bool:
     return type(x) is int or issubclass(type(x), np.integer)
 
 
-def take_over_files(tracer: Tracer, operands: Iterable[Any]) -> bool:
+def take_over_files(tracer: ArrayRecorder, operands: Iterable[Any]) -> bool:
     """Arrays that were loaded for other ranks become this tracer's. Returns whether no strange one is left."""
     cells = {x.cell.root for x in operands if type(x) is LazyArray and x.cell.root.tracer is not tracer}
     for cell in cells:

@@ -11,7 +11,7 @@ from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from distexec.trace.containers import Substitution, Survey, is_users_class, of_kinds
-from distexec.trace.lazy import LazyArray
+from distexec.trace.lazy import LazyArray, tracer_of
 from distexec.trace.origins import Trust, by_class, origin_of_class, origin_of_frame
 
 _LONG = 256
@@ -90,7 +90,7 @@ class Export:
         lazies = survey.find(_is_lazy)
         scalars = [x for x in inner.find(_is_lazy) if x.is_scalar] if inner else []
         self.had_lazies = bool(lazies or scalars)
-        for tracer in {x.cell.tracer for x in lazies + scalars}:
+        for tracer in set(map(tracer_of, lazies + scalars)):
             tracer.gather_for_export(lazies + scalars, reason)
         if scalars:
             Substitution(self._exchange).replace(self.callbacks, Survey(self.callbacks, is_users_class), scalars)
@@ -104,7 +104,7 @@ class Export:
     def _exchange(self, x: Any) -> Any:
         if type(x) is not LazyArray:
             return map(exported, x)
-        real = x.cell.tracer.hand_out(x, to_write=True)
+        real = tracer_of(x).hand_out(x, to_write=True)
         if not x.is_scalar:
             self._lent[id(real)] = real, x
         return real

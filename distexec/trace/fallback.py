@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from distexec.trace.lazy import LazyArray, is_traceable
+from distexec.trace.lazy import ArrayRecorder, LazyArray, is_traceable
 from distexec.trace.rules import Rules
-
-if TYPE_CHECKING:
-    from distexec.trace.tracer import Tracer
 
 _CHANGE_FIRST_ARGUMENT = {
     *(np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal, operator.setitem),
@@ -43,7 +40,9 @@ def leaves(x: Any) -> list[Any]:
     return found
 
 
-def call_on_real(tracer: Tracer, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def call_on_real(
+    tracer: ArrayRecorder, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
+) -> Any:
     """Arrays are lent read-only where possible, because that leaves their copies on other ranks valid."""
     if not tracer.recording and not keywords and (real := _already_real(args)):
         result = function(*real)
@@ -82,7 +81,7 @@ def _already_real(args: tuple[Any, ...]) -> list[Any] | None:
 
 
 class _Call:
-    def __init__(self, tracer: Tracer, function: Callable[..., Any], args: Any, keywords: Any) -> None:
+    def __init__(self, tracer: ArrayRecorder, function: Callable[..., Any], args: Any, keywords: Any) -> None:
         self.tracer, self.function, self.args, self.keywords = tracer, function, args, keywords
         self.real: dict[int, tuple[LazyArray, Any]] = {}
         self.read_only: list[Any] = []

@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from distexec.trace import compilers
-from distexec.trace.active import Hook, current_tracer, recorded_by, this_thread
+from distexec.trace.active import current_tracer, recorded_by, this_thread
 from distexec.trace.adoption import (
     adopt_fresh,
     is_worth_tracing,
     lazy_if_growing,
 )
+from distexec.trace.arming import Hook
 from distexec.trace.cell import Cell
 from distexec.trace.export import CleanContainers, Export, exported
 from distexec.trace.frames import is_delegating, is_users_file

@@ -6,20 +6,43 @@ import math
 import operator
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
-from distexec.graph import Array, Shape, View
-from distexec.trace.cell import Cell
+from distexec.graph import Array, Op, Shape, View
+from distexec.trace.cell import Cell, Recorder
 from distexec.trace.frames import Site, asks_for_an_abstract_class, names_attribute, site_of
+from distexec.trace.rules import Rules
+from distexec.trace.values import Value
 
 warnings.filterwarnings("ignore", "you are shuffling a 'LazyArray'")  # `__getitem__` makes that safe
 
 _MUTATORS = frozenset({"sort", "fill", "put", "partition", "setfield", "byteswap"})
 _SETTABLE = frozenset({"real", "imag", "flat"})
 NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
+
+
+class ArrayRecorder(Recorder, Protocol):
+    """The tracer, as lazy arrays and the tracer's own helpers know it."""
+
+    rules: Rules
+    largest_stored: float
+
+    def apply(self, op: Op, *arrays: LazyArray) -> LazyArray: ...
+    def fresh(self, value: Value, selection: View | None = None) -> LazyArray: ...
+    def adopt(self, array: Array) -> LazyArray: ...
+    def alias(self, array: Array) -> LazyArray: ...
+    def gather(self, arrays: Iterable[LazyArray], reason: str) -> None: ...
+    def gather_for_export(self, arrays: list[LazyArray], reason: str) -> None: ...
+    def hand_out(self, array: LazyArray, to_write: bool) -> Any: ...
+    def give_address(self, array: LazyArray) -> None: ...
+
+
+def tracer_of(array: LazyArray) -> ArrayRecorder:
+    """Cells know nothing of lazy arrays, so they declare only a part of their tracer."""
+    return cast(ArrayRecorder, array.cell.tracer)
 
 
 class _NoLength(TypeError, AttributeError):
@@ -98,7 +121,7 @@ class LazyArray:
         try:
             self.become(np.reshape(self, shape, copy=False))
         except ValueError:
-            self.cell.tracer.hand_out(self, to_write=True).view().shape = shape  # raises what NumPy would
+            tracer_of(self).hand_out(self, to_write=True).view().shape = shape  # raises what NumPy would
             raise
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
@@ -107,7 +130,7 @@ class LazyArray:
         self.become(np.reshape(self, resized.shape, copy=False) if resized.size == self.size else resized)
 
     def become(self, other: Any) -> None:
-        lazy = other if type(other) is LazyArray else self.cell.tracer.alias(other)
+        lazy = other if type(other) is LazyArray else tracer_of(self).alias(other)
         self.cell, self.selection, self._real = lazy.cell, lazy.selection, None
 
     @property
@@ -132,7 +155,7 @@ class LazyArray:
 
     def setflags(self, write: bool | None = None, align: bool | None = None, uic: bool | None = None) -> None:
         if write and not self.writable:
-            self.cell.tracer.hand_out(self, to_write=True).view().setflags(write=True)  # raises if it may not be
+            tracer_of(self).hand_out(self, to_write=True).view().setflags(write=True)  # raises if it may not be
         if write is not None and not self.is_scalar:
             self.writable, self._real = bool(write), None
 
@@ -182,7 +205,7 @@ class LazyArray:
     def __copy__(self) -> Any:
         if self.is_scalar:
             return self
-        tracer, value = self.cell.tracer, self.cell.value
+        tracer, value = tracer_of(self), self.cell.value
         if not tracer.recording and value and value.reader and self.selection.distinct_size == self.size:
             return tracer.fresh(value, self.selection)  # values never change, so the file need not be read
         return np.copy(self)
@@ -196,7 +219,7 @@ class LazyArray:
     # What needs a value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        tracer = self.cell.tracer
+        tracer = tracer_of(self)
         stays_on_the_ranks = not tracer.recording and self.cell.root.read() is not None
         if copy is None and (stays_on_the_ranks or (dtype is not None and dtype != self.dtype)):
             copy = True
@@ -210,8 +233,8 @@ class LazyArray:
         """Only for the user's code. NumPy would prefer it to `__array__`, and so never give the memory back."""
         if not names_attribute(sys._getframe(1), "__array_interface__"):
             raise AttributeError("__array_interface__")
-        self.cell.tracer.give_address(self)
-        return self.cell.tracer.hand_out(self, to_write=True).__array_interface__
+        tracer_of(self).give_address(self)
+        return tracer_of(self).hand_out(self, to_write=True).__array_interface__
 
     def __dlpack__(self, **options: Any) -> Any:
         return self.__array__().__dlpack__(**options)
@@ -220,11 +243,11 @@ class LazyArray:
         return np.empty(0).__dlpack_device__()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.cell.tracer.hand_out(self, to_write=False).copy("K").__reduce_ex__(protocol)
+        return tracer_of(self).hand_out(self, to_write=False).copy("K").__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         """A notebook shows what `load` returns, which is no reason to read the file."""
-        tracer, value = self.cell.tracer, self.cell.value
+        tracer, value = tracer_of(self), self.cell.value
         if not tracer.recording and value and value.reader and value.host is None:
             return f"<lazy array of shape {self.shape} and dtype {self.dtype}>"
         return repr(tracer.hand_out(self, to_write=False))
@@ -232,7 +255,7 @@ class LazyArray:
     def __index__(self) -> int:
         if self.selection.shape or self.dtype.kind not in "iu":  # NumPy asks this of every index, so answer cheaply
             raise TypeError(f"a {self.dtype} array of shape {self.shape} cannot be interpreted as an integer")
-        return operator.index(self.cell.tracer.hand_out(self, to_write=False))
+        return operator.index(tracer_of(self).hand_out(self, to_write=False))
 
 
 class Member:
@@ -248,7 +271,7 @@ class Member:
 
 
 def _forced(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args: function(self.cell.tracer.hand_out(self, to_write=False), *args)
+    return lambda self, *args: function(tracer_of(self).hand_out(self, to_write=False), *args)
 
 
 def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -277,13 +300,13 @@ def _member(name: str) -> property:
             raise AttributeError(_lacking(self, name))
         tracer = self.cell.tracer
         if name == "ctypes":
-            tracer.give_address(self)
+            tracer_of(self).give_address(self)
         if not callable(real):
             return tracer.call(attribute, (self,), {})
         return lambda *args, **keywords: tracer.call(method, (self, *args), keywords)
 
     def write(self: LazyArray, value: Any) -> None:
-        setattr(self.cell.tracer.hand_out(self, to_write=True), name, value)
+        setattr(tracer_of(self).hand_out(self, to_write=True), name, value)
 
     return property(read, write if name in _SETTABLE else None)
 

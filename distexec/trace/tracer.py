@@ -7,7 +7,6 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
@@ -15,10 +14,8 @@ import numpy as np
 
 from distexec.errors import UsageError
 from distexec.graph import Array, ArrayType, Op, Pin, Types, View
-from distexec.ops.elementwise import Cast
-from distexec.ops.update import Piece, Update
 from distexec.trace import registry
-from distexec.trace.active import arm_hooks, current_tracer, disarmed
+from distexec.trace.arming import arm_hooks, disarmed
 from distexec.trace.cell import Cell
 from distexec.trace.cuts import WATCHED_FROM, Cutter
 from distexec.trace.errstate import ErrorState
@@ -26,7 +23,7 @@ from distexec.trace.excerpts import excerpt, is_excerpt, take_over_files, view_b
 from distexec.trace.export import Export
 from distexec.trace.fallback import call_on_real, leaves
 from distexec.trace.frames import Site, calling_frame, is_guarded, is_our_file
-from distexec.trace.lazy import LazyArray, is_traceable
+from distexec.trace.lazy import LazyArray, is_traceable, tracer_of
 from distexec.trace.origins import Trust, origin_of_frame
 from distexec.trace.probe import in_memory_order
 from distexec.trace.registry import Untraceable
@@ -236,7 +233,7 @@ class Tracer:
             return value, array.selection
         if cell.tracer is not self and take_over_files(self, [array]):
             return self.read(array)
-        return self.capture(np.asarray(cell.tracer.hand_out(array, to_write=False)))
+        return self.capture(np.asarray(tracer_of(array).hand_out(array, to_write=False)))
 
     def capture(self, array: Array) -> tuple[Value, View]:
         """The present contents of a real array, which its owner may go on to change."""
@@ -309,22 +306,6 @@ class Tracer:
         lazy = self.adopt(array)
         lazy.cell.expose()
         return lazy
-
-    def store(self, cell: Cell, selection: View, value: Value, view: View) -> None:
-        """`cell[selection] = value[view]`, for equal shapes and dtypes."""
-        whole = View.whole(cell.type.shape)
-        if selection is whole or math.prod(selection.shape) == math.prod(whole.shape):
-            if selection != whole:
-                inverse = whole.inside(selection)
-                assert inverse is not None  # no writable view shows an element twice
-                view = view.then(inverse)
-            if view != whole or value.type != cell.type or value.borrowed:
-                (value,) = self.record(Cast(cell.type.dtype), [(value, view)])
-        else:
-            base = cell.read()
-            assert base is not None
-            (value,) = self.record(_update(cell.type, selection), [(base, whole), (value, view)], (cell.type,))
-        cell.write(value)
 
     def note_write(self, cell: Cell, value: Value) -> None:
         has_no_other_copy = cell.home is None and cell.value is not None and cell.value.step is None
@@ -480,7 +461,13 @@ class Tracer:
         return [cell for cell in cells if not ((value := cell.root.value) and value.step and value.step.error)]
 
 
-@lru_cache(maxsize=4096)
-def _update(type: ArrayType, selection: View) -> Update:
-    """A frozen dataclass is slow to make, and loops write to the same places again."""
-    return Update(type, (Piece(selection),))
+class _ThisThread(threading.local):
+    tracer: Tracer | None = None
+
+
+this_thread = _ThisThread()
+
+
+def current_tracer() -> Tracer | None:
+    tracer = this_thread.tracer
+    return tracer if tracer is not None and tracer.recording and not tracer.is_busy else None

@@ -5,13 +5,16 @@ from __future__ import annotations
 import copy
 import weakref
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from distexec.graph import Array, ArrayType, Op, Pin, Types, View
 from distexec.trace.frames import Site
 
-if TYPE_CHECKING:
-    from distexec.trace.cell import Cell
+
+class Owner(Protocol):
+    """A cell, as a value that lies in its memory knows it."""
+
+    def own(self, value: Value) -> None: ...
 
 
 class Step:
@@ -62,7 +65,7 @@ class Value:
         """How often a small part of it was fetched."""
         self.holders = 0
         """The number of cells that hold it."""
-        self.owner: weakref.ref[Cell] | None = None
+        self.owner: weakref.ref[Owner] | None = None
         """The cell whose home `host` is."""
         self.borrowed = False
         """`host` is the user's, and may change once the current operation returns."""
