@@ -50,9 +50,6 @@ class StepFailed(Exception):
 class Runner(Protocol):
     """What the tracer is handed to run its segments."""
 
-    spread: bool
-    """Whether even the smallest work is to be tiled."""
-
     def run(self, segment: Segment) -> Iterable[tuple[Value, Value]]:
         """Set `host` or `remote` of each output. Returns each output that lies in an input's memory, with it."""
 
