@@ -29,12 +29,20 @@ CREATORS: set[int] = set()
 
 
 def spells(*keys: Any, how: str, creates: bool = False) -> Callable[[F], F]:
+    """A spelling from outside distexec replaces any earlier one. Within it, the order of imports must not decide."""
+
     def register(record: F) -> F:
+        if _is_built_in(record) and (taken := [key for key in keys if key in SPELLINGS]):
+            raise ValueError(f"{taken[0]!r} is spelt already, in {SPELLINGS[taken[0]].record.__module__}")
         SPELLINGS.update(dict.fromkeys(keys, Spelling(record, how)))
         CREATORS.update(map(id, keys) if creates else ())
         return record
 
     return register
+
+
+def _is_built_in(record: Callable[..., Any]) -> bool:
+    return str(getattr(record, "__module__", "")).partition(".")[0] == "distexec"
 
 
 def find(function: Any) -> tuple[Spelling | None, tuple[Any, ...]]:

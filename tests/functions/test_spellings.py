@@ -73,6 +73,20 @@ def test_is_recorded_and_agrees_with_numpy(name, left_to_numpy):
     assert len(graphs) <= 1 or any(word in name for word in ("bincount", "allclose", "count_nonzero"))
 
 
+def test_distexec_cannot_spell_a_function_twice(monkeypatch):
+    monkeypatch.setattr(registry, "SPELLINGS", dict(before := registry.SPELLINGS))
+    with pytest.raises(ValueError, match=r"unwrap.* is spelt already, in distexec\.functions\.opaque"):
+        registry.spells(".new", np.unwrap, how="again")(before[np.dot].record)
+    assert before == registry.SPELLINGS
+
+
+def test_a_users_spelling_replaces_any_earlier_one(monkeypatch):
+    monkeypatch.setattr(registry, "SPELLINGS", dict(registry.SPELLINGS))
+    for factor in (2, 3):  # as when a notebook's cell is run again
+        registry.spells(np.unwrap, how="scaled")(lambda t, p, factor=factor: p * factor)
+        assert_same(traced(lambda p: np.unwrap(p), np.ones(3))[0], np.full(3, float(factor)))
+
+
 def test_every_spelling_has_a_case(monkeypatch):
     unreached = {key for key, x in registry.SPELLINGS.items() if x.record.__module__ not in TESTED_ELSEWHERE}
 
