@@ -83,10 +83,6 @@ class _Checkpointer:
         levels = (level for level, last in self._saved.rules.items() if last > self._segments)
         self._tracer.rules = Rules(min(levels, default=LATEST))
 
-    @property
-    def spread(self) -> bool:
-        return self._session.runner.spread
-
     def largest_stored(self) -> float:
         """The first run's, since a checkpoint must see the same segments on any number of ranks."""
         if self._largest_stored is None:
@@ -123,7 +119,7 @@ class _Checkpointer:
 
     def _may_save_after(self, segment: Segment) -> bool:
         """Not while an error unwinds, on a path that a later run need not take, nor before a file has its name."""
-        return sys.exception() is None and self._tracer.doom is None and not _writes(segment)
+        return sys.exception() is None and self._tracer.sticky_error is None and not _writes(segment)
 
     def finish(self) -> None:
         if self._divergence is not None:

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import distexec.functions  # noqa: F401  (registers the spellings)
 from distexec.cost.clusters import Misfit, matched
@@ -27,6 +27,12 @@ from distexec.trace.segment import Runner
 from distexec.trace.tracer import Tracer
 
 
+class Interceptor(Runner, Protocol):
+    """Stands between the tracer and a call's runner, as a checkpoint does."""
+
+    def largest_stored(self) -> float: ...
+
+
 class Session:
     """Some ranks, as rank 0 sees them. Only `size` is public."""
 
@@ -34,8 +40,7 @@ class Session:
         self.engine = Engine(Cluster(transport), Planner(lambda: (profile or self._own_profile)(self.cluster)))
         self.runner = self.engine.between_calls()
         """Of the call in progress."""
-        self.interceptor: Runner | None = None
-        """Stands between the tracer and that runner, as a checkpoint does."""
+        self.interceptor: Interceptor | None = None
         self.tracer = Tracer(self.runner)
         self.in_call = threading.Lock()
         self.caller: int | None = None
@@ -63,7 +68,7 @@ class Session:
         """Within the block, the tracer's segments belong to this runner's call."""
         self.use(runner)
         try:
-            self.tracer.largest_stored = self.tracer.runner.largest_stored()
+            self.tracer.largest_stored = (self.interceptor or runner).largest_stored()
             yield
         finally:
             self.use(self.engine.between_calls())

@@ -7,6 +7,7 @@ import numpy as np
 
 from distexec.graph import ArrayType, Op, Shape, Types, View, dense_strides
 from distexec.ops.elementwise import Cast
+from distexec.trace.cell import store
 from distexec.trace.lazy import LazyArray
 from distexec.trace.probe import flags_of, memory_order
 from distexec.trace.registry import Untraceable
@@ -146,7 +147,7 @@ def require_writable(t: Tracer, target: Any) -> None:
     if type(target) is not LazyArray or not target.writable or target.is_scalar or target.cell.tracer is not t:
         raise Untraceable
     root = target.cell.root
-    if root.rivals and root.value is not None:
+    if root.overlap_group and root.value is not None:
         t.release([root], reason="a write to arguments that overlap")
     if root.read() is None:
         raise Untraceable
@@ -162,7 +163,7 @@ def assign(t: Tracer, target: LazyArray, source: Any) -> None:
         source = assigned(t, source, dtype, shape)
     value, view = t.read(source)
     require_writable(t, target)  # only now: reading another name for its memory exposes it
-    t.store(target.cell, target.selection, value, view)
+    store(t, target.cell, target.selection, value, view)
 
 
 def deliver(t: Tracer, result: LazyArray, out: Any) -> Any:

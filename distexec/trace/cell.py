@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+import math
 import weakref
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import lru_cache
+from types import FrameType
+from typing import Any, Protocol
 
 import numpy as np
 
-from distexec.graph import Array, ArrayType, Shape, View, dense_strides
+from distexec.graph import Array, ArrayType, Op, Shape, Types, View, dense_strides
+from distexec.ops.elementwise import Cast
 from distexec.ops.layout import Reshape
+from distexec.ops.update import Piece, Update
 from distexec.trace.values import Value
 
-if TYPE_CHECKING:
-    from distexec.trace.tracer import Tracer
+
+class Recorder(Protocol):
+    """The tracer, as far as it can be described without lazy arrays."""
+
+    named: dict[Value, None]
+    segments: int
+    recording: bool
+
+    @property
+    def is_busy(self) -> bool: ...
+    def is_foreign(self, frame: FrameType) -> bool: ...
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
+    def record(self, op: Op, inputs: list[tuple[Value, View]], types: Types = ()) -> list[Value]: ...
+    def note_write(self, cell: Cell, value: Value) -> None: ...
 
 
 class Loan:
@@ -29,20 +47,31 @@ class Cell:
     `home` is the real memory, if there is any yet: an argument's, or memory that was handed out. While code that
     we cannot see may reach it, the cell is *exposed*: it has no value, and every access goes to the home.
 
-    A stored value may lie in the home itself, which saves a copy. The cell is then that value's *landlord*, and
-    moves it out before the home changes.
+    A stored value may lie in the home itself, which saves a copy. The cell is then that value's *owner*, and
+    copies it out before the home changes: copy on write.
     """
 
-    __slots__ = ("__weakref__", "_loan", "_mirrored", "home", "rivals", "strides", "tracer", "type", "value", "version")
+    __slots__ = (
+        "__weakref__",
+        "_loan",
+        "_mirrored",
+        "home",
+        "overlap_group",
+        "strides",
+        "tracer",
+        "type",
+        "value",
+        "version",
+    )
 
-    def __init__(self, tracer: Tracer, type: ArrayType, value: Value | None) -> None:
+    def __init__(self, tracer: Recorder, type: ArrayType, value: Value | None) -> None:
         self.tracer, self.type = tracer, type
         self.strides = dense_strides(type.shape)
         """In elements, as NumPy would have them."""
         self.value = value
         self.version = 0
         self.home: Array | None = None
-        self.rivals: tuple[weakref.ref[Cell], ...] = ()
+        self.overlap_group: tuple[weakref.ref[Cell], ...] = ()
         """Arguments whose memory overlaps this one's."""
         self._mirrored: weakref.ref[Value] | None = None
         """The value that the home's contents equal."""
@@ -53,7 +82,7 @@ class Cell:
                 tracer.named[value] = None
 
     @staticmethod
-    def at(tracer: Tracer, home: Array) -> Cell:
+    def at(tracer: Recorder, home: Array) -> Cell:
         cell = Cell(tracer, ArrayType(home.shape, home.dtype), None)
         cell.home, cell.strides = home, tuple(stride // home.itemsize for stride in home.strides)
         cell._read_home()
@@ -110,19 +139,19 @@ class Cell:
         if value is not None and not self.is_settled:
             assert value.host is not None
             if self.home is not None:
-                self._evict()
+                self._copy_out()
                 self.home[...] = value.host
-            elif value.borrowed or (value.landlord is not None and value.landlord() is not None):
+            elif value.borrowed or (value.owner is not None and value.owner() is not None):
                 self.home = value.host.copy()
             else:
-                self.home, value.landlord = value.host, weakref.ref(self)
+                self.home, value.owner = value.host, weakref.ref(self)
             self._mirrored = weakref.ref(value)
         assert self.home is not None
         return self.home
 
-    def lodge(self, value: Value) -> None:
+    def own(self, value: Value) -> None:
         """Note that `value` was computed in this cell's home."""
-        value.landlord, self._mirrored = weakref.ref(self), weakref.ref(value)
+        value.owner, self._mirrored = weakref.ref(self), weakref.ref(value)
 
     def lend(self) -> Array:
         """The settled home, for anyone to write to. The cell is exposed until all views of the result are gone."""
@@ -138,21 +167,21 @@ class Cell:
     def expose(self) -> None:
         """Give up the settled home for good."""
         self.hold(None)
-        self._evict()
+        self._copy_out()
         self._loan = None
 
-    def _evict(self) -> None:
-        """The home is about to change: if the value in it is still wanted, move that out."""
-        lodger = None if self._mirrored is None else self._mirrored()
-        if lodger is not None and lodger.host is not None and lodger.landlord is not None and lodger.landlord() is self:
-            lodger.host, lodger.landlord = lodger.host.copy(), None
+    def _copy_out(self) -> None:
+        """The home is about to change: if the value in it is still wanted, copy that out."""
+        value = None if self._mirrored is None else self._mirrored()
+        if value is not None and value.host is not None and value.owner is not None and value.owner() is self:
+            value.host, value.owner = value.host.copy(), None
         self._mirrored = None
 
     def _read_home(self) -> None:
         assert self.home is not None
         value = Value.of(np.require(self.home, requirements=("C", "A")))
         if value.host is self.home:
-            value.landlord = weakref.ref(self)
+            value.owner = weakref.ref(self)
         self._mirrored, self._loan = weakref.ref(value), None
         self.hold(value)
 
@@ -189,7 +218,7 @@ class ReshapedCell(Cell):
     def write(self, value: Value) -> None:
         shape = self.selection.shape
         (unshaped,) = self.tracer.record(Reshape(shape), [(value, View.whole(self.type.shape))])
-        self.tracer.store(self.parent, self.selection, unshaped, View.whole(shape))
+        store(self.tracer, self.parent, self.selection, unshaped, View.whole(shape))
         self._remember(value)
 
     def _remember(self, value: Value) -> None:
@@ -197,3 +226,26 @@ class ReshapedCell(Cell):
 
     def within(self, memory: Array) -> Array:
         return self.selection.apply(self.parent.within(memory)).reshape(self.type.shape)
+
+
+def store(tracer: Recorder, cell: Cell, selection: View, value: Value, view: View) -> None:
+    """`cell[selection] = value[view]`, for equal shapes and dtypes."""
+    whole = View.whole(cell.type.shape)
+    if selection is whole or math.prod(selection.shape) == math.prod(whole.shape):
+        if selection != whole:
+            inverse = whole.inside(selection)
+            assert inverse is not None  # no writable view shows an element twice
+            view = view.then(inverse)
+        if view != whole or value.type != cell.type or value.borrowed:
+            (value,) = tracer.record(Cast(cell.type.dtype), [(value, view)])
+    else:
+        base = cell.read()
+        assert base is not None
+        (value,) = tracer.record(_update(cell.type, selection), [(base, whole), (value, view)], (cell.type,))
+    cell.write(value)
+
+
+@lru_cache(maxsize=4096)
+def _update(type: ArrayType, selection: View) -> Update:
+    """A frozen dataclass is slow to make, and loops write to the same places again."""
+    return Update(type, (Piece(selection),))
