@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, cast
 
 from distexec.api.engine import Engine
 from distexec.api.plan_cache import PlanCache
+from distexec.calibration.sweep import cached_profile
 from distexec.cost.clusters import resized
 from distexec.cost.profile import Profile
 from distexec.errors import UsageError
 from distexec.runtime.cluster import Cluster
-from distexec.runtime.sweep import cached_profile
 from distexec.runtime.transport import NoNetwork, Transport
 from distexec.trace.excerpts import is_out_of_reach
 from distexec.trace.rules import Rules

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from distexec.api.planning import Plan
+from distexec.calibration.rehearsal import Trial, rehearse, shortened
 from distexec.cost.profile import Load, Profile, Rank
 from distexec.lower.program import Run, Wait
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
-from distexec.runtime.rehearsal import Trial, rehearse, shortened
 
 _NOTICEABLE_SECONDS = 0.005
 _REHEARSAL_SECONDS, _TRIAL_SECONDS = 0.15, 0.03

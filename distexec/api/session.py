@@ -15,6 +15,7 @@ from typing import Any, cast
 import distexec.functions  # noqa: F401  (registers the spellings)
 from distexec.api.engine import Engine
 from distexec.api.forks import prepare_for_forks
+from distexec.calibration.sweep import cached_profile
 from distexec.cost.clusters import Misfit, matched
 from distexec.cost.profile import Profile
 from distexec.cost.profile_file import read_profile
@@ -23,7 +24,6 @@ from distexec.gpu import discovery
 from distexec.report.notices import say_once
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.mpi import MpiTransport, was_launched
-from distexec.runtime.sweep import cached_profile
 from distexec.runtime.transport import NoNetwork, Transport
 from distexec.runtime.worker import serve
 from distexec.trace.cell import Cell

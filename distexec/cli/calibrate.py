@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from distexec.api import session as sessions
 from distexec.api.jit import jit
+from distexec.calibration import sweep
 from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.model_file import Model, add_model_arguments, load_models
 from distexec.cli.outputs import Outputs
 from distexec.cost.profile_file import write_profile
 from distexec.errors import UsageError
 from distexec.report.notices import logger
-from distexec.runtime import sweep
 
 _CALLS = 3
 """The first plans and touches its memory, the second shows the real times, and the third those of a better plan."""

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from rich.table import Table
 
+from distexec.calibration.links import Link
+from distexec.calibration.sweep import Calibration
 from distexec.cost.fitting import Fit, Timings, fit_rates, fits_of, grouped, typical_error
 from distexec.cost.profile import Profile, Rank, Route
 from distexec.report.summary import console, size
-from distexec.runtime.sweep import Calibration
-from distexec.runtime.sweep_links import Link
 
 _MOST_LISTED = 3
 

@@ -88,7 +88,7 @@ def _drivers(cards: Sequence[Card]) -> list[int]:
 
 
 def _time(worker: Worker, cards: Sequence[Card], afresh: bool) -> list[Rank] | str:
-    from distexec.gpu.sweep import timed
+    from distexec.gpu.calibration import timed
 
     own = [card for card in cards if card.driver == worker.transport.rank]
     try:

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 import pytest
 from threaded import RATES, described
 
+from distexec.calibration import links as sweep_links
+from distexec.calibration import ranks as sweep_ranks
+from distexec.calibration.samples import trials
 from distexec.cost.fitting import fit_rates, fits_of, typical_error
 from distexec.cost.profile import KINDS, Load, Rank, work_seconds
 from distexec.graph import Work
-from distexec.runtime import sweep_links, sweep_ranks
-from distexec.runtime.sweep_samples import trials
 
 TRUE = RATES | {"arithmetic": 4e-11, "product packing": 1e-10, "factor packing": 5e-10, "product float32": 3e-12}
 

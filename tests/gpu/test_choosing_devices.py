@@ -11,7 +11,7 @@ from threaded import described, ranks
 from distexec.cost.profile import KINDS
 from distexec.cost.profile_file import read_profile, write_profile
 from distexec.errors import UsageError
-from distexec.gpu import discovery, sweep
+from distexec.gpu import calibration, discovery
 
 HEAT = EXAMPLES / "heat.py", "--set=n=30", "--set=steps=2"
 
@@ -20,7 +20,7 @@ HEAT = EXAMPLES / "heat.py", "--set=n=30", "--set=steps=2"
 def plugged_in(monkeypatch):
     monkeypatch.setattr(discovery, "obstacle", lambda: "")
     monkeypatch.setattr(discovery, "open_devices", lambda: [StandIn()])
-    monkeypatch.setattr(sweep, "SIDE", 32)
+    monkeypatch.setattr(calibration, "SIDE", 32)
 
 
 def test_asking_for_a_gpu_that_is_not_there():
@@ -58,7 +58,7 @@ def test_a_gpu_that_cannot_be_timed(plugged_in, monkeypatch, caplog):
 def test_a_gpu_is_timed_once_and_saved_with_the_profile(plugged_in, monkeypatch, tmp_path):
     with ranks(2) as session:
         profile = session.with_gpus(described(session.cluster.hosts))
-        monkeypatch.setattr(sweep, "_Bench", None)
+        monkeypatch.setattr(calibration, "_Bench", None)
         assert session.with_gpus(profile, afresh=False).ranks[2].rates == profile.ranks[2].rates
     card = profile.ranks[2]
     assert (card.gpu.name, card.gpu.driver, card.role) == (NAME, 0, "gpu") and set(KINDS) <= set(card.rates)

@@ -11,10 +11,10 @@ from distexec import UsageError, jit, on, put, task
 from distexec.api import learning
 from distexec.api.forecast import forecast
 from distexec.api.planning import Settings
+from distexec.calibration.rehearsal import shortened
 from distexec.lower.program import Run, Wait
 from distexec.rewrite.passes import select
 from distexec.runtime.executor import Outcome
-from distexec.runtime.rehearsal import shortened
 
 RNG = np.random.default_rng(0)
 A, B = RNG.standard_normal((2, 600, 600))

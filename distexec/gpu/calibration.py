@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from distexec.calibration.samples import chained_terms, sample_array
 from distexec.cost.fitting import rounded
 from distexec.cost.profile import COMPILED_KINDS, Gpu, Profile, Rank, Rates, Route
 from distexec.cost.profile_file import read_profile, write_profile
@@ -31,7 +32,6 @@ from distexec.ops.linalg import Factor
 from distexec.ops.product import MatMul
 from distexec.ops.reduction import Accumulate
 from distexec.ops.threads import usable_cores
-from distexec.runtime.sweep_samples import chained_terms, sample_array
 from distexec.runtime.worker import Worker
 from distexec.version import __version__
 

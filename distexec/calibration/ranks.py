@@ -12,13 +12,13 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
+from distexec.calibration.samples import Action, trials
 from distexec.cost.fitting import Sample, Timings, banded, grouped
 from distexec.cost.profile import BLAS_KINDS
 from distexec.files.memory import usable_memory
 from distexec.kernels.compiler import compiler, processor
 from distexec.ops.threads import usable_cores
 from distexec.runtime.cluster import Cluster
-from distexec.runtime.sweep_samples import Action, trials
 from distexec.runtime.worker import Worker
 
 _ALIKE, _ALIKE_WHEN_QUICK, _ALIKE_IN_MEMORY = 1.2, 1.4, 1.6

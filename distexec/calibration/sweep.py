@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distexec.calibration.links import Link, time_links
+from distexec.calibration.ranks import Speed, Surroundings, count_steps, find_surroundings, time_ranks
 from distexec.cost.fitting import Timings, fit_rates, rounded
 from distexec.cost.profile import Profile, Rank, Rates
 from distexec.cost.profile_file import FORMAT, read_profile, write_profile
@@ -20,8 +22,6 @@ from distexec.kernels.compiler import compiler, processor
 from distexec.ops.threads import blas_libraries
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
-from distexec.runtime.sweep_links import Link, time_links
-from distexec.runtime.sweep_ranks import Speed, Surroundings, count_steps, find_surroundings, time_ranks
 from distexec.runtime.worker import Worker
 from distexec.version import __version__
 

@@ -1,0 +1,1 @@
+"""Measuring the ranks and their links."""
