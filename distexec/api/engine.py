@@ -20,7 +20,7 @@ from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.runtime.worker import Worker, compile_kernels
-from distexec.tile.tasks import Piece
+from distexec.tile.tasks import Shard
 from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
@@ -196,18 +196,18 @@ class Engine(Planner):
         for value, pieces, name, resident in zip(values, plan.lowered.results.values(), names, residents):
             if value.reader and value.host is None and value not in segment.gathered:
                 self.from_files.add(value)
-            elif pieces[0] == Piece.on_host(value.type.shape):
+            elif pieces[0] == Shard.on_host(value.type.shape):
                 host = self.cluster.local.store.pop(name)[0]
                 value.host = host if value.host is None else value.host
                 self.from_files.discard(value)
             value.remote = resident
 
 
-def _stays(value: Value, pieces: list[Piece], segment: Segment) -> bool:
+def _stays(value: Value, pieces: list[Shard], segment: Segment) -> bool:
     """Whether the ranks' stores keep a result. One that is whole on rank 0 and nowhere else is just an array."""
     if value.reader and value.host is None and value not in segment.gathered:
         return bool(pieces)
-    return pieces != [Piece.on_host(value.type.shape)]
+    return pieces != [Shard.on_host(value.type.shape)]
 
 
 def _limit_pool(worker: Worker, nbytes: int | None) -> None:

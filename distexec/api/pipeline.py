@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from distexec.api.memory import TooLarge
 from distexec.api.passed_on import PassedOn
 from distexec.api.planner import Planner
-from distexec.api.stages import Layout, lay_out
+from distexec.api.stages import StageLayout, lay_out
 from distexec.errors import UsageError
 from distexec.trace.invocation import Invocation
 from distexec.trace.segment import Segment, StepFailed
@@ -85,7 +85,7 @@ class Pipeline:
     def __init__(self, tracer: Tracer, function: Callable[..., Any], gather: bool) -> None:
         self.tracer, self.function, self.gather = tracer, function, gather
         self.in_flight: deque[Batch] = deque()
-        self._layouts: dict[int, Layout | None] = {}
+        self._layouts: dict[int, StageLayout | None] = {}
         """By the number of steps. Batches of other shapes keep the layout, so that the weights stay where they are."""
         self._free_lanes: list[tuple[int, ...]] = []
         self._is_open, self._has_failed = True, False

@@ -25,7 +25,7 @@ from distexec.report.statistics import CallStatistics
 from distexec.rewrite.passes import optimise
 from distexec.tile.network import Network
 from distexec.tile.search import Goal, Search
-from distexec.tile.tasks import Holding, Piece
+from distexec.tile.tasks import Holding, Shard
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
 
@@ -41,7 +41,7 @@ _STORED_SHARE = 0.4
 class Resident:
     """The pieces of a value that lie on the ranks. They are dropped when this is."""
 
-    def __init__(self, planner: "Planner", name: int, pieces: Sequence[Piece], value: Value) -> None:
+    def __init__(self, planner: "Planner", name: int, pieces: Sequence[Shard], value: Value) -> None:
         self.name, self.pieces = name, tuple(pieces)
         nbytes: Counter[int] = Counter()
         for piece in pieces[1:] if _is_the_callers(value) else pieces:
@@ -217,6 +217,6 @@ def _holdings(structure: Structure, scalars: Mapping[int, Array]) -> dict[int, H
             is_kept = (segment.outlives(value) and not value.borrowed) or value in segment.gathered
             is_writable = value.host is None or (value.host.flags.writeable and not value.borrowed)
             reader = value.reader if value.host is None else None
-            pieces = value.remote.pieces if value.remote else () if reader else (Piece.on_host(value.type.shape),)
+            pieces = value.remote.pieces if value.remote else () if reader else (Shard.on_host(value.type.shape),)
             holdings[n] = Holding(pieces, is_kept, may_overwrite and is_writable and not is_kept, reader)
     return holdings

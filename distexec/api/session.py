@@ -69,7 +69,7 @@ class Session:
         return self.with_gpus(cached_profile(cluster), afresh=False)
 
     @functools.cached_property
-    def _findings(self) -> list[discovery.Finding]:
+    def _findings(self) -> list[discovery.HostGpus]:
         return discovery.find_gpus(self.cluster)
 
     def _cards(self) -> list[discovery.Card]:

@@ -18,14 +18,14 @@ _LEEWAY = 0.05
 _BISECTIONS = 20
 
 
-class Layout(NamedTuple):
+class StageLayout(NamedTuple):
     lanes: list[tuple[int, ...]]
     """For each replica, the rank of each stage."""
     cuts: list[int]
     """Stage `n` has the steps from `cuts[n]` to `cuts[n + 1]`."""
 
 
-def lay_out(steps: Sequence[Step], results: Sequence[Value], room: Room, is_forced: bool) -> Layout | None:
+def lay_out(steps: Sequence[Step], results: Sequence[Value], room: Room, is_forced: bool) -> StageLayout | None:
     """The layout of the highest throughput that fits. None, if batches had better run one after another."""
     network, pins = room.network, [step.pin for step in steps if step.pin is not None]
     if pins:
@@ -36,7 +36,7 @@ def lay_out(steps: Sequence[Step], results: Sequence[Value], room: Room, is_forc
     for count in range(1, min(len(cpus), len(steps), _MOST_STAGES) + 1):
         lanes = [cpus[first : first + count] for first in range(0, len(cpus) - count + 1, count)]
         if cuts := chain.cuts(lanes):
-            options.append((chain.seconds_a_batch(Layout(lanes, cuts)), count, Layout(lanes, cuts)))
+            options.append((chain.seconds_a_batch(StageLayout(lanes, cuts)), count, StageLayout(lanes, cuts)))
     if not options:
         return None
     seconds, _, layout = min(options)
@@ -45,12 +45,12 @@ def lay_out(steps: Sequence[Step], results: Sequence[Value], room: Room, is_forc
     return layout if pays or is_forced else None
 
 
-def _as_pinned(steps: Sequence[Step], ranks: int) -> Layout | None:
+def _as_pinned(steps: Sequence[Step], ranks: int) -> StageLayout | None:
     """A new stage wherever the pin changes. Steps with none go with those before them."""
     changes = [(n, step.pin) for n, step in enumerate(steps) if isinstance(step.pin, int)]
     starts = [next(run) for _, run in itertools.groupby(changes, key=lambda change: change[1])]
     cuts = [0, *(n for n, _ in starts[1:]), len(steps)]
-    return Layout([tuple(pin for _, pin in starts)], cuts) if len(starts) <= max(ranks, _MOST_STAGES) else None
+    return StageLayout([tuple(pin for _, pin in starts)], cuts) if len(starts) <= max(ranks, _MOST_STAGES) else None
 
 
 class _Chain:
@@ -123,7 +123,7 @@ class _Chain:
         speeds = self.network.speeds
         return [min(speeds[rank] for rank in ranks) / speeds[0] for ranks in zip(*lanes)]
 
-    def seconds_a_batch(self, layout: Layout) -> float:
+    def seconds_a_batch(self, layout: StageLayout) -> float:
         (lanes, cuts), network, slowest = layout, self.network, 0.0
         for stage, speed in enumerate(self._speeds(lanes)):
             seconds = (self.elapsed[cuts[stage + 1]] - self.elapsed[cuts[stage]]) / speed

@@ -32,7 +32,7 @@ _ALIKE = 2.0
 """Hosts whose links differ by less than this factor are grouped. They are tried all at once, which is not exact."""
 
 
-class Link(NamedTuple):
+class LinkKind(NamedTuple):
     """A kind of link."""
 
     route: Route
@@ -155,7 +155,7 @@ def _probes(groups: Mapping[str, Sequence[Sequence[int]]], hosts: Sequence[str])
 
 def time_links(
     cluster: Cluster, kinds: Sequence[Hashable], thorough: bool, advance: Callable[[float], object]
-) -> tuple[list[Link], dict[str, str]]:
+) -> tuple[list[LinkKind], dict[str, str]]:
     """Given what kind each rank is, returns the links and the hosts' groups. `advance` is told shares of the whole."""
     hosts = grouped(range(cluster.size), cluster.hosts.__getitem__)
     per_byte = _screen(cluster, [ranks[0] for ranks in hosts], thorough) if len(hosts) > 2 else [1.0] * len(hosts)
@@ -171,7 +171,7 @@ def time_links(
         budget = _SECONDS_FOR_ALL_LINKS[thorough] / max(len(probes), 3)
         (timings,) = _sweep(cluster, flows[:1], _SIZES[thorough], budget)
         route = replace(fit_route(between, timings), sharing=_sharing(cluster, flows, timings))
-        links.append(Link(route, timings, inside))
+        links.append(LinkKind(route, timings, inside))
         advance(1 / len(probes))
     shared = {name: members for name, members in groups.items() if len(members) > 1}
     return links, {cluster.hosts[ranks[0]]: name for name, members in shared.items() for ranks in members}

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from distexec.calibration.samples import Action, trials
+from distexec.calibration.samples import Action, benchmarks
 from distexec.cost.fitting import Sample, Timings, banded, grouped
 from distexec.cost.profile import BLAS_KINDS
 from distexec.files.memory import usable_memory
@@ -78,33 +78,33 @@ def _time(action: Action, seconds: float) -> float:
 
 
 def _compile(worker: Worker, thorough: bool) -> None:
-    compiler().prepare(trial.kernel.source for trial in trials(thorough) if trial.kernel)
+    compiler().prepare(benchmark.kernel.source for benchmark in benchmarks(thorough) if benchmark.kernel)
 
 
-def _time_trial(worker: Worker, thorough: bool, number: int, alone: bool = False) -> float:
+def _time_benchmark(worker: Worker, thorough: bool, number: int, alone: bool = False) -> float:
     with nullcontext() if alone else worker.sharing_cores():
-        return _time(trials(thorough)[number].prepare(worker), _SECONDS_A_SAMPLE[thorough])
+        return _time(benchmarks(thorough)[number].prepare(worker), _SECONDS_A_SAMPLE[thorough])
 
 
 def _look(worker: Worker) -> _Look:
     return _Look((processor(), worker.threads, compiler().problem is None), usable_cores(), usable_memory())
 
 
-def _alone_trials(cluster: Cluster, thorough: bool) -> list[int]:
+def _alone_benchmarks(cluster: Cluster, thorough: bool) -> list[int]:
     """Alone, rank 0 has more threads and all of the memory's bandwidth. The rest differs little."""
     kinds = ("memory", *BLAS_KINDS) if cluster.size > 1 else ()
-    return [n for n, trial in enumerate(trials(thorough)) if trial.sample.kind in kinds]
+    return [n for n, benchmark in enumerate(benchmarks(thorough)) if benchmark.sample.kind in kinds]
 
 
 def count_steps(cluster: Cluster, thorough: bool) -> int:
-    return _ROUNDS[thorough] * (len(trials(thorough)) + len(_alone_trials(cluster, thorough)))
+    return _ROUNDS[thorough] * (len(benchmarks(thorough)) + len(_alone_benchmarks(cluster, thorough)))
 
 
 def time_ranks(cluster: Cluster, thorough: bool, advance: Callable[[], object]) -> tuple[list[Speed], Timings]:
     """All ranks at once, so that this takes no longer for more of them; then rank 0 alone."""
     _compile(cluster.local, thorough)  # first here, so that the other ranks of this host find the kernels cached
     cluster.everywhere(_compile, thorough)
-    samples = [trial.sample for trial in trials(thorough)]
+    samples = [benchmark.sample for benchmark in benchmarks(thorough)]
 
     def medians(numbers: Sequence[int], run: Callable[[int], list[float]]) -> list[dict[Sample, float]]:
         rounds: dict[Sample, list[list[float]]] = {samples[n]: [] for n in numbers}
@@ -118,12 +118,12 @@ def time_ranks(cluster: Cluster, thorough: bool, advance: Callable[[], object]) 
         by_sample = [map(statistics.median, zip(*timed)) for timed in rounds.values()]
         return [dict(zip(rounds, seconds)) for seconds in zip(*by_sample)]
 
-    timings = medians(range(len(samples)), lambda n: cluster.everywhere(_time_trial, thorough, n))
+    timings = medians(range(len(samples)), lambda n: cluster.everywhere(_time_benchmark, thorough, n))
     filled = Counter(cluster.hosts)
     settings = [(look.setting, filled[host]) for look, host in zip(cluster.everywhere(_look), cluster.hosts)]
     speeds = alike(timings, cluster.hosts, settings, _ALIKE if thorough else _ALIKE_WHEN_QUICK)
     alone = dict(next(speed.timings for speed in speeds if 0 in speed.ranks))
-    for own in medians(_alone_trials(cluster, thorough), lambda n: [_time_trial(cluster.local, thorough, n, True)]):
+    for own in medians(_alone_benchmarks(cluster, thorough), lambda n: [_time_benchmark(cluster.local, thorough, n, True)]):
         alone |= {sample: min(seconds, alone[sample]) for sample, seconds in own.items()}
     return speeds, alone
 

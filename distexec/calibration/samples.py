@@ -10,7 +10,7 @@ import numpy as np
 from distexec.cost.fitting import Sample
 from distexec.cost.profile import CACHED_BYTES, STREAMED_BYTES, Load
 from distexec.graph import Array, ArrayType, Op, Operand, Shape, Source, View, Work
-from distexec.kernels.blocked import Chain, Member
+from distexec.kernels.blocked import Chain, ChainMember
 from distexec.kernels.c_source import stride_classes
 from distexec.kernels.kernel import Kernel
 from distexec.kernels.nest import Nest, Term
@@ -36,7 +36,7 @@ _MIXES = {
 _INTEGER_MIXES = {"arithmetic": _MIXES["arithmetic"], "function": (np.floor_divide, np.add)}
 
 
-class Trial(NamedTuple):
+class Benchmark(NamedTuple):
     sample: Sample
     prepare: Callable[[Worker], Action]
     """Makes the operands, which live only as long as the action."""
@@ -62,15 +62,15 @@ _THOROUGH = _Sizes(
 
 
 @functools.cache
-def trials(thorough: bool) -> list[Trial]:
+def benchmarks(thorough: bool) -> list[Benchmark]:
     """The same on every rank."""
     sizes = _THOROUGH if thorough else _QUICK
     found = [_streaming(nbytes) for nbytes in sizes.streamed]
-    found += [Trial(_sample("call", _REPEATS), _calls), Trial(_sample("task", _REPEATS), _tasks)]
+    found += [Benchmark(_sample("call", _REPEATS), _calls), Benchmark(_sample("task", _REPEATS), _tasks)]
     for dtype in ("float64", "float32", "int64", "int32") if thorough else ("float64",):
-        found += [trial for size in sizes.pointwise for trial in _pointwise(dtype, size)]
+        found += [benchmark for size in sizes.pointwise for benchmark in _pointwise(dtype, size)]
     for dtype in ("float64", "float32") if thorough else ("float64",):
-        found += [trial for size in sizes.pointwise for trial in _along_rows(dtype, size)]
+        found += [benchmark for size in sizes.pointwise for benchmark in _along_rows(dtype, size)]
     # BLAS comes last, because its threads spin for a while afterwards.
     for dtype in ("float64", "float32", "complex128") if thorough else ("float64", "float32"):
         shapes = sizes.products[:-1] if dtype == "complex128" else sizes.products
@@ -88,12 +88,12 @@ def sample_array(shape: Shape, dtype: Any) -> Array:
     return (1 + (1000 * uniform if np.dtype(dtype).kind == "i" else uniform)).astype(dtype)
 
 
-def _streaming(nbytes: int) -> Trial:
+def _streaming(nbytes: int) -> Benchmark:
     def prepare(_: Worker) -> Action:
         a, b, result = np.ones((3, nbytes // 24))
         return lambda: np.add(a, b, out=result)
 
-    return Trial(Sample("memory", Load((), nbytes)), prepare)
+    return Benchmark(Sample("memory", Load((), nbytes)), prepare)
 
 
 def _calls(_: Worker) -> Action:
@@ -111,7 +111,7 @@ def _tasks(worker: Worker) -> Action:
     return lambda: execute(program, {0: x}, worker.transport, worker.pool)
 
 
-def _of_op(kind: str, op: Op, dtype: str, *shapes: Shape) -> Trial:
+def _of_op(kind: str, op: Op, dtype: str, *shapes: Shape) -> Benchmark:
     inputs = tuple(ArrayType(shape, np.dtype(dtype)) for shape in shapes)
     outputs = op.result_types(inputs)
 
@@ -121,7 +121,7 @@ def _of_op(kind: str, op: Op, dtype: str, *shapes: Shape) -> Trial:
 
     amount = sum(work.amount for work in op.work(inputs) if work.kind == kind)
     sample = _sample(kind, amount, sum(type.nbytes for type in inputs + outputs), dtype)
-    return Trial(sample, prepare, op if isinstance(op, Kernel) else None)
+    return Benchmark(sample, prepare, op if isinstance(op, Kernel) else None)
 
 
 def chained_terms(ufuncs: Sequence[np.ufunc], dtype: np.dtype[Any]) -> tuple[Term, ...]:
@@ -129,7 +129,7 @@ def chained_terms(ufuncs: Sequence[np.ufunc], dtype: np.dtype[Any]) -> tuple[Ter
     return tuple(Term(Elementwise(f, (dtype,)), (n + 1, n % 2)[: f.nin], dtype) for n, f in enumerate(ufuncs))
 
 
-def _pointwise(name: str, size: int) -> Iterator[Trial]:
+def _pointwise(name: str, size: int) -> Iterator[Benchmark]:
     """The mix of arithmetic ends in a sum, as most real kernels of that kind do, which is far from the ideal speed."""
     dtype, shape = np.dtype(name), (size // _ROW, _ROW)
     operand, whole = ArrayType(shape, dtype), View.whole(shape)
@@ -137,7 +137,7 @@ def _pointwise(name: str, size: int) -> Iterator[Trial]:
         terms = chained_terms(ufuncs, dtype)
         nest = Nest(terms, Reduce(np.add, (1,)) if kind == "arithmetic" and dtype.kind == "f" else None)
         (result,) = nest.result_types((operand, operand))
-        member = Member(nest, (Operand(0, whole), Operand(1, whole)), (2,), (0, 1))
+        member = ChainMember(nest, (Operand(0, whole), Operand(1, whole)), (2,), (0, 1))
         chain = Chain((operand, operand, result), 2, (member,), (2,), shape)
         strides = tuple(stride_classes((_ROW, 1)[-len(type.shape) :], type.shape) for type in chain.types)
         yield _of_op(kind, Kernel.of(chain, strides), name, shape, shape)
@@ -145,15 +145,15 @@ def _pointwise(name: str, size: int) -> Iterator[Trial]:
             yield _of_op(f"numpy {kind}", Nest(terms), name, *[(size // _ROW // 4, _ROW)] * 2)
 
 
-def _along_rows(dtype: str, size: int) -> Iterator[Trial]:
+def _along_rows(dtype: str, size: int) -> Iterator[Benchmark]:
     length, nbytes = 512, size * np.dtype(dtype).itemsize
 
-    def trial(kind: str, function: Callable[..., object], steps: float) -> Trial:
+    def benchmark(kind: str, function: Callable[..., object], steps: float) -> Benchmark:
         sample = _sample(kind, size * steps, 2 * nbytes, dtype)
-        return Trial(
+        return Benchmark(
             sample, lambda _: functools.partial(function, sample_array((size // length, length), dtype), axis=1)
         )
 
-    yield trial("sequential", np.cumsum, 1)
-    yield trial("sort", np.sort, math.log2(length))
-    yield trial("fft", np.fft.fft, math.log2(length))
+    yield benchmark("sequential", np.cumsum, 1)
+    yield benchmark("sort", np.sort, math.log2(length))
+    yield benchmark("fft", np.fft.fft, math.log2(length))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distexec.calibration.links import Link, time_links
+from distexec.calibration.links import LinkKind, time_links
 from distexec.calibration.ranks import Speed, Surroundings, count_steps, find_surroundings, time_ranks
 from distexec.cost.fitting import Timings, fit_rates, rounded
 from distexec.cost.profile import Profile, Rank, Rates
@@ -39,7 +39,7 @@ class Calibration(NamedTuple):
     profile: Profile
     speeds: Sequence[Speed]
     alone: Timings
-    links: Sequence[Link]
+    links: Sequence[LinkKind]
     surroundings: Sequence[Surroundings]
 
 
@@ -119,7 +119,7 @@ def _assembled(
     groups: Mapping[str, str],
     speeds: Sequence[Speed],
     alone: Timings,
-    links: Sequence[Link],
+    links: Sequence[LinkKind],
     round_trip: float,
 ) -> Profile:
     """As if each rank had a core to itself."""

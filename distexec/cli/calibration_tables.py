@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.table import Table
 
-from distexec.calibration.links import Link
+from distexec.calibration.links import LinkKind
 from distexec.calibration.sweep import Calibration
 from distexec.cost.fitting import Fit, Timings, fit_rates, fits_of, grouped, typical_error
 from distexec.cost.profile import Profile, Rank, Route
@@ -107,12 +107,12 @@ def _fits(timings: Timings) -> list[Fit]:
     return fits_of(timings, fit_rates(timings))
 
 
-def _link_fit(link: Link) -> Fit:
+def _link_fit(link: LinkKind) -> Fit:
     fitted = [link.route.latency + nbytes * link.route.per_byte for nbytes in link.timings]
     return Fit(_link_name(link), list(link.timings), list(link.timings.values()), fitted)
 
 
-def _link_name(link: Link) -> str:
+def _link_name(link: LinkKind) -> str:
     source, target = link.route.between
     if link.inside:
         return f"within {_listed(link.inside)}"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distexec.graph import ArrayType, Operand, Shape, Types, View, dense_strides
-from distexec.kernels.blocked import Member
+from distexec.kernels.blocked import ChainMember
 from distexec.kernels.cuda_source import cuda_launches
 from distexec.kernels.nest import Nest, Term
 from distexec.lower.program import Allocate, Free, Window
@@ -110,7 +110,9 @@ class Recorder:
         self.commands.append(Allocate(window.storage, window.nbytes))
         return window
 
-    def nests(self, members: Sequence[Member], types: Types, results: Sequence[int], given: Sequence[Window]) -> None:
+    def nests(
+        self, members: Sequence[ChainMember], types: Types, results: Sequence[int], given: Sequence[Window]
+    ) -> None:
         """`given` are the operands, and then the results."""
         strides = tuple(
             tuple(stride // x.dtype.itemsize * (n > 1) for stride, n in zip(x.strides, x.shape)) for x in given
@@ -126,7 +128,7 @@ class Recorder:
     def nest(self, nest: Nest, inputs: Sequence[Window], result: Window) -> None:
         operands = tuple(Operand(n, View.whole(x.shape)) for n, x in enumerate(inputs))
         given = [*inputs, result]
-        self.nests([Member(nest, operands, (len(inputs),), ())], tuple(map(type_of, given)), [len(inputs)], given)
+        self.nests([ChainMember(nest, operands, (len(inputs),), ())], tuple(map(type_of, given)), [len(inputs)], given)
 
     def pointwise(self, op: Pointwise, inputs: Sequence[Window], result: Window) -> None:
         self.nest(Nest((Term(op, tuple(range(len(inputs))), result.dtype),)), inputs, result)

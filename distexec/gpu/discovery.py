@@ -30,7 +30,7 @@ class Card(NamedTuple):
     memory: int
 
 
-class Finding(NamedTuple):
+class HostGpus(NamedTuple):
     cards: list[Card]
     obstacle: str = ""
     """Why there are none, with the cure."""
@@ -59,26 +59,26 @@ def _fault(error: Exception) -> str:
     return f"CuPy cannot use the GPU ({' '.join(str(error).split())})"
 
 
-def _find(worker: Worker) -> Finding:
+def _find(worker: Worker) -> HostGpus:
     if worker.gpus is None:
         if reason := obstacle():
-            return Finding([], reason)
+            return HostGpus([], reason)
         try:
             devices = open_devices()
         except Exception as error:  # no card, a full one, or a CuPy for another CUDA
-            return Finding([], _fault(error), is_fault=True)
+            return HostGpus([], _fault(error), is_fault=True)
         from distexec.gpu.driver import Driver
 
         worker.gpus = Driver(devices, worker.transport)
     rank, devices = worker.transport.rank, _driver(worker).devices
-    return Finding([Card(rank, n, x.name, int(_USABLE_SHARE * x.free_bytes)) for n, x in enumerate(devices)])
+    return HostGpus([Card(rank, n, x.name, int(_USABLE_SHARE * x.free_bytes)) for n, x in enumerate(devices)])
 
 
 def _driver(worker: Worker) -> Driver:
     return cast("Driver", worker.gpus)
 
 
-def find_gpus(cluster: Cluster) -> list[Finding]:
+def find_gpus(cluster: Cluster) -> list[HostGpus]:
     """On each host."""
     return cluster.on([cluster.hosts.index(host) for host in dict.fromkeys(cluster.hosts)], _find)
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, cast
 
 from distexec.gpu.executor import Execution, Memory
-from distexec.gpu.relay import GpuEnd, Pace, RankEnd, Relay
+from distexec.gpu.relay import DriverHooks, GpuEnd, RankEnd, Relay
 from distexec.gpu.translation import Translated, translate
 from distexec.lower.program import Program
 from distexec.runtime.executor import Outcome
@@ -119,7 +119,7 @@ class Driver:
         sys.setswitchinterval(_POLL_SECONDS)  # a task in Python would else hold up each launch for 5 ms
         driving = self._thread.submit(drive)
         try:
-            yield RankEnd(relay, Pace(news.set, raise_its_error, leave_it_the_interpreter))
+            yield RankEnd(relay, DriverHooks(news.set, raise_its_error, leave_it_the_interpreter))
             driving.result()
         finally:
             stop.set()
@@ -129,5 +129,5 @@ class Driver:
 
 @contextmanager
 def _in_waits(runs: _Runs, relay: Relay) -> Iterator[RankEnd]:
-    yield RankEnd(relay, Pace(lambda: None, runs.advance, runs.advance))
+    yield RankEnd(relay, DriverHooks(lambda: None, runs.advance, runs.advance))
     wait_until(runs.advance)

@@ -14,7 +14,7 @@ import numpy as np
 
 from distexec.gpu.commands import Blas, Invoke, Pointer, Shift
 from distexec.gpu.relay import GpuEnd, Parcel
-from distexec.gpu.translation import Batch, Begin, End, Step, Translated
+from distexec.gpu.translation import Begin, End, GpuStep, LaunchBatch, Translated
 from distexec.graph import Source
 from distexec.lower.program import SCALARS, Allocate, Free, Receive, Send, Wait, Window
 from distexec.runtime.executor import Outcome
@@ -132,11 +132,11 @@ class Execution:
         self._downloads = waiting
         return bool(waiting)
 
-    def _queue(self, step: Step) -> None:
+    def _queue(self, step: GpuStep) -> None:
         device, addresses = self.device, self.addresses
         self._is_marked &= type(step) in (Begin, Allocate, Free)
         match step:
-            case Batch():
+            case LaunchBatch():
                 self._launch(step)
             case Begin(tasks, source):
                 self._source = source
@@ -161,7 +161,7 @@ class Execution:
             return self.addresses[x.storage] + x.offset
         return int(x.ctypes.data if type(x) is np.ndarray else x)
 
-    def _launch(self, batch: Batch) -> None:
+    def _launch(self, batch: LaunchBatch) -> None:
         if len(batch.launches) < _FEWEST_IN_A_GRAPH:
             self._launch_each(batch)
             return
@@ -176,7 +176,7 @@ class Execution:
             batch.graphs[key] = self.device.captured(partial(self._launch_each, batch))
         batch.graphs[key]()
 
-    def _launch_each(self, batch: Batch) -> None:
+    def _launch_each(self, batch: LaunchBatch) -> None:
         for source, grid, pointers, numbers, _ in batch.launches:
             arguments = [np.int64(self.addresses[storage] + offset) for storage, offset in pointers]
             self.device.launch(source, grid, (*arguments, *numbers))

@@ -87,7 +87,7 @@ class GpuEnd:
         return not self._sending
 
 
-class Pace(NamedTuple):
+class DriverHooks(NamedTuple):
     """How a rank's own program keeps its GPUs going."""
 
     has_news: Callable[[], object]
@@ -114,7 +114,7 @@ class _Paced:
 class RankEnd:
     """The transport of the rank's own program."""
 
-    def __init__(self, relay: Relay, pace: Pace) -> None:
+    def __init__(self, relay: Relay, pace: DriverHooks) -> None:
         self._relay, self._transport, self._pace = relay, relay.transport, pace
         self.rank, self.size = relay.transport.rank, relay.transport.size
         self._sending: weakref.WeakSet[_Paced] = weakref.WeakSet()

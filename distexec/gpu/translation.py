@@ -23,7 +23,7 @@ _MOST_LAUNCHES = 256
 
 
 @dataclass
-class Batch:
+class LaunchBatch:
     launches: list[Launch]
     movable: list[int]
     """The storages that they use, and whose addresses may differ from run to run."""
@@ -42,7 +42,7 @@ class End(NamedTuple):
     pass
 
 
-Step = Allocate | Free | Batch | Blas | Invoke | Shift | Begin | End | Send | Receive | Wait
+GpuStep = Allocate | Free | LaunchBatch | Blas | Invoke | Shift | Begin | End | Send | Receive | Wait
 _Recorded = Command | Begin | End | Send | Receive | Wait
 
 
@@ -51,14 +51,14 @@ class Translated:
     """Its messages are all of dense windows."""
 
     program: Program
-    steps: list[Step]
+    steps: list[GpuStep]
     places: dict[int, int]
     """Where storages lie in the workspace."""
     scalar_bytes: int
 
     @property
     def sources(self) -> list[str]:
-        return list({x.source: None for step in self.steps if type(step) is Batch for x in step.launches})
+        return list({x.source: None for step in self.steps if type(step) is LaunchBatch for x in step.launches})
 
 
 def translate(program: Program) -> Translated:
@@ -159,7 +159,7 @@ def _units(recorded: Sequence[_Recorded]) -> Iterator[list[_Recorded]]:
             unit = []
 
 
-def _batched(recorded: Iterator[_Recorded], places: dict[int, int]) -> Iterator[Step]:
+def _batched(recorded: Iterator[_Recorded], places: dict[int, int]) -> Iterator[GpuStep]:
     launches: list[Launch] = []
     for x in recorded:  # the last is never a launch, since an `End` or a `Free` follows each
         if isinstance(x, Launch):
@@ -167,6 +167,6 @@ def _batched(recorded: Iterator[_Recorded], places: dict[int, int]) -> Iterator[
             continue
         if launches:
             used = {storage for launch in launches for storage, _ in launch.pointers}
-            yield Batch(launches, sorted(used - places.keys()))
+            yield LaunchBatch(launches, sorted(used - places.keys()))
             launches = []
         yield x

@@ -15,7 +15,7 @@ import numpy as np
 from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Operand, Shape, Signature, Types, View, Work
 
 
-class Member(NamedTuple):
+class ChainMember(NamedTuple):
     op: Op
     inputs: tuple[Operand, ...]
     outputs: tuple[int, ...]
@@ -33,14 +33,14 @@ class Chain:
 
     types: Types
     arity: int
-    members: tuple[Member, ...]
+    members: tuple[ChainMember, ...]
     results: tuple[int, ...]
     extents: Shape
 
-    def input_types(self, member: Member) -> Types:
+    def input_types(self, member: ChainMember) -> Types:
         return tuple(ArrayType(view.shape, self.types[value].dtype) for value, view in member.inputs)
 
-    def _followed(self, member: Member) -> Signature:
+    def _followed(self, member: ChainMember) -> Signature:
         """The member's signature, in terms of the shared loops."""
         own = member.op.signature(self.input_types(member))
 
@@ -83,7 +83,7 @@ class Chain:
     def type_at(self, value: int, extents: Shape) -> ArrayType:
         return ArrayType(_narrow(self.types[value].shape, self.follows[value], extents), self.types[value].dtype)
 
-    def members_at(self, extents: Shape) -> list[Member]:
+    def members_at(self, extents: Shape) -> list[ChainMember]:
         return [
             member._replace(
                 inputs=tuple(

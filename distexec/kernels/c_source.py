@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 
 from distexec.graph import FIXED, WHOLE, Operand, Shape, View, dense_strides
-from distexec.kernels.blocked import Chain, Member
+from distexec.kernels.blocked import Chain, ChainMember
 from distexec.kernels.c_expressions import C_TYPES
 from distexec.kernels.c_loops import (
     Access,
@@ -112,7 +112,7 @@ class _Writer:
         offset = " + ".join(f"b{shared[axis]} * {stride.text}" for axis, stride in strides.items() if axis in shared)
         return Access(pointer, x.dtype, "", strides), Access(pointer, x.dtype, offset, strides)
 
-    def stage(self, member: Member, follows: tuple[int, ...]) -> Lines:
+    def stage(self, member: ChainMember, follows: tuple[int, ...]) -> Lines:
         nest, (output,), chain = member.op, member.outputs, self.chain
         assert isinstance(nest, Nest)
         shape = member.inputs[0].view.shape

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from distexec.graph import FIXED, Op, Shape, Types, View
-from distexec.kernels.blocked import Member
+from distexec.kernels.blocked import ChainMember
 from distexec.kernels.c_expressions import DType
 from distexec.kernels.cuda_expressions import identity
 from distexec.kernels.nest import Nest
@@ -43,7 +43,7 @@ class Literal(NamedTuple):
     dtype: DType
 
 
-Term = Element | Applied | Literal
+PassTerm = Element | Applied | Literal
 
 
 class Output(NamedTuple):
@@ -51,31 +51,31 @@ class Output(NamedTuple):
     element: Element
 
 
-class Pass(NamedTuple):
+class MemoryPass(NamedTuple):
     """At each index within `extents`, the terms are computed, and the outputs stored or reduced."""
 
     extents: Shape
-    terms: tuple[Term, ...]
+    terms: tuple[PassTerm, ...]
     outputs: tuple[Output, ...]
     reduction: Reduce | ArgReduce | None = None
     """Its axes are among those of the pass."""
 
 
-def _nest(member: Member) -> Nest:
+def _nest(member: ChainMember) -> Nest:
     assert isinstance(member.op, Nest)
     return member.op
 
 
-def _reduced_size(member: Member) -> int:
+def _reduced_size(member: ChainMember) -> int:
     reduction = _nest(member).reduction
     return math.prod(member.inputs[0].view.shape[axis] for axis in reduction.axes) if reduction else 1
 
 
-def _is_long(member: Member, most: int) -> bool:
+def _is_long(member: ChainMember, most: int) -> bool:
     return isinstance(_nest(member).reduction, ArgReduce) or _reduced_size(member) > most
 
 
-def stored_values(members: Sequence[Member], results: Sequence[int]) -> list[int]:
+def stored_values(members: Sequence[ChainMember], results: Sequence[int]) -> list[int]:
     stored = []
     terms: dict[int, int] = {}
     for member in members:
@@ -91,7 +91,9 @@ def stored_values(members: Sequence[Member], results: Sequence[int]) -> list[int
     return stored
 
 
-def passes(members: Sequence[Member], types: Types, stored: Sequence[int], strides: Mapping[int, Shape]) -> list[Pass]:
+def passes(
+    members: Sequence[ChainMember], types: Types, stored: Sequence[int], strides: Mapping[int, Shape]
+) -> list[MemoryPass]:
     """`strides` has every value that is an operand or is stored. Arrays are numbered as the values are."""
     makers = {member.outputs[0]: member for member in members}
     groups: list[list[int]] = []
@@ -114,17 +116,17 @@ def passes(members: Sequence[Member], types: Types, stored: Sequence[int], strid
 class _Builder:
     """A `View` here maps the axes of the pass to those of a value or of a nest."""
 
-    def __init__(self, makers: Mapping[int, Member], types: Types, strides: Mapping[int, Shape]) -> None:
+    def __init__(self, makers: Mapping[int, ChainMember], types: Types, strides: Mapping[int, Shape]) -> None:
         self.makers, self.types, self.strides = makers, types, strides
-        self.terms: dict[Term, int] = {}
+        self.terms: dict[PassTerm, int] = {}
         self.known: dict[tuple[int, View], int] = {}
 
-    def mapping(self, values: Sequence[int]) -> Pass:
+    def mapping(self, values: Sequence[int]) -> MemoryPass:
         at = View.whole(self.types[values[0]].shape)
         outputs = tuple(Output(self._value(value, at), self._element(value, at)) for value in values)
-        return Pass(at.shape, tuple(self.terms), outputs)
+        return MemoryPass(at.shape, tuple(self.terms), outputs)
 
-    def reducing(self, value: int) -> Pass:
+    def reducing(self, value: int) -> MemoryPass:
         """One thread takes all of a tiny axis that is kept, since its elements are likely to share terms."""
         member = self.makers[value]
         reduction, shape = _nest(member).reduction, member.inputs[0].view.shape
@@ -137,9 +139,9 @@ class _Builder:
             dims = [(axis, 1, start if axis in tiny else 0) for axis in range(len(shape))]
             element = self._element(value, View.of(extents, [dims[axis] for axis in kept]))
             outputs.append(Output(self._expression(member, View.of(extents, dims)), element))
-        return Pass(extents, tuple(self.terms), tuple(outputs), reduction)
+        return MemoryPass(extents, tuple(self.terms), tuple(outputs), reduction)
 
-    def _number(self, term: Term) -> int:
+    def _number(self, term: PassTerm) -> int:
         return self.terms.setdefault(term, len(self.terms))
 
     def _element(self, value: int, at: View) -> Element:
@@ -157,13 +159,13 @@ class _Builder:
             )
         return self.known[value, at]
 
-    def _expression(self, member: Member, at: View) -> int:
+    def _expression(self, member: ChainMember, at: View) -> int:
         numbers = [self._value(value, view.then(at)) for value, view in member.inputs]
         for op, arguments, dtype in _nest(member).terms:
             numbers.append(self._number(Applied(op, tuple(numbers[n] for n in arguments), dtype)))
         return numbers[-1]
 
-    def _spelt_out(self, member: Member, at: View) -> int:
+    def _spelt_out(self, member: ChainMember, at: View) -> int:
         reduction, shape = _nest(member).reduction, member.inputs[0].view.shape
         assert isinstance(reduction, Reduce)
         dtype = self.types[member.outputs[0]].dtype

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from distexec.graph import ArrayType, Shape, Types, dense_strides
-from distexec.kernels.blocked import Member
+from distexec.kernels.blocked import ChainMember
 from distexec.kernels.c_expressions import C_TYPES, DType, variable_type
 from distexec.kernels.c_loops import Lines, block
 from distexec.kernels.cuda_expressions import PREAMBLE, expression, identity
-from distexec.kernels.cuda_passes import Applied, Element, Output, Pass, passes, stored_values
-from distexec.kernels.cuda_threads import THREADS, Loop, Threads, share
+from distexec.kernels.cuda_passes import Applied, Element, MemoryPass, Output, passes, stored_values
+from distexec.kernels.cuda_threads import THREADS, MergedLoop, Threads, share
 from distexec.ops.elementwise import Elementwise
 from distexec.ops.reduction import ArgReduce, Reduce
 
@@ -30,7 +30,7 @@ _LONGEST_SINGLE_SUM = 32
 _PLACE = np.dtype(np.int64)
 
 
-class Launch(NamedTuple):
+class CudaKernel(NamedTuple):
     source: str
     """Of a function named `kernel`, whose blocks have `THREADS` threads."""
     grid: tuple[int, int]
@@ -42,14 +42,14 @@ class Launch(NamedTuple):
 
 
 class Launches(NamedTuple):
-    launches: list[Launch]
+    launches: list[CudaKernel]
     scratch: dict[int, int]
     """The bytes of each array that is neither operand nor result."""
 
 
 @lru_cache(maxsize=4096)
 def cuda_launches(
-    members: tuple[Member, ...], types: Types, results: tuple[int, ...], strides: tuple[Shape, ...]
+    members: tuple[ChainMember, ...], types: Types, results: tuple[int, ...], strides: tuple[Shape, ...]
 ) -> Launches:
     """`strides` are in elements, for the operands and then the results. Arrays are numbered as the values are."""
     known = dict(zip([*range(len(strides) - len(results)), *results], strides))
@@ -60,7 +60,9 @@ def cuda_launches(
     return Launches(launches, {array: type.nbytes for array, type in scratch.items()})
 
 
-def _launches(sweep: Pass, scratch: dict[int, ArrayType], values: int, places: Sequence[int] = ()) -> Iterator[Launch]:
+def _launches(
+    sweep: MemoryPass, scratch: dict[int, ArrayType], values: int, places: Sequence[int] = ()
+) -> Iterator[CudaKernel]:
     """`places` are the terms that hold an arg-reduction's candidates, if it joins those of an earlier pass."""
     threads = share(sweep)
     if threads.parts == 1 or places:
@@ -83,7 +85,7 @@ def _launches(sweep: Pass, scratch: dict[int, ArrayType], values: int, places: S
     )
     last = len(extents) - 1
     reduction = replace(sweep.reduction, **{"axis": last} if is_search else {"axes": (last,)})
-    joining = Pass(extents, terms, outputs, reduction)
+    joining = MemoryPass(extents, terms, outputs, reduction)
     yield from _launches(joining, scratch, values, [term + 1 for term, _ in outputs] * is_search)
 
 
@@ -91,7 +93,7 @@ class _Writer:
     """In the CUDA that it writes, `p` counts the elements of the outputs, and `r` the rounds of a reduction."""
 
     def __init__(
-        self, sweep: Pass, threads: Threads, targets: Sequence[tuple[Element, ...]], places: Sequence[int] = ()
+        self, sweep: MemoryPass, threads: Threads, targets: Sequence[tuple[Element, ...]], places: Sequence[int] = ()
     ) -> None:
         self.sweep, self.threads, self.targets, self.places = sweep, threads, targets, places
         self.pointers: dict[int, DType] = {}
@@ -119,7 +121,7 @@ class _Writer:
         steps = [f"i{axis} * {number(x.strides[axis])}".removesuffix(" * 1") for axis, _ in loops]
         return f"a{pointer}[{' + '.join(steps + [number(x.offset)] * (x.offset != 0)) or 0}]"
 
-    def _indices(self, counter: str, loops: Sequence[Loop]) -> Lines:
+    def _indices(self, counter: str, loops: Sequence[MergedLoop]) -> Lines:
         lines, rest = [], f"(count){counter}"
         for axis, extent in loops[:0:-1]:
             divisor = f"(count){self._number(f'n{axis}', extent)}"
@@ -206,7 +208,7 @@ class _Writer:
         self.pointers[x.array] = x.dtype
         return f"a{list(self.pointers).index(x.array)}[p * gridDim.y + blockIdx.y]"
 
-    def launch(self) -> Launch:
+    def launch(self) -> CudaKernel:
         body, per_block = self._reducing() if self.sweep.reduction else self._mapping()
         written = {x.array for targets in self.targets for x in targets}
         parameters = [
@@ -225,7 +227,7 @@ class _Writer:
             ],
         )
         threads = self.threads
-        return Launch(
+        return CudaKernel(
             PREAMBLE + "\n".join(lines) + "\n",
             (math.ceil(threads.size / per_block), threads.parts),
             tuple(self.pointers),

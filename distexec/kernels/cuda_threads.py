@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from distexec.kernels.cuda_passes import Element, Pass
+from distexec.kernels.cuda_passes import Element, MemoryPass
 
 THREADS = 256
 """In a block."""
@@ -16,7 +16,7 @@ _LONGEST_RUNNING_SUM = 256
 _MOST_PARTS = 65535
 
 
-class Loop(NamedTuple):
+class MergedLoop(NamedTuple):
     axis: int
     """The innermost of the pass's axes that it runs through."""
     extent: int
@@ -25,8 +25,8 @@ class Loop(NamedTuple):
 class Threads(NamedTuple):
     """Loops are listed from the outermost. An output's element has `lanes` threads in each of `parts` blocks."""
 
-    parallel: list[Loop]
-    reduced: list[Loop]
+    parallel: list[MergedLoop]
+    reduced: list[MergedLoop]
     lanes: int = 1
     parts: int = 1
     along: bool = False
@@ -41,7 +41,7 @@ class Threads(NamedTuple):
         return math.prod(loop.extent for loop in self.reduced)
 
 
-def share(sweep: Pass) -> Threads:
+def share(sweep: MemoryPass) -> Threads:
     reads = [term for term in sweep.terms if isinstance(term, Element)]
     writes = [output.element for output in sweep.outputs]
     reduced = sweep.reduction.axes if sweep.reduction else ()
@@ -52,14 +52,14 @@ def share(sweep: Pass) -> Threads:
         steps = [(abs(x.strides[axis]), weight) for xs, weight in ((reads, 1), (writes, 1 / rounds)) for x in xs]
         return sum(min(max(step, 1), _WARP) * w for step, w in steps), sum(step * w for step, w in steps)
 
-    def loops(axes: list[int]) -> list[Loop]:
-        merged: list[Loop] = []
+    def loops(axes: list[int]) -> list[MergedLoop]:
+        merged: list[MergedLoop] = []
         for axis in sorted(axes, key=awkwardness):
             inner, extent = merged[-1] if merged else (axis, 0)
             if extent and all(x.strides[axis] == x.strides[inner] * extent for x in reads + writes):
-                merged[-1] = Loop(inner, extent * sweep.extents[axis])
+                merged[-1] = MergedLoop(inner, extent * sweep.extents[axis])
             else:
-                merged.append(Loop(axis, sweep.extents[axis]))
+                merged.append(MergedLoop(axis, sweep.extents[axis]))
         return merged[::-1]
 
     axes = [axis for axis, extent in enumerate(sweep.extents) if extent > 1]

@@ -14,7 +14,7 @@ from functools import lru_cache
 from distexec.graph import Alias, ArrayType, Operand, Region, View, dense_strides
 from distexec.graph.region import disjoint_hulls
 from distexec.lower.program import Window
-from distexec.tile.tasks import Task
+from distexec.tile.tasks import TileTask
 
 _MOST_ROOM = 1.25
 """The factor by which an output's buffer may grow, to leave room for a halo."""
@@ -116,7 +116,7 @@ class Buffers:
         buffer.move_into(self.storages[-1])
         return self.storages[-1]
 
-    def try_to_alias(self, task: Task, turn: int) -> bool:
+    def try_to_alias(self, task: TileTask, turn: int) -> bool:
         """Give the task's first result the memory of its first operand, if the operation and everyone else allow it."""
         if task.op.alias is Alias.NONE or task.inputs[0].value not in self.of:
             return False

@@ -30,7 +30,7 @@ from distexec.ops.elementwise import Cast
 from distexec.tile.messages import BEFORE_ALL, Message
 from distexec.tile.network import Network
 from distexec.tile.placement import Placement
-from distexec.tile.tasks import Boundary, Piece, Task
+from distexec.tile.tasks import Boundary, Shard, TileTask
 from distexec.tile.timing import is_prefetched
 
 _PACKED_SHARE = 1 / 16
@@ -44,7 +44,7 @@ class Lowered(NamedTuple):
     programs: list[Program]
     scalars: list[int]
     """The values in the slots of the scalars' storage."""
-    results: dict[int, list[Piece]]
+    results: dict[int, list[Shard]]
     """Where each output and each kept input lies afterwards. `Program.kept` numbers them in this order."""
     peak_at: list[Source]
     """By rank: the line at which it holds the most."""
@@ -56,7 +56,7 @@ def lower(placement: Placement, boundary: Boundary, network: Network) -> Lowered
     scalars = sorted(known & {value for task in tasks for value, _ in task.needs})
     kept = [operand.value for operand in graph.outputs] + [v for v, held in boundary.inputs.items() if held.is_kept]
     lowered = Lowered([], scalars, {value: [] for value in kept}, [])
-    turns: list[dict[int, Task]] = [{} for _ in range(ranks)]
+    turns: list[dict[int, TileTask]] = [{} for _ in range(ranks)]
     for turn, number in enumerate(placement.order):
         turns[placement.rank[number]][turn] = tasks[number]
     messages: list[list[tuple[Message, int]]] = [[] for _ in range(ranks)]
@@ -104,7 +104,7 @@ class _Rank:
     def __init__(
         self,
         rank: int,
-        tasks: dict[int, Task],
+        tasks: dict[int, TileTask],
         messages: list[tuple[Message, int]],
         tags: int,
         placement: Placement,
@@ -206,7 +206,7 @@ class _Rank:
         kept = tuple(self._kept())
         return Program(tuple(self.instructions), tuple(self.bound), kept, self.peak_bytes)
 
-    def _lands_in(self, number: int, task: Task) -> bool:
+    def _lands_in(self, number: int, task: TileTask) -> bool:
         return self.incoming[number].value == task.outputs[0].value
 
     def _bind_inputs(self) -> None:
@@ -244,7 +244,7 @@ class _Rank:
             return Window(SCALARS, shape, self.types[operand.value].dtype, offset, (0,) * len(shape))
         return self._allocated(self.buffers.under(operand)).window(operand.view)
 
-    def _run(self, task: Task, number: int, shares: bool) -> None:
+    def _run(self, task: TileTask, number: int, shares: bool) -> None:
         if not (shares and task.op.alias is Alias.SAME_BYTES):
             inputs, outputs = (tuple(map(self._window, operands)) for operands in (task.inputs, task.outputs))
             learns = next((work for work in task.load.work if work.kind.startswith("task ")), None)
@@ -277,9 +277,9 @@ class _Rank:
     def _kept(self) -> Iterator[tuple[int, int, Window]]:
         for number, (value, pieces) in enumerate(self.results.items()):
             for buffer in self.buffers.of.get(value, ()):
-                piece = Piece(self.rank, buffer.box, tuple(buffer.box.minus(buffer.box.minus(sorted(buffer.valid)))))
+                piece = Shard(self.rank, buffer.box, tuple(buffer.box.minus(buffer.box.minus(sorted(buffer.valid)))))
                 assert buffer.storage is not None
-                if piece == Piece.on_host(buffer.type.shape) and (index := buffer.storage.allocation) is not None:
+                if piece == Shard.on_host(buffer.type.shape) and (index := buffer.storage.allocation) is not None:
                     self.instructions[index] = Allocate(buffer.storage.number, buffer.nbytes, buffer.type)
                 yield number, len(pieces), buffer.window(View.box(buffer.box))
                 pieces.append(piece)

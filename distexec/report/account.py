@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from distexec.cost.profile import Profile
 from distexec.report.critical_path import Stretch, critical_path
-from distexec.report.outline import Cause, Line, Outline, Plan, Spans, outline_of, resident_bytes
+from distexec.report.outline import Cause, Line, Outline, PlanLike, Spans, outline_of, resident_bytes
 from distexec.report.prediction import lines_bound_by_memory, predicted_spans
 from distexec.report.timeline import HOST_LANE, Label, Timeline
 
@@ -39,7 +39,7 @@ class LinkTotals:
 class Prediction:
     """All that is known of a plan before it runs."""
 
-    def __init__(self, plan: Plan, profile: Profile) -> None:
+    def __init__(self, plan: PlanLike, profile: Profile) -> None:
         self.seconds, self.untiled = plan.placement.seconds, plan.untiled
         self.outline = outline_of(plan.lowered.programs, resident_bytes(plan))
         self.spans = predicted_spans(self.outline, plan.placement, profile)

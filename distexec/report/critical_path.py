@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from distexec.report.outline import Cause, Outline, Spans, Step
+from distexec.report.outline import Cause, Outline, RankStep, Spans
 from distexec.schedule import Problem, Schedule
 
 
@@ -12,7 +12,7 @@ class Stretch(NamedTuple):
     start: float
     end: float
     cause: Cause
-    step: Step | None = None
+    step: RankStep | None = None
 
 
 def critical_path(outline: Outline, spans: Sequence[Spans], start: float, end: float) -> list[Stretch]:
@@ -28,7 +28,7 @@ def critical_path(outline: Outline, spans: Sequence[Spans], start: float, end: f
     path: list[Stretch] = []
     now = end
 
-    def back_to(time: float, cause: Cause, step: Step | None = None) -> None:
+    def back_to(time: float, cause: Cause, step: RankStep | None = None) -> None:
         nonlocal now
         if (time := max(time, start)) < now:
             path.append(Stretch(rank, time, now, cause, step))

@@ -11,7 +11,7 @@ from distexec.graph import Source
 from distexec.lower.lowering import Lowered
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait
 from distexec.tile.placement import Placement
-from distexec.tile.tasks import Boundary, Piece
+from distexec.tile.tasks import Boundary, Shard
 
 Line = tuple[str, int]
 """A file, and a line in it."""
@@ -21,7 +21,7 @@ Spans = Sequence[float]
 """The start and the end of each of a rank's steps in turn. Empty if they were not timed."""
 
 
-class Plan(Protocol):
+class PlanLike(Protocol):
     @property
     def placement(self) -> Placement: ...
     @property
@@ -47,7 +47,7 @@ class Cause(Enum):
 
 
 @dataclass
-class Message:
+class Transfer:
     sender: int
     receiver: int
     nbytes: int
@@ -63,7 +63,7 @@ class Message:
 
 
 @dataclass(slots=True)
-class Step:
+class RankStep:
     """A `Run`, or the `Wait` for a message."""
 
     name: str
@@ -71,24 +71,24 @@ class Step:
     held: int
     """Bytes that the rank holds meanwhile."""
     task: int | None = None
-    message: Message | None = None
+    message: Transfer | None = None
 
 
 class Outline(NamedTuple):
-    steps: list[list[Step]]
+    steps: list[list[RankStep]]
     """By rank."""
-    messages: list[Message]
+    messages: list[Transfer]
     memory: Counter[Line]
     """The most that a line's own results take on one rank at one time."""
 
-    def sent(self, message: Message, spans: Sequence[Spans], start: float) -> float:
+    def sent(self, message: Transfer, spans: Sequence[Spans], start: float) -> float:
         theirs = spans[message.sender]
         return theirs[2 * message.after + 1] if theirs and message.after >= 0 else start
 
 
 def outline_of(programs: Sequence[Program], resident: Counter[int]) -> Outline:
     outline = Outline([], [], Counter())
-    on_the_way: dict[tuple[int, int, int], deque[Message]] = defaultdict(deque)
+    on_the_way: dict[tuple[int, int, int], deque[Transfer]] = defaultdict(deque)
     scattered = {value for program in programs[1:] for _, value, _ in program.bound}
     for rank, program in enumerate(programs):
         outline.steps.append(_steps(program, resident[rank], outline.memory))
@@ -106,8 +106,8 @@ def outline_of(programs: Sequence[Program], resident: Counter[int]) -> Outline:
     return outline
 
 
-def _steps(program: Program, held: int, memory: Counter[Line]) -> list[Step]:
-    steps: list[Step] = []
+def _steps(program: Program, held: int, memory: Counter[Line]) -> list[RankStep]:
+    steps: list[RankStep] = []
     sizes: dict[int, int] = {}
     unwritten: set[int] = set()
     makers: dict[int, Line] = {}
@@ -128,23 +128,23 @@ def _steps(program: Program, held: int, memory: Counter[Line]) -> list[Step]:
                 makers[storage] = line
                 by_line[line] += sizes[storage]
                 memory[line] = max(memory[line], by_line[line])
-            steps.append(Step(x.op.name, line, held, x.task))
+            steps.append(RankStep(x.op.name, line, held, x.task))
         elif type(x) is Wait:
-            steps.append(Step("wait", NO_LINE, held))
+            steps.append(RankStep("wait", NO_LINE, held))
     return steps
 
 
-def resident_bytes(plan: Plan) -> Counter[int]:
+def resident_bytes(plan: PlanLike) -> Counter[int]:
     """By rank: the inputs that it holds already. What is whole on rank 0 is taken to be the caller's own."""
     held: Counter[int] = Counter()
     for value, holding in plan.boundary.inputs.items():
         shape, dtype = plan.placement.tiled.types[value]
         for piece in holding.pieces:
-            held[piece.rank] += piece.box.size * dtype.itemsize * (piece != Piece.on_host(shape))
+            held[piece.rank] += piece.box.size * dtype.itemsize * (piece != Shard.on_host(shape))
     return held
 
 
-def _sends(rank: int, program: Program, scattered: set[int]) -> list[tuple[int, Message]]:
+def _sends(rank: int, program: Program, scattered: set[int]) -> list[tuple[int, Transfer]]:
     """With their tags. Parts of values that earlier segments left `scattered` are not inputs to the user's mind."""
     sends = []
     step = -1
@@ -164,7 +164,7 @@ def _sends(rank: int, program: Program, scattered: set[int]) -> list[tuple[int, 
         elif type(x) is Send:
             line = written.get(x.window.storage)
             cause, relays = (Cause.MESSAGES, None) if line else (Cause.INPUTS, received.get(x.window.storage))
-            sends.append((x.tag, Message(rank, x.peer, x.window.nbytes, step, cause, line or NO_LINE, relays=relays)))
+            sends.append((x.tag, Transfer(rank, x.peer, x.window.nbytes, step, cause, line or NO_LINE, relays=relays)))
     return sends
 
 

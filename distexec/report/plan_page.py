@@ -6,12 +6,12 @@ from distexec.cost.profile import Profile
 from distexec.report import sections
 from distexec.report.account import Account, Prediction
 from distexec.report.findings import findings
-from distexec.report.outline import Plan
+from distexec.report.outline import PlanLike
 from distexec.report.page import Destination, headline_figures, write_page
 from distexec.report.wording import duration
 
 
-def write_plan_page(path: Destination, plans: Sequence[Plan], profile: Profile, title: str = "Plan") -> None:
+def write_plan_page(path: Destination, plans: Sequence[PlanLike], profile: Profile, title: str = "Plan") -> None:
     """`plans` are those of segments that run one after another. The rounds of a loop share theirs."""
     account = Account()
     predictions = {key: Prediction(plan, profile) for key, plan in {id(plan): plan for plan in plans}.items()}

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from distexec.cost.profile import Profile
-from distexec.report.outline import Line, Outline, Spans, Step
+from distexec.report.outline import Line, Outline, RankStep, Spans
 from distexec.tile.placement import Placement
 
 _BOUND_BY_MEMORY = 0.75
@@ -34,7 +34,7 @@ def predicted_spans(outline: Outline, placement: Placement, profile: Profile) ->
     return list(spans)
 
 
-def _task_spans(steps: Sequence[Step], placement: Placement) -> list[float]:
+def _task_spans(steps: Sequence[RankStep], placement: Placement) -> list[float]:
     spans = [0.0] * (2 * len(steps))
     for number, step in enumerate(steps):
         if step.task is not None:

@@ -15,7 +15,7 @@ from distexec.graph import Source
 from distexec.lower.lowering import Lowered
 from distexec.report.account import Account, Prediction
 from distexec.report.clocks import aligned, measure_offsets
-from distexec.report.outline import Cause, Plan, Spans
+from distexec.report.outline import Cause, PlanLike, Spans
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.tile.placement import Placement
@@ -28,7 +28,7 @@ _MOST_CALLS = 200
 
 
 @dataclass
-class Call:
+class RecordedCall:
     number: int
     seconds: float = 0.0
     planning: float = 0.0
@@ -56,19 +56,19 @@ class _Segment(NamedTuple):
 class Recording:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.calls: deque[Call] = deque(maxlen=_MOST_CALLS)
+        self.calls: deque[RecordedCall] = deque(maxlen=_MOST_CALLS)
         self.clock_error = 0.0
         self._waiting: list[_Segment] = []
         self._plans: dict[int, _KeptPlan] = {}
 
     def begin_call(self) -> None:
-        self.calls.append(Call(self.calls[-1].number + 1 if self.calls else 1))
+        self.calls.append(RecordedCall(self.calls[-1].number + 1 if self.calls else 1))
         self._account, self._waiting, self._plans, self._weight = Account(), [], {}, 0
         self._offsets = measure_offsets(self.cluster)
         self._zero, self._reached = time.perf_counter(), 0.0
 
     def add_segment(
-        self, plan: Plan, profile: Profile, outcomes: dict[int, Outcome], asked: float, started: float, ended: float
+        self, plan: PlanLike, profile: Profile, outcomes: dict[int, Outcome], asked: float, started: float, ended: float
     ) -> None:
         """The times are rank 0's `perf_counter`."""
         self.calls[-1].planning += started - asked

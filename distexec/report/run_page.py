@@ -9,7 +9,7 @@ from distexec.report.findings import Circumstances, findings
 from distexec.report.gantt import CAUSE_COLOURS
 from distexec.report.outline import Cause
 from distexec.report.page import Destination, Html, element, headline_figures, section, table, write_page
-from distexec.report.recording import Call, Recording
+from distexec.report.recording import RecordedCall, Recording
 from distexec.report.statistics import CallStatistics
 from distexec.report.wording import duration
 
@@ -51,7 +51,7 @@ def write_run_page(
     )
 
 
-def _calls_section(calls: Sequence[Call]) -> Html:
+def _calls_section(calls: Sequence[RecordedCall]) -> Html:
     longest, rows = max(call.seconds for call in calls), []
     for call in calls:
         parts = [

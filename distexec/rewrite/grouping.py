@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from distexec.graph import FIXED, WHOLE, Graph, Node, Op, Operand, Shape, Signature, View
-from distexec.kernels.blocked import Chain, Member
+from distexec.kernels.blocked import Chain, ChainMember
 from distexec.rewrite.builder import overwritten_at
 
 _MOST_MEMBERS, _MOST_TERMS = 12, 100
@@ -132,7 +132,7 @@ class Grouping:
         operands = {operand: number for number, operand in enumerate(dict.fromkeys(outside))}
         inner = {value: number for number, value in enumerate(made, len(operands))}
         members = tuple(
-            Member(
+            ChainMember(
                 self.nodes[n].op,
                 tuple(
                     Operand(inner[value], view)

@@ -20,7 +20,7 @@ _PACKAGES = "numpy", "scipy", "mpi4py", "cloudpickle"
 _TRIAL_KERNEL = "int kernel(void) { return 0; }"
 
 
-class Survey(NamedTuple):
+class RankSetup(NamedTuple):
     host: str
     cores: frozenset[int]
     """Those that the rank is bound to."""
@@ -37,7 +37,7 @@ class Survey(NamedTuple):
     cache_problem: str | None
 
 
-def survey(_: Worker) -> Survey:
+def survey(_: Worker) -> RankSetup:
     compiler().function(_TRIAL_KERNEL)
     versions = {"Python": platform.python_version(), "distexec": __version__}
     for package in _PACKAGES:
@@ -45,7 +45,7 @@ def survey(_: Worker) -> Survey:
             versions[package] = importlib.metadata.version(package)
     with ThreadPoolExecutor(1) as spare_thread:
         allotted_cores = spare_thread.submit(_unbind).result()
-    return Survey(
+    return RankSetup(
         socket.gethostname(),
         usable_cores(),
         allotted_cores,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from distexec.schedule.problem import Problem, Schedule
 from distexec.schedule.simulator import simulate
-from distexec.schedule.timetable import MAX_MACHINES_TRIED, Timeline
+from distexec.schedule.timetable import MAX_MACHINES_TRIED, IdleGaps
 
 
 class Tails(NamedTuple):
@@ -108,7 +108,7 @@ class Direction:
         machine = [moves.get(task, home) for task, home in enumerate(guide.machine)]
         start, end = [0.0] * len(order), [0.0] * len(order)
         free = [0.0] * len(queued)
-        timelines = [Timeline() for _ in free] if fills_gaps else []
+        timelines = [IdleGaps() for _ in free] if fills_gaps else []
         allowed, links_to, links_from, draw = self.problem.allowed, self.links_to, self.links_from, random.random
         for task in order:
             queued[guide.machine[task]] = behind[task]

@@ -15,7 +15,7 @@ MAX_MACHINES_TRIED = 16
 SHORTLIST = 4
 
 
-class Timeline:
+class IdleGaps:
     """When one machine is idle: sorted gaps, of which the last never ends."""
 
     def __init__(self) -> None:
@@ -62,7 +62,7 @@ class Timetable:
         self.machine = [0] * len(problem.needs)
         self.start = [0.0] * len(problem.needs)
         self.end = [0.0] * len(problem.needs)
-        self.timelines = [Timeline() for _ in problem.links]
+        self.timelines = [IdleGaps() for _ in problem.links]
         # By machine: the data made elsewhere that it can read at no further cost, and from when.
         self._held: list[dict[int, float]] = [{} for _ in problem.links]
         self._holders = {datum: list(machines) for datum, machines in problem.copies.items()}

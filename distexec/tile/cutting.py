@@ -10,22 +10,22 @@ from distexec.graph import Alias, Graph, Node, Op, Operand, View
 from distexec.kernels.nest import Nest, Term
 from distexec.ops.elementwise import Cast, Elementwise
 from distexec.tile.network import Network, Team
-from distexec.tile.tasks import Split, Task, TaskGraph, signature_of
+from distexec.tile.tasks import Split, TiledGraph, TileTask, signature_of
 
 _FAN_IN = 8
 
 
 class Chooser(Protocol):
-    def choose(self, tiled: TaskGraph, node: Node, in_place: bool, team: Team | None) -> Split:
+    def choose(self, tiled: TiledGraph, node: Node, in_place: bool, team: Team | None) -> Split:
         """For a node that joins partial results, `team` has the ranks that made them."""
 
-    def note(self, tasks: Sequence[Task]) -> None:
+    def note(self, tasks: Sequence[TileTask]) -> None:
         """These were added."""
 
 
-def cut_graph(graph: Graph, remade: Container[int], network: Network, chooser: Chooser) -> TaskGraph:
+def cut_graph(graph: Graph, remade: Container[int], network: Network, chooser: Chooser) -> TiledGraph:
     """Nodes that make only `remade` values get no tasks here: those are made later, where they are used."""
-    tiled = TaskGraph.of(graph)
+    tiled = TiledGraph.of(graph)
     last_use: dict[int, Node | None] = {value: node for node in graph.nodes for value, _ in node.inputs}
     last_use |= dict.fromkeys(operand.value for operand in graph.outputs)
 
@@ -59,14 +59,14 @@ class _Partial(NamedTuple):
 class _Join:
     """The way from the tiles' contributions to one result of a node."""
 
-    def __init__(self, tiled: TaskGraph, node: Node, place: int) -> None:
+    def __init__(self, tiled: TiledGraph, node: Node, place: int) -> None:
         combine = signature_of(node.op, tiled.input_types(node)).combine[place]
         assert combine is not None
         self.tiled, self.source, self.combine = tiled, node.source, combine
         self.place, self.value = place, node.outputs[place]
         self.partials: list[_Partial] = []
 
-    def take(self, task: Task) -> None:
+    def take(self, task: TileTask) -> None:
         """A rank with several tiles keeps a running total, so that neither memory nor traffic grows with them."""
         partial = _Partial(task.outputs[self.place].value, task.ranks)
         if self.partials and self.partials[-1].team == task.ranks:

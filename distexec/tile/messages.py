@@ -10,7 +10,7 @@ from typing import NamedTuple
 from distexec.graph import Region
 from distexec.tile.index import RegionIndex
 from distexec.tile.network import Network
-from distexec.tile.tasks import Boundary, TaskGraph
+from distexec.tile.tasks import Boundary, TiledGraph
 
 BEFORE_ALL = -1
 
@@ -66,7 +66,7 @@ class _Tree:
 
 
 def find_messages(
-    tiled: TaskGraph, ranks: Sequence[int], order: Sequence[int], boundary: Boundary, network: Network
+    tiled: TiledGraph, ranks: Sequence[int], order: Sequence[int], boundary: Boundary, network: Network
 ) -> list[Message]:
     """In the order in which they are needed."""
     if not any(ranks) and not boundary.reaches_beyond_rank_0:
@@ -88,7 +88,7 @@ def find_messages(
 
 
 class _Router:
-    def __init__(self, tiled: TaskGraph, network: Network, end: int) -> None:
+    def __init__(self, tiled: TiledGraph, network: Network, end: int) -> None:
         self.types, self.network, self.end = tiled.types, network, end
         self.origins: dict[int, RegionIndex[_Holder]] = defaultdict(RegionIndex)
         self.present: dict[tuple[int, int], list[Region]] = defaultdict(list)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from distexec.tile.messages import Message, find_messages
 from distexec.tile.network import Network
 from distexec.tile.remaking import Remade
-from distexec.tile.tasks import Split, TaskGraph
+from distexec.tile.tasks import Split, TiledGraph
 from distexec.tile.timing import play
 
 
@@ -21,7 +21,7 @@ class Decisions(NamedTuple):
 
 
 class Placement(NamedTuple):
-    tiled: TaskGraph
+    tiled: TiledGraph
     rank: Sequence[int]
     order: Sequence[int]
     messages: Sequence[Message]
@@ -35,7 +35,7 @@ class Placement(NamedTuple):
     end: Sequence[float] = ()
 
     @staticmethod
-    def of(tiled: TaskGraph, ranks: Sequence[int], order: Sequence[int], remade: Remade, repeats: int) -> "Placement":
+    def of(tiled: TiledGraph, ranks: Sequence[int], order: Sequence[int], remade: Remade, repeats: int) -> "Placement":
         decisions = Decisions(tiled.splits, ranks, order, remade.transient_over)
         tiled, ranks, order = remade.insert(tiled, ranks, order)
         messages = find_messages(tiled, ranks, order, remade.boundary, remade.network)

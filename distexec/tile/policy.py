@@ -9,7 +9,7 @@ from distexec.graph import Graph, Node, Region
 from distexec.graph.region import coalesced
 from distexec.tile.network import Network, Team
 from distexec.tile.remaking import Remade
-from distexec.tile.tasks import Boundary, Cut, Split, Task, TaskGraph, signature_of
+from distexec.tile.tasks import Boundary, Cut, Split, TiledGraph, TileTask, signature_of
 
 _SHORT_RUN_BYTES = 512
 _WAVE_BYTES = 4 << 20
@@ -38,10 +38,10 @@ class Untiled:
     def __init__(self, network: Network, team: Team) -> None:
         self.network, self.team = network, team
 
-    def choose(self, tiled: TaskGraph, node: Node, in_place: bool, team: Team | None) -> Split:
+    def choose(self, tiled: TiledGraph, node: Node, in_place: bool, team: Team | None) -> Split:
         return Split.whole(*self.network.allowed(node.op, tiled.input_types(node), node.source, self.team))
 
-    def note(self, tasks: Sequence[Task]) -> None:
+    def note(self, tasks: Sequence[TileTask]) -> None:
         pass
 
 
@@ -60,7 +60,7 @@ class Tiler:
         self.reuse: dict[int, int] = {}
         """For each operand of the present node: how many nodes read the same region."""
 
-    def choose(self, tiled: TaskGraph, node: Node, in_place: bool, team: Team | None) -> Split:
+    def choose(self, tiled: TiledGraph, node: Node, in_place: bool, team: Team | None) -> Split:
         types, style = tiled.input_types(node), self.style
         allowed = self.network.allowed(node.op, types, node.source, team or style.team, style.prefer_gpus and not team)
         if len(allowed) == 1 and style.waves == 1:
@@ -83,7 +83,7 @@ class Tiler:
                         best, chosen = total, split
         return chosen
 
-    def note(self, tasks: Sequence[Task]) -> None:
+    def note(self, tasks: Sequence[TileTask]) -> None:
         for task in tasks:
             for value, region in (*task.needs, *((value, view.footprint()) for value, view in task.outputs)):
                 held = self.held[value].setdefault(task.ranks[0], [])
@@ -95,7 +95,7 @@ class Tiler:
         gpus = self.network.by_device(allowed)[1][:1] if self.network.gpus else ()
         return {allowed[0], *gpus, *holders.intersection(allowed)}
 
-    def crews(self, tiled: TaskGraph, whole: Task, allowed: Team) -> Iterator[tuple[Mapping[int, float], float]]:
+    def crews(self, tiled: TiledGraph, whole: TileTask, allowed: Team) -> Iterator[tuple[Mapping[int, float], float]]:
         """The ways to share out an operation, each with a penalty."""
         cpus, gpus = self.network.by_device(allowed) if self.network.gpus else (allowed, ())
         if cpus and gpus and self.style.spread:
@@ -106,13 +106,13 @@ class Tiler:
         if cpus and gpus:
             yield {rank: 1 / self.estimate(tiled, whole, rank) for rank in allowed}, _MIXING_PENALTY
 
-    def seconds(self, tiled: TaskGraph, node: Node, cut: Cut) -> float:
+    def seconds(self, tiled: TiledGraph, node: Node, cut: Cut) -> float:
         by_rank: dict[int, float] = defaultdict(float)
         for task in cut.tasks:
             by_rank[task.ranks[0]] += self.estimate(tiled, task, task.ranks[0])
         return max(by_rank.values()) + self.joining(tiled, node, cut)
 
-    def joining(self, tiled: TaskGraph, node: Node, cut: Cut) -> float:
+    def joining(self, tiled: TiledGraph, node: Node, cut: Cut) -> float:
         first, last = cut.tasks[0].ranks[0], cut.tasks[-1].ranks[0]
         nbytes = sum(tiled.types[node.outputs[place]].nbytes for place in cut.partial)
         crew = len({task.ranks for task in cut.tasks})
@@ -126,7 +126,7 @@ class Tiler:
         held = self.held[value].get(rank, ())
         return region.size - sum(part.size for other in held if (part := region.overlap(other)) is not None)
 
-    def _lacks_much(self, tiled: TaskGraph, task: Task, rank: int) -> bool:
+    def _lacks_much(self, tiled: TiledGraph, task: TileTask, rank: int) -> bool:
         """Whether a rank would wait for a large operand, or be the only one to have a large result of the segment."""
         lacking = (
             self.missing(value, region, rank) * tiled.types[value].dtype.itemsize for value, region in task.needs
@@ -134,7 +134,7 @@ class Tiler:
         is_result = any(x.value == output.value for x in task.outputs for output in tiled.graph.outputs)
         return self.network.is_gpu(rank) and (is_result or sum(lacking) >= _WAVE_BYTES)
 
-    def estimate(self, tiled: TaskGraph, task: Task, rank: int) -> float:
+    def estimate(self, tiled: TiledGraph, task: TileTask, rank: int) -> float:
         place = self.profile.ranks[rank]
         seconds, per_byte, traffic = self.profile.seconds(place, task.load), place.rates["memory"], task.load.traffic
         for value, region in task.needs:

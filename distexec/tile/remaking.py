@@ -13,7 +13,7 @@ from dataclasses import replace
 from distexec.graph import WHOLE, Graph, Node, Region, Source
 from distexec.graph.region import coalesced, disjoint_hulls
 from distexec.tile.network import Network
-from distexec.tile.tasks import Boundary, Task, TaskGraph, signature_of
+from distexec.tile.tasks import Boundary, TiledGraph, TileTask, signature_of
 
 _SMALLEST_REMADE = 4 << 10
 _MOST_USES = 8
@@ -51,8 +51,8 @@ class Remade:
         return value in self.makers
 
     def bundle(
-        self, tiled: TaskGraph, needs: Needs, rank: int, present: Mapping[tuple[int, int], list[Region]]
-    ) -> list[tuple[int, Task]]:
+        self, tiled: TiledGraph, needs: Needs, rank: int, present: Mapping[tuple[int, int], list[Region]]
+    ) -> list[tuple[int, TileTask]]:
         """The tasks that make what a rank lacks of these regions, in order, each with the value that it is for."""
         wanted: dict[int, list[Region]] = {}
         latest_first: list[tuple[int, int]] = []
@@ -78,8 +78,8 @@ class Remade:
         return made[::-1]
 
     def insert(
-        self, tiled: TaskGraph, ranks: Sequence[int], order: Sequence[int]
-    ) -> tuple[TaskGraph, Sequence[int], Sequence[int]]:
+        self, tiled: TiledGraph, ranks: Sequence[int], order: Sequence[int]
+    ) -> tuple[TiledGraph, Sequence[int], Sequence[int]]:
         """With the makers' tasks, each just before the first task on its rank that needs it."""
         if not self.makers:
             return tiled, ranks, order

@@ -10,7 +10,7 @@ from distexec.tile.index import RegionIndex
 from distexec.tile.network import Network, Team
 from distexec.tile.placement import Decisions, Placement
 from distexec.tile.remaking import Remade
-from distexec.tile.tasks import Boundary, Split, Task, TaskGraph, signature_of
+from distexec.tile.tasks import Boundary, Split, TiledGraph, TileTask, signature_of
 
 
 class Unusable(Exception):
@@ -36,7 +36,7 @@ class _Replayer:
     def __init__(self, splits: Sequence[Split], network: Network) -> None:
         self.splits, self.network = splits, network
 
-    def choose(self, tiled: TaskGraph, node: Node, in_place: bool, team: Team | None) -> Split:
+    def choose(self, tiled: TiledGraph, node: Node, in_place: bool, team: Team | None) -> Split:
         if len(tiled.splits) == len(self.splits):
             raise Unusable("its tiling has too few operations")
         split, types = self.splits[len(tiled.splits)], tiled.input_types(node)
@@ -49,11 +49,11 @@ class _Replayer:
             raise Unusable(f"its tiles do not cover {node.source}")
         return split
 
-    def note(self, tasks: Sequence[Task]) -> None:
+    def note(self, tasks: Sequence[TileTask]) -> None:
         pass
 
 
-def _check_order(tiled: TaskGraph, order: Sequence[int]) -> None:
+def _check_order(tiled: TiledGraph, order: Sequence[int]) -> None:
     made: dict[int, RegionIndex[None]] = defaultdict(RegionIndex)
     given = {*tiled.graph.inputs, *tiled.graph.constants}
     for task in map(tiled.tasks.__getitem__, order):

@@ -8,7 +8,7 @@ from distexec.graph import Alias, Region
 from distexec.schedule import Problem, solve
 from distexec.tile.index import RegionIndex
 from distexec.tile.network import Network
-from distexec.tile.tasks import Boundary, TaskGraph
+from distexec.tile.tasks import Boundary, TiledGraph
 
 _MOST_SCHEDULED = 10_000
 """With more tasks, all placed by their tiling, the program's own order is as good as any."""
@@ -20,7 +20,7 @@ _HEURISTICS_STEPS, _MOST_STEPS = 10, 2000
 
 
 def schedule(
-    tiled: TaskGraph, remade: Container[int], boundary: Boundary, network: Network, scheduler: str, repeats: int
+    tiled: TiledGraph, remade: Container[int], boundary: Boundary, network: Network, scheduler: str, repeats: int
 ) -> tuple[Sequence[int], Sequence[int]]:
     """Each task's rank, and the order of them all."""
     tasks = tiled.tasks
@@ -38,14 +38,14 @@ def schedule(
     return solved.machine[first:stop], [task - first for task in solved.order if first <= task < stop]
 
 
-def in_program_order(tiled: TaskGraph) -> tuple[Sequence[int], Sequence[int]]:
+def in_program_order(tiled: TiledGraph) -> tuple[Sequence[int], Sequence[int]]:
     return [task.ranks[0] for task in tiled.tasks], range(len(tiled.tasks))
 
 
 class _Numbers:
     """Inputs and deliveries become tasks of no time, pinned to their ranks."""
 
-    def __init__(self, tiled: TaskGraph, remade: Container[int], boundary: Boundary, network: Network) -> None:
+    def __init__(self, tiled: TiledGraph, remade: Container[int], boundary: Boundary, network: Network) -> None:
         self.tiled, self.remade, self.boundary, self.network = tiled, remade, boundary, network
         self.seconds = [self._row({rank: 0.0}) for rank in range(network.size)]
         self.needs: list[list[int]] = [[] for _ in range(network.size)]

@@ -7,7 +7,7 @@ from distexec.graph import Graph, Node, Region
 from distexec.tile.network import Network, Team
 from distexec.tile.policy import Style, Tiler, scatter, split_in
 from distexec.tile.remaking import Remade
-from distexec.tile.tasks import Boundary, Split, Task, TaskGraph, signature_of
+from distexec.tile.tasks import Boundary, Split, TiledGraph, TileTask, signature_of
 
 _MOST_WAVES, _SMALLEST_BUDGET = 4096, 16 << 10
 _LIVE_AT_ONCE = 3
@@ -21,7 +21,7 @@ class Streamer(Tiler):
         super().__init__(graph, boundary, network, remade, style)
         self.budget = max(budget, _SMALLEST_BUDGET)
 
-    def choose(self, tiled: TaskGraph, node: Node, in_place: bool, team: Team | None) -> Split:
+    def choose(self, tiled: TiledGraph, node: Node, in_place: bool, team: Team | None) -> Split:
         types, style = tiled.input_types(node), self.style
         allowed = self.network.allowed(node.op, types, node.source, team or style.team, style.prefer_gpus and not team)
         (whole,) = tiled.cut(node, Split.whole(allowed[0]), in_place).tasks
@@ -44,7 +44,7 @@ class Streamer(Tiler):
         """In doublings, so that time decides between options that are about as far over the budget."""
         return (nbytes // (2 * self.budget)).bit_length()
 
-    def _waves(self, tiled: TaskGraph, node: Node, loop: int, extent: int, crew: list[int]) -> int:
+    def _waves(self, tiled: TiledGraph, node: Node, loop: int, extent: int, crew: list[int]) -> int:
         """A tile's bytes grow in step with its length, from those of what every tile needs."""
         starts = {length: (extent - length) // 2 for length in (1, math.ceil(extent / len(crew)))}  # edges need less
         tiles = [tiled.cut(node, Split(loop, (a, a + n), (crew[-1],))).tasks[0] for n, a in starts.items()]
@@ -57,7 +57,7 @@ class Streamer(Tiler):
         touched = [held for held in self.held[value].get(rank, ()) if region.overlap(held) is not None]
         return reduce(Region.hull, touched, region).size - sum(held.size for held in touched)
 
-    def _bundle(self, tiled: TaskGraph, task: Task, rank: int) -> tuple[int, float]:
+    def _bundle(self, tiled: TiledGraph, task: TileTask, rank: int) -> tuple[int, float]:
         """The bytes that pass through a rank's memory for a task and its makers, and their seconds."""
         tasks = [maker for _, maker in self.remade.bundle(tiled, task.needs, rank, {})] + [task]
         written = [view.size * tiled.types[value].dtype.itemsize for x in tasks for value, view in x.outputs]

@@ -44,7 +44,7 @@ class Split(NamedTuple):
         return Split(WHOLE, (), ranks)
 
 
-class Task(NamedTuple):
+class TileTask(NamedTuple):
     op: Op
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
@@ -56,7 +56,7 @@ class Task(NamedTuple):
     source: Source
     is_cuttable: bool
 
-    def renamed(self, reads: Mapping[int, int], writes: Mapping[int, int]) -> Task:
+    def renamed(self, reads: Mapping[int, int], writes: Mapping[int, int]) -> TileTask:
         return self._replace(
             inputs=tuple(Operand(reads.get(value, value), view) for value, view in self.inputs),
             outputs=tuple(Operand(writes.get(value, value), view) for value, view in self.outputs),
@@ -64,7 +64,7 @@ class Task(NamedTuple):
         )
 
 
-class Piece(NamedTuple):
+class Shard(NamedTuple):
     """A buffer on a rank that spans `box` of a value, and holds its `valid` regions."""
 
     rank: int
@@ -72,15 +72,15 @@ class Piece(NamedTuple):
     valid: tuple[Region, ...]
 
     @staticmethod
-    def on_host(shape: Shape) -> Piece:
+    def on_host(shape: Shape) -> Shard:
         """The whole value, on the rank that runs the user's program."""
-        return Piece(0, Region.whole(shape), (Region.whole(shape),))
+        return Shard(0, Region.whole(shape), (Region.whole(shape),))
 
 
 class Holding(NamedTuple):
     """An input of a segment: where it lies, and what may become of it."""
 
-    pieces: tuple[Piece, ...]
+    pieces: tuple[Shard, ...]
     is_kept: bool = False
     """Later segments may read it, so copies of it stay where they arrive."""
     is_spare: bool = False
@@ -107,25 +107,25 @@ class Boundary:
 
 
 class Cut(NamedTuple):
-    tasks: list[Task]
+    tasks: list[TileTask]
     partial: tuple[int, ...]
     """The places, among the node's results, of those to which each task only contributes."""
 
 
 @dataclass
-class TaskGraph:
+class TiledGraph:
     graph: Graph
     types: list[ArrayType]
     """The graph's, and those of partial results and other temporaries."""
-    tasks: list[Task] = field(default_factory=list)
+    tasks: list[TileTask] = field(default_factory=list)
     splits: list[Split] = field(default_factory=list)
     """The decisions that gave the tasks, in the order in which they were taken."""
 
     @staticmethod
-    def of(graph: Graph) -> TaskGraph:
-        return TaskGraph(graph, list(graph.types))
+    def of(graph: Graph) -> TiledGraph:
+        return TiledGraph(graph, list(graph.types))
 
-    def input_types(self, node: Node | Task) -> Types:
+    def input_types(self, node: Node | TileTask) -> Types:
         return tuple([ArrayType(view.shape, self.types[value].dtype) for value, view in node.inputs])
 
     def value_like(self, value: int) -> int:
@@ -141,7 +141,7 @@ class TaskGraph:
         tasks = self._tasks(node, [(whole.along(split.loop, a, b), (rank,)) for a, b, rank in spans], in_place)
         return Cut(tasks, tuple(n for n, dims in enumerate(signature.outputs) if split.loop not in dims))
 
-    def task_for(self, node: Node, value: int, region: Region, rank: int) -> Task:
+    def task_for(self, node: Node, value: int, region: Region, rank: int) -> TileTask:
         """The least part of a node that makes this region of one of its results."""
         signature = signature_of(node.op, self.input_types(node))
         box = Region.whole(signature.extents)
@@ -152,7 +152,9 @@ class TaskGraph:
                 box = box.along(loop, start * rounds // length, -(-stop * rounds // length))
         return self._tasks(node, [(box or None, (rank,))], False)[0]
 
-    def _tasks(self, node: Node, parts: Iterable[tuple[Region | None, tuple[int, ...]]], in_place: bool) -> list[Task]:
+    def _tasks(
+        self, node: Node, parts: Iterable[tuple[Region | None, tuple[int, ...]]], in_place: bool
+    ) -> list[TileTask]:
         types, views = self.input_types(node), tuple(view for _, view in node.inputs)
         # Numbering the operands' values from 0 lets every round of a loop share one cache entry.
         values = list(dict.fromkeys(value for value, _ in node.inputs))
@@ -163,7 +165,7 @@ class TaskGraph:
             inputs = tuple([Operand(values[number], view) for number, view in reads])
             named = tuple([(values[number], region) for number, region in needs])
             outputs = tuple(map(Operand, node.outputs, writes))
-            tasks.append(Task(op, inputs, outputs, named, load, ranks, node.source, is_cuttable))
+            tasks.append(TileTask(op, inputs, outputs, named, load, ranks, node.source, is_cuttable))
         return tasks
 
     def evaluate(self, inputs: Sequence[Array], order: Iterable[int]) -> dict[int, Array]:

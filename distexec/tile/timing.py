@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from distexec.schedule.timetable import Timeline
+from distexec.schedule.timetable import IdleGaps
 from distexec.tile.messages import BEFORE_ALL, Message
 from distexec.tile.network import Network
 
@@ -42,7 +42,7 @@ def play(
     start, end = [0.0] * len(seconds), [0.0] * len(seconds)
     clock, busy, posted = ([0.0] * network.size for _ in range(3))
     sent: dict[tuple[int, int, bool], float] = {}
-    channels: dict[tuple[int, int], Timeline] = defaultdict(Timeline)
+    channels: dict[tuple[int, int], IdleGaps] = defaultdict(IdleGaps)
     site, position = network.site, 0
 
     def receive(message: Message) -> None:
@@ -90,7 +90,7 @@ def _channels(network: Network, sender: int, receiver: int) -> list[tuple[int, i
     return gpus + [(host[rank], way) for rank, way in ends if host[sender] != host[receiver]]
 
 
-def _book(channels: Sequence[Timeline], ready: float, seconds: float) -> float:
+def _book(channels: Sequence[IdleGaps], ready: float, seconds: float) -> float:
     """The first time from `ready` on at which all are free for this long."""
     while (later := max(channel.earliest(ready, seconds) for channel in channels)) > ready:
         ready = later

@@ -8,7 +8,7 @@ from threaded import RATES, described
 
 from distexec.calibration import links as sweep_links
 from distexec.calibration import ranks as sweep_ranks
-from distexec.calibration.samples import trials
+from distexec.calibration.samples import benchmarks
 from distexec.cost.fitting import fit_rates, fits_of, typical_error
 from distexec.cost.profile import KINDS, Load, Rank, work_seconds
 from distexec.graph import Work
@@ -17,7 +17,9 @@ TRUE = RATES | {"arithmetic": 4e-11, "product packing": 1e-10, "factor packing":
 
 
 def timed(rates=TRUE, thorough=True, noise=lambda: 1.0):
-    return {trial.sample: work_seconds(rates, trial.sample.load, {}) * noise() for trial in trials(thorough)}
+    return {
+        benchmark.sample: work_seconds(rates, benchmark.sample.load, {}) * noise() for benchmark in benchmarks(thorough)
+    }
 
 
 def test_a_dtype_has_its_own_rate_or_the_plain_one():
