@@ -73,7 +73,7 @@ class Room:
         room = min(self.limits[rank] - self.held.get(rank, 0) for rank in range(self.network.size))
         for batch in () if self._results_overflow(search) else search.leaner(max(room, min(self.limits) // 16)):
             before = max(self._shortest(plan) for plan in tried)
-            for placement in sorted(batch, key=lambda placement: placement.merit):
+            for placement in sorted(batch, key=lambda placement: placement.cost):
                 if placement is not quickest:
                     tried.append(self.fitted(placement, search.boundary))
                     if self.fits(tried[-1]):

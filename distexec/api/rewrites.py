@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from distexec.errors import UsageError
-from distexec.rewrite.passes import PASSES, STAGES, Pass, names, sweep
+from distexec.rewrite.passes import PASSES, STAGES, Pass, each_node, names
 from distexec.rewrite.patterns import pattern_rule
 
 _REGISTERED: set[str] = set()
@@ -22,6 +22,6 @@ def register_rewrite(
         raise UsageError(f"a rewrite needs an identifier that is not a built-in pass or one of {', '.join(STAGES)}")
     if mode not in ("fast_compile", "fast_run", "stabilize", None):
         raise UsageError(f"a rewrite's mode is fast_compile, fast_run, stabilize or None, not {mode!r}")
-    new = Pass(name, "canonicalise", mode or "", sweep(pattern_rule((pattern, replacement))))
+    new = Pass(name, "canonicalise", mode or "", each_node(pattern_rule((pattern, replacement))))
     PASSES[:] = [p for p in PASSES if p.name != name] + [new]
     _REGISTERED.add(name)

@@ -30,7 +30,7 @@ _ROUNDS = {False: 2, True: 3}
 _SECONDS_FOR_ROUNDS = {False: 0.6, True: 14.0}
 """On a slow or busy host, no further round starts after so long."""
 
-_FREAK = 1.5
+_OUTLIER = 1.5
 _SECONDS_A_WATCH = 0.04
 _UNDISTURBED = 0.85
 """A rank that gets this much of the time that is its due counts as having all of it."""
@@ -74,7 +74,7 @@ def _time(action: Action, seconds: float) -> float:
         action()
         runs.append(clock() - start)
     usual = statistics.median_low(runs)
-    return statistics.fmean([run for run in runs[1:] if run <= _FREAK * usual] or [usual])
+    return statistics.fmean([run for run in runs[1:] if run <= _OUTLIER * usual] or [usual])
 
 
 def _compile(worker: Worker, thorough: bool) -> None:

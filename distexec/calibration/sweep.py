@@ -65,7 +65,7 @@ def measure(cluster: Cluster, thorough: bool = False, advance: Callable[[int], o
         write_profile(disturbed if is_disturbed else quiet, profile)
         if not is_disturbed:
             disturbed.unlink(missing_ok=True)
-    return Calibration(_amid(profile, surroundings), speeds, alone, links, surroundings)
+    return Calibration(_under_load(profile, surroundings), speeds, alone, links, surroundings)
 
 
 def cached_profile(cluster: Cluster) -> Profile:
@@ -79,7 +79,7 @@ def cached_profile(cluster: Cluster) -> Profile:
         surroundings = find_surroundings(cluster, _WATCHES[False] if cluster.size > 1 or path is disturbed else 0)
         # Messages and threads that were timed beside other processes are timed again once those have gone.
         if len(profile.ranks) == cluster.size and (path is quiet or _is_disturbed(surroundings)):
-            return _amid(profile, surroundings)
+            return _under_load(profile, surroundings)
     return measure(cluster).profile
 
 
@@ -134,7 +134,7 @@ def _assembled(
     return Profile(ranks, replace(ranks[0], rates=fit_rates(alone), role="alone"), routes, round_trip)
 
 
-def _amid(profile: Profile, surroundings: Sequence[Surroundings]) -> Profile:
+def _under_load(profile: Profile, surroundings: Sequence[Surroundings]) -> Profile:
     slowed: dict[tuple[int, float], Rates] = {}
 
     def as_it_is(rank: Rank, memory: int, factor: float) -> Rank:

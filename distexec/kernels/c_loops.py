@@ -89,11 +89,11 @@ def vector_loop(nest: Nest, loops: Sequence[Loop], accesses: Sequence[Access], r
     """The loop to vectorise: a long one along which the arrays are contiguous, and if possible not a reduced one."""
     rounds = math.prod(loop.typical for loop in loops if loop.reduced)
 
-    def awkwardness(stride: int) -> float:
+    def stride_cost(stride: int) -> float:
         return 0 if stride in (0, 1) else 0.5 if stride == -1 else 1 if abs(stride) <= UNROLLED else 6
 
     def cost(loop: Loop) -> float:
-        gathers = sum(awkwardness(x.stride(loop)) for x in accesses) + awkwardness(result.stride(loop)) / rounds
+        gathers = sum(stride_cost(x.stride(loop)) for x in accesses) + stride_cost(result.stride(loop)) / rounds
         joining = (20 if _is_serial(nest, result.dtype) else 1) * 48 / loop.typical + 0.01 if loop.reduced else 0
         return (1 + gathers) * max(1, 8 / loop.typical) + joining + 100 * loop.is_tiny
 

@@ -56,35 +56,35 @@ def cuda_launches(
     stored = stored_values(members, results)
     scratch = {value: types[value] for value in stored if value not in results}
     known |= {value: dense_strides(type.shape) for value, type in scratch.items()}
-    launches = [x for sweep in passes(members, types, stored, known) for x in _launches(sweep, scratch, len(types))]
+    launches = [x for pass_ in passes(members, types, stored, known) for x in _launches(pass_, scratch, len(types))]
     return Launches(launches, {array: type.nbytes for array, type in scratch.items()})
 
 
 def _launches(
-    sweep: MemoryPass, scratch: dict[int, ArrayType], values: int, places: Sequence[int] = ()
+    pass_: MemoryPass, scratch: dict[int, ArrayType], values: int, places: Sequence[int] = ()
 ) -> Iterator[CudaKernel]:
     """`places` are the terms that hold an arg-reduction's candidates, if it joins those of an earlier pass."""
-    threads = share(sweep)
+    threads = share(pass_)
     if threads.parts == 1 or places:
-        yield _Writer(sweep, threads._replace(parts=1), [(x,) for _, x in sweep.outputs], places).launch()
+        yield _Writer(pass_, threads._replace(parts=1), [(x,) for _, x in pass_.outputs], places).launch()
         return
-    assert sweep.reduction is not None
-    is_search = isinstance(sweep.reduction, ArgReduce)
+    assert pass_.reduction is not None
+    is_search = isinstance(pass_.reduction, ArgReduce)
     extents = (*(loop.extent for loop in threads.parallel), threads.parts)
 
     def partial(dtype: DType) -> Element:
         scratch[array := values + len(scratch)] = ArrayType(extents, dtype)
         return Element(array, dtype, 0, dense_strides(extents))
 
-    partials = [tuple(map(partial, [sweep.terms[term].dtype, _PLACE][: 1 + is_search])) for term, _ in sweep.outputs]
-    yield _Writer(sweep, threads, partials).launch()
+    partials = [tuple(map(partial, [pass_.terms[term].dtype, _PLACE][: 1 + is_search])) for term, _ in pass_.outputs]
+    yield _Writer(pass_, threads, partials).launch()
     terms = tuple(x for elements in partials for x in elements)
     outputs = tuple(
         Output(terms.index(elements[0]), x._replace(strides=(*(x.strides[n.axis] for n in threads.parallel), 0)))
-        for elements, (_, x) in zip(partials, sweep.outputs)
+        for elements, (_, x) in zip(partials, pass_.outputs)
     )
     last = len(extents) - 1
-    reduction = replace(sweep.reduction, **{"axis": last} if is_search else {"axes": (last,)})
+    reduction = replace(pass_.reduction, **{"axis": last} if is_search else {"axes": (last,)})
     joining = MemoryPass(extents, terms, outputs, reduction)
     yield from _launches(joining, scratch, values, [term + 1 for term, _ in outputs] * is_search)
 
@@ -93,13 +93,13 @@ class _Writer:
     """In the CUDA that it writes, `p` counts the elements of the outputs, and `r` the rounds of a reduction."""
 
     def __init__(
-        self, sweep: MemoryPass, threads: Threads, targets: Sequence[tuple[Element, ...]], places: Sequence[int] = ()
+        self, pass_: MemoryPass, threads: Threads, targets: Sequence[tuple[Element, ...]], places: Sequence[int] = ()
     ) -> None:
-        self.sweep, self.threads, self.targets, self.places = sweep, threads, targets, places
+        self.pass_, self.threads, self.targets, self.places = pass_, threads, targets, places
         self.pointers: dict[int, DType] = {}
         self.numbers: dict[str, int] = {}
         self.reach = threads.size * threads.parts + threads.rounds
-        self.unroll = f"#pragma unroll {_UNROLLED if len(sweep.terms) <= _FEW_TERMS else 1}"
+        self.unroll = f"#pragma unroll {_UNROLLED if len(pass_.terms) <= _FEW_TERMS else 1}"
 
     def _number(self, name: str, value: int) -> str:
         if abs(value) <= _LARGEST_LITERAL:
@@ -131,9 +131,9 @@ class _Writer:
 
     def _terms(self) -> Lines:
         lines = []
-        for n, term in enumerate(self.sweep.terms):
+        for n, term in enumerate(self.pass_.terms):
             if isinstance(term, Applied):
-                first = self.sweep.terms[term.arguments[0]].dtype
+                first = self.pass_.terms[term.arguments[0]].dtype
                 text = expression(term.op, [f"t{argument}" for argument in term.arguments], first)
             else:
                 text = self._at(term) if isinstance(term, Element) else term.text
@@ -144,7 +144,7 @@ class _Writer:
         span = THREADS * (_UNROLLED if self.threads.size > 1 << 18 else 1)
         self.numbers |= {"size": self.threads.size, "span": span}
         body = [*self._indices("p", self.threads.parallel), *self._terms()]
-        body += [f"{self._at(x)} = t{term};" for term, x in self.sweep.outputs]
+        body += [f"{self._at(x)} = t{term};" for term, x in self.pass_.outputs]
         return [
             "const index first = blockIdx.x * span, end = first + span < size ? first + span : size;",
             self.unroll,
@@ -152,7 +152,7 @@ class _Writer:
         ], span
 
     def _fold(self, n: int, dtype: DType, value: str, place: str) -> Lines:
-        reduction, best = self.sweep.reduction, f"sum{n}"
+        reduction, best = self.pass_.reduction, f"sum{n}"
         if isinstance(reduction, Reduce):
             return [f"{best} = {expression(Elementwise(reduction.ufunc, (dtype,)), [best, value], dtype)};"]
         assert reduction is not None
@@ -161,15 +161,15 @@ class _Writer:
         return [f"if ({is_better} || (({is_equal}) && {place} < place{n})) {best} = {value}, place{n} = {place};"]
 
     def _reducing(self) -> tuple[Lines, int]:
-        threads, reduction = self.threads, self.sweep.reduction
+        threads, reduction = self.threads, self.pass_.reduction
         lanes, rows = threads.lanes, THREADS // threads.lanes
         span = math.ceil(threads.rounds / threads.parts / lanes) * lanes
         self.numbers |= {"size": threads.size, "rounds": threads.rounds, "span": span}
         is_search = isinstance(reduction, ArgReduce)
         start, fold, publish, join, finish = [], [], [], [], []
         partner = f"[threadIdx.x + half * {1 if threads.along else rows}]"
-        for n, ((term, _), targets) in enumerate(zip(self.sweep.outputs, self.targets)):
-            dtype = self.sweep.terms[term].dtype
+        for n, ((term, _), targets) in enumerate(zip(self.pass_.outputs, self.targets)):
+            dtype = self.pass_.terms[term].dtype
             name = reduction.ufunc.__name__ if isinstance(reduction, Reduce) else ""
             name = name or ("maximum" if isinstance(reduction, ArgReduce) and reduction.largest else "minimum")
             if name == "add" and dtype == np.float32 and span > _LONGEST_SINGLE_SUM * lanes:
@@ -209,7 +209,7 @@ class _Writer:
         return f"a{list(self.pointers).index(x.array)}[p * gridDim.y + blockIdx.y]"
 
     def launch(self) -> CudaKernel:
-        body, per_block = self._reducing() if self.sweep.reduction else self._mapping()
+        body, per_block = self._reducing() if self.pass_.reduction else self._mapping()
         written = {x.array for targets in self.targets for x in targets}
         parameters = [
             f"{'' if array in written else 'const '}{C_TYPES[dtype]} *__restrict__ a{n}"

@@ -41,33 +41,33 @@ class Threads(NamedTuple):
         return math.prod(loop.extent for loop in self.reduced)
 
 
-def share(sweep: MemoryPass) -> Threads:
-    reads = [term for term in sweep.terms if isinstance(term, Element)]
-    writes = [output.element for output in sweep.outputs]
-    reduced = sweep.reduction.axes if sweep.reduction else ()
-    rounds = math.prod(sweep.extents[axis] for axis in reduced)
+def share(pass_: MemoryPass) -> Threads:
+    reads = [term for term in pass_.terms if isinstance(term, Element)]
+    writes = [output.element for output in pass_.outputs]
+    reduced = pass_.reduction.axes if pass_.reduction else ()
+    rounds = math.prod(pass_.extents[axis] for axis in reduced)
 
-    def awkwardness(axis: int) -> tuple[float, float]:
+    def stride_cost(axis: int) -> tuple[float, float]:
         """Of threads side by side along it: the memory that they touch, and for ties, how far apart it lies."""
         steps = [(abs(x.strides[axis]), weight) for xs, weight in ((reads, 1), (writes, 1 / rounds)) for x in xs]
         return sum(min(max(step, 1), _WARP) * w for step, w in steps), sum(step * w for step, w in steps)
 
     def loops(axes: list[int]) -> list[MergedLoop]:
         merged: list[MergedLoop] = []
-        for axis in sorted(axes, key=awkwardness):
+        for axis in sorted(axes, key=stride_cost):
             inner, extent = merged[-1] if merged else (axis, 0)
             if extent and all(x.strides[axis] == x.strides[inner] * extent for x in reads + writes):
-                merged[-1] = MergedLoop(inner, extent * sweep.extents[axis])
+                merged[-1] = MergedLoop(inner, extent * pass_.extents[axis])
             else:
-                merged.append(MergedLoop(axis, sweep.extents[axis]))
+                merged.append(MergedLoop(axis, pass_.extents[axis]))
         return merged[::-1]
 
-    axes = [axis for axis, extent in enumerate(sweep.extents) if extent > 1]
+    axes = [axis for axis, extent in enumerate(pass_.extents) if extent > 1]
     threads = Threads(loops([a for a in axes if a not in reduced]), loops([a for a in axes if a in reduced]))
     if not threads.reduced:
         return threads
     size, nearest = threads.size, threads.reduced[-1].axis
-    along = size == 1 or (rounds >= _WARP and awkwardness(nearest) <= awkwardness(threads.parallel[-1].axis))
+    along = size == 1 or (rounds >= _WARP and stride_cost(nearest) <= stride_cost(threads.parallel[-1].axis))
     lanes = _power_of_two(rounds // _ROUNDS_A_THREAD)
     if not along:
         side_by_side = THREADS if size >= THREADS * _BLOCKS_TO_FILL else min(_power_of_two(2 * size - 1), _WARP)

@@ -100,7 +100,7 @@ def overwritten_at(graph: Graph) -> dict[int, int]:
 
 
 def apply_rule(graph: Graph, rule: Rule) -> Graph:
-    """One sweep in topological order. Returns the same graph if the rule never fires."""
+    """Visits each node once, in topological order. Returns the same graph if the rule never fires."""
     g = Builder(graph)
     replaced: dict[int, Operand] = {}
 

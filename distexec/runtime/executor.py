@@ -13,7 +13,7 @@ import numpy as np
 from distexec.graph import Array, Source
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.runtime.pool import Pool
-from distexec.runtime.portable import Travelling
+from distexec.runtime.portable import PortableError
 from distexec.runtime.transport import Request, Transport, wait_until
 from distexec.runtime.watch import watched
 
@@ -34,7 +34,7 @@ class Outcome:
     is_complete: bool = True
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) if self.error is None else vars(self) | {"error": Travelling(self.error)}
+        return vars(self) if self.error is None else vars(self) | {"error": PortableError(self.error)}
 
 
 def view(storages: dict[int, Any], window: Window) -> Array:

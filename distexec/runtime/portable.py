@@ -10,7 +10,7 @@ import cloudpickle
 from distexec.trace.frames import is_our_file
 
 
-class Travelling:
+class PortableError:
     """Unpickles as the error itself."""
 
     def __init__(self, error: Exception) -> None:
@@ -23,7 +23,7 @@ class Travelling:
                 return pickle.loads, (data,)
         kind = next(filter(_travels, type(error).__mro__))
         if isinstance(error, ExceptionGroup):
-            args: tuple[Any, ...] = error.message, list(map(Travelling, error.exceptions))
+            args: tuple[Any, ...] = error.message, list(map(PortableError, error.exceptions))
         else:
             args = tuple(x if _travels(x) else repr(x) for x in error.args)
         return _rebuilt, (kind, args, {name: x for name, x in vars(error).items() if _travels(x)})
@@ -31,7 +31,7 @@ class Travelling:
 
 def portable(error: Exception) -> Exception:
     """A copy with the frames of the user's task as a note, since a traceback cannot travel and keeps arrays alive."""
-    copy: Exception = _copied(Travelling(error))
+    copy: Exception = _copied(PortableError(error))
     if frames := [frame for frame in traceback.extract_tb(error.__traceback__) if not is_our_file(frame.filename)]:
         copy.add_note("".join(traceback.format_list(frames)).rstrip())
     return copy

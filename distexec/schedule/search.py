@@ -8,12 +8,12 @@ from statistics import fmean
 
 from distexec.schedule.problem import Problem, Schedule
 from distexec.schedule.ranks import mean_seconds
+from distexec.schedule.rescheduling import Direction, Parameters
 from distexec.schedule.simulator import simulate
-from distexec.schedule.sweep import Direction, Temper
 
-CONTEST = 0.6  # the share of the budget after which only one of the starting schedules is left
+ELIMINATION_SHARE = 0.6  # the share of the budget after which only one of the starting schedules is left
 TOLERANCE = 0.006  # by how much of its makespan a schedule may typically worsen in a step, at first
-PLAIN_TRIALS = 12  # simulations that cost about as much as two sweeps
+PLAIN_TRIALS = 12  # simulations that cost about as much as two reschedulings
 LARGEST_GROUP = 16
 NEARBY = 15  # how far apart in the order two tasks may be, to trade machines
 
@@ -23,13 +23,13 @@ Moves = dict[int, int]
 
 def improve(problem: Problem, starts: Sequence[Schedule], progress: Iterable[float], floor: float) -> Schedule:
     """The best schedule seen, in a step for each share of the budget in `progress` or until `floor` is reached."""
-    rivals = sorted(starts, key=attrgetter("makespan"))
-    search = _Search(problem, rivals[0])
+    candidates = sorted(starts, key=attrgetter("makespan"))
+    search = _Search(problem, candidates[0])
     for step, spent in enumerate(progress):
-        while len(rivals) > max(1, ceil(len(starts) * (1 - spent / CONTEST))):
-            rivals.remove(max(rivals, key=attrgetter("makespan")))
-        turn = step % len(rivals)
-        rivals[turn] = search.step(rivals[turn], heat=1 - spent)
+        while len(candidates) > max(1, ceil(len(starts) * (1 - spent / ELIMINATION_SHARE))):
+            candidates.remove(max(candidates, key=attrgetter("makespan")))
+        turn = step % len(candidates)
+        candidates[turn] = search.step(candidates[turn], temperature=1 - spent)
         if search.best.makespan <= floor:
             break
     return search.best
@@ -44,8 +44,8 @@ class _Search:
         self.typical_seconds = fmean(mean_seconds(problem))
         self.neighbours = [[task for _, task, _ in (*a, *b)] for a, b in zip(problem.inputs, problem.outputs)]
 
-    def step(self, current: Schedule, heat: float) -> Schedule:
-        """Try a few moves just as they are, or one with a sweep that adapts all the other tasks to it."""
+    def step(self, current: Schedule, temperature: float) -> Schedule:
+        """Try a few moves just as they are, or make one and reschedule all the other tasks around it."""
         random = self.random
         ahead, past = self.forward.tails(current), self.backward.tails(current)
         paths = [head + tail for head, tail in zip(past.at_end, ahead.at_start)]
@@ -57,26 +57,26 @@ class _Search:
                 for task, target in self._propose(current, critical).items():
                     machine[task] = target
                 if machine != current.machine:
-                    current = self._choose(current, simulate(self.problem, machine, current.order), heat)
+                    current = self._choose(current, simulate(self.problem, machine, current.order), temperature)
             return current
         moves = self._propose(current, critical) if random.random() < 0.75 else {}
-        temper = Temper.draw(random, current.makespan, noise=heat * self.typical_seconds)
+        parameters = Parameters.draw(random, current.makespan, noise=temperature * self.typical_seconds)
         if random.random() < 0.5:
-            trial = self.forward.sweep(current, past.at_end, ahead.at_start, moves, temper, random)
+            trial = self.forward.reschedule(current, past.at_end, ahead.at_start, moves, parameters, random)
         else:
-            trial = self.backward.sweep(current, ahead.at_end, past.at_start, moves, temper, random)
-        return self._choose(current, trial, heat)
+            trial = self.backward.reschedule(current, ahead.at_end, past.at_start, moves, parameters, random)
+        return self._choose(current, trial, temperature)
 
-    def _choose(self, current: Schedule, trial: Schedule, heat: float) -> Schedule:
+    def _choose(self, current: Schedule, trial: Schedule, temperature: float) -> Schedule:
         makespan = trial.makespan
-        if makespan > current.makespan * (1 + TOLERANCE * heat * self.random.expovariate(1.0)):
+        if makespan > current.makespan * (1 + TOLERANCE * temperature * self.random.expovariate(1.0)):
             return current
         if makespan < self.best.makespan:
             self.best = trial
         return trial
 
     def _propose(self, schedule: Schedule, critical: Sequence[int]) -> Moves:
-        """A change of the kind that a sweep, which moves one task at a time, cannot find."""
+        """A change of the kind that rescheduling, which moves one task at a time, cannot find."""
         random, machine, allowed = self.random, schedule.machine, self.problem.allowed
         task = random.choice(critical if random.random() < 0.7 else schedule.order)
         here, there = machine[task], random.choice(allowed[task])

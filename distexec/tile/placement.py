@@ -27,7 +27,7 @@ class Placement(NamedTuple):
     messages: Sequence[Message]
     decisions: Decisions
     seconds: float = 0.0
-    merit: float = 0.0
+    cost: float = 0.0
     """Its seconds, with the moving of inputs that many segments share counted only in part."""
     busy: Sequence[float] = ()
     start: Sequence[float] = ()
@@ -65,7 +65,7 @@ class Placement(NamedTuple):
         overhead = profile.round_trip if self.messages or not is_alone else 0.0
         return self._replace(
             seconds=real.makespan + overhead,
-            merit=shared.makespan + overhead,
+            cost=shared.makespan + overhead,
             busy=real.busy,
             start=real.start,
             end=real.end,

@@ -13,7 +13,7 @@ from distexec.tile.tasks import Boundary, Cut, Split, TiledGraph, TileTask, sign
 
 _SHORT_RUN_BYTES = 512
 _WAVE_BYTES = 4 << 20
-_LATENCIES_TO_ROAM = 8
+_LATENCIES_TO_MIGRATE = 8
 """A task shorter than this many messages stays with its operands, since to the scheduler sending is free."""
 _MIXING_PENALTY = 1.15
 """An operation that CPUs and GPUs share leaves its result in pieces that suit no later one."""
@@ -69,9 +69,9 @@ class Tiler:
         (whole,) = tiled.cut(node, Split.whole(*allowed), in_place).tasks
         alone, home = min((self.estimate(tiled, whole, rank), rank) for rank in self._likely_homes(node, allowed))
         latency = self.network.route(allowed[0], allowed[-1]).latency if len(allowed) > 1 else 0.0
-        others = [rank for rank in allowed if rank != home] if alone >= _LATENCIES_TO_ROAM * latency else []
+        others = [rank for rank in allowed if rank != home] if alone >= _LATENCIES_TO_MIGRATE * latency else []
         best, chosen = float("inf") if style.spread else alone, Split.whole(home, *others)
-        for shares, penalty in self.crews(tiled, whole, allowed):
+        for shares, penalty in self.teams(tiled, whole, allowed):
             waves = max(1, min(style.waves, whole.load.traffic // (_WAVE_BYTES * len(shares))))
             if len(shares) == 1 and waves > 1 and home in shares and self._lacks_much(tiled, whole, home):
                 penalty, best = 1.0, best if chosen.bounds else float("inf")  # only to overlap with its copies
@@ -95,14 +95,16 @@ class Tiler:
         gpus = self.network.by_device(allowed)[1][:1] if self.network.gpus else ()
         return {allowed[0], *gpus, *holders.intersection(allowed)}
 
-    def crews(self, tiled: TiledGraph, whole: TileTask, allowed: Team) -> Iterator[tuple[Mapping[int, float], float]]:
+    def teams(
+        self, tiled: TiledGraph, whole: TileTask, allowed: Team
+    ) -> Iterator[tuple[Mapping[int, float], float]]:
         """The ways to share out an operation, each with a penalty."""
         cpus, gpus = self.network.by_device(allowed) if self.network.gpus else (allowed, ())
         if cpus and gpus and self.style.spread:
             yield dict.fromkeys(allowed, 1.0), 1.0
             return
-        for crew in filter(None, (cpus, gpus)):
-            yield {rank: self.style.shares[rank] for rank in crew}, 1.0
+        for sharers in filter(None, (cpus, gpus)):
+            yield {rank: self.style.shares[rank] for rank in sharers}, 1.0
         if cpus and gpus:
             yield {rank: 1 / self.estimate(tiled, whole, rank) for rank in allowed}, _MIXING_PENALTY
 
@@ -115,11 +117,11 @@ class Tiler:
     def joining(self, tiled: TiledGraph, node: Node, cut: Cut) -> float:
         first, last = cut.tasks[0].ranks[0], cut.tasks[-1].ranks[0]
         nbytes = sum(tiled.types[node.outputs[place]].nbytes for place in cut.partial)
-        crew = len({task.ranks for task in cut.tasks})
-        seconds = 3 * nbytes * (len(cut.tasks) // crew - 1) * self.profile.ranks[first].rates["memory"]
+        sharers = len({task.ranks for task in cut.tasks})
+        seconds = 3 * nbytes * (len(cut.tasks) // sharers - 1) * self.profile.ranks[first].rates["memory"]
         if first != last:
             route = self.network.route(last, first)
-            seconds += 2 * route.latency * (1 + len(cut.partial)) + nbytes * min(crew, 3) * route.per_byte
+            seconds += 2 * route.latency * (1 + len(cut.partial)) + nbytes * min(sharers, 3) * route.per_byte
         return seconds
 
     def missing(self, value: int, region: Region, rank: int) -> int:

@@ -24,15 +24,15 @@ def schedule(
 ) -> tuple[Sequence[int], Sequence[int]]:
     """Each task's rank, and the order of them all."""
     tasks = tiled.tasks
-    roams = any(len(task.ranks) > 1 for task in tasks)
-    if scheduler == "auto" and not roams and (len(tasks) > _MOST_SCHEDULED or len({t.ranks for t in tasks}) == 1):
+    is_movable = any(len(task.ranks) > 1 for task in tasks)
+    if scheduler == "auto" and not is_movable and (len(tasks) > _MOST_SCHEDULED or len({t.ranks for t in tasks}) == 1):
         return in_program_order(tiled)
     problem, steps = _Numbers(tiled, remade, boundary, network).problem(repeats), 100
     if scheduler == "auto":
         expected = repeats * sum(map(min, problem.seconds)) / network.size
         steps = min(int(_SEARCH_SHARE * expected / (_STEP_SECONDS * len(problem.needs))), _MOST_STEPS)
         # With all tasks placed by their tiling, a search finds next to nothing that HEFT does not.
-        scheduler = "auto" if roams and steps >= _HEURISTICS_STEPS else "heft"
+        scheduler = "auto" if is_movable and steps >= _HEURISTICS_STEPS else "heft"
     solved = solve(problem, scheduler, steps, seconds=None if scheduler == "auto" else 10)
     first, stop = network.size, network.size + len(tasks)
     return solved.machine[first:stop], [task - first for task in solved.order if first <= task < stop]

@@ -57,12 +57,12 @@ class Search:
         candidates = self._candidates(is_thorough=not is_long or latencies >= 30)
         best = next(candidates)
         for other in candidates:
-            best = other if other.merit < _CLEARLY_BETTER * best.merit else best
+            best = other if other.cost < _CLEARLY_BETTER * best.cost else best
         # Alone, rank 0 has every core for BLAS. That is timed on an ideal product, and seldom gains as much.
         tasks = alone.tiled.tasks if alone.is_alone else []
         sharing, threaded = (sum(profile.seconds(r, t.load) for t in tasks) for r in (profile.ranks[0], profile.alone))
-        to_beat = alone.merit + min(sharing - threaded, _THREADS_DISCOUNT * threaded)
-        return best if is_forced or best.merit < _CLEARLY_BETTER * to_beat else alone
+        to_beat = alone.cost + min(sharing - threaded, _THREADS_DISCOUNT * threaded)
+        return best if is_forced or best.cost < _CLEARLY_BETTER * to_beat else alone
 
     def leaner(self, room: int) -> Iterator[list[Placement]]:
         """Ever more frugal batches of placements, for when the quickest needs more than `room` bytes on a rank."""
@@ -126,14 +126,14 @@ class Search:
         while found and len(style.team) > 2 and self._is_wasteful(found[0], style.team):
             half = style.team[: len(style.team) // 2]
             style, before = style._replace(team=at_home if len(half) < len(at_home) < len(style.team) else half), found
-            found = [placement for placement in self._attempt(style) if placement.merit < 1.1 * before[0].merit]
+            found = [placement for placement in self._attempt(style) if placement.cost < 1.1 * before[0].cost]
             yield from found
         if 1 < len(at_home) < len(style.team) and self._may_go_on:
             yield from self._attempt(style._replace(team=at_home))
 
     def _is_wasteful(self, placement: Placement, team: Team) -> bool:
         """Whether half the team could be as quick."""
-        return sum(placement.end) - sum(placement.start) < placement.merit * len(team) / 2
+        return sum(placement.end) - sum(placement.start) < placement.cost * len(team) / 2
 
     def _in_waves(self, style: Style, latest: Placement) -> Iterator[Placement]:
         """Ranks that wait for their data, or spend long receiving it, do better in waves and with smaller shares.

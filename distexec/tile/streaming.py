@@ -44,11 +44,11 @@ class Streamer(Tiler):
         """In doublings, so that time decides between options that are about as far over the budget."""
         return (nbytes // (2 * self.budget)).bit_length()
 
-    def _waves(self, tiled: TiledGraph, node: Node, loop: int, extent: int, crew: list[int]) -> int:
+    def _waves(self, tiled: TiledGraph, node: Node, loop: int, extent: int, ranks: list[int]) -> int:
         """A tile's bytes grow in step with its length, from those of what every tile needs."""
-        starts = {length: (extent - length) // 2 for length in (1, math.ceil(extent / len(crew)))}  # edges need less
-        tiles = [tiled.cut(node, Split(loop, (a, a + n), (crew[-1],))).tasks[0] for n, a in starts.items()]
-        least, most = (self._bundle(tiled, task, crew[-1])[0] for task in (tiles[0], tiles[-1]))
+        starts = {length: (extent - length) // 2 for length in (1, math.ceil(extent / len(ranks)))}  # edges need less
+        tiles = [tiled.cut(node, Split(loop, (a, a + n), (ranks[-1],))).tasks[0] for n, a in starts.items()]
+        least, most = (self._bundle(tiled, task, ranks[-1])[0] for task in (tiles[0], tiles[-1]))
         growth = max(self.budget - least, self.budget / 2, least / 4)  # shorter tiles would save next to nothing
         return max(1, min(math.ceil((most - least) / growth), _MOST_WAVES))
 

@@ -4,7 +4,7 @@ List schedulers are blind to what follows a task. An earlier schedule tells: it 
 its start to the end of everything. The longest path through a task on any machine is its end there plus the longest
 tail behind it. So one pass weighs a move of every task, each at the cost of its own edges and not of a simulation.
 
-Receiving counts as a mere delay here, which makes time reversible: a sweep may as well run from the end to the start.
+Receiving counts as a mere delay here, which makes time reversible: a pass may as well run from the end to the start.
 """
 
 from collections.abc import Mapping, Sequence
@@ -24,8 +24,8 @@ class Tails(NamedTuple):
     at_end: list[float]
 
 
-class Temper(NamedTuple):
-    """How one sweep behaves. No one setting suits all graphs, so each sweep draws its own."""
+class Parameters(NamedTuple):
+    """How one pass behaves. No one setting suits all graphs, so each pass draws its own."""
 
     earliness: float
     """From 0, taking the tasks by their latest start, to 1, by their earliest."""
@@ -42,7 +42,7 @@ class Temper(NamedTuple):
     fills_gaps: bool
 
     @classmethod
-    def draw(cls, random: Random, makespan: float, noise: float) -> "Temper":
+    def draw(cls, random: Random, makespan: float, noise: float) -> "Parameters":
         return cls(
             earliness=random.random(),
             good_enough=makespan * random.uniform(0.9, 1.0),
@@ -82,20 +82,20 @@ class Direction:
             at_start[task] = queued[here] = left + seconds[task][here]
         return Tails(at_start, at_end)
 
-    def sweep(
+    def reschedule(
         self,
         guide: Schedule,
         heads: Sequence[float],
         tails: Sequence[float],
         moves: Mapping[int, int],
-        temper: Temper,
+        parameters: Parameters,
         random: Random,
     ) -> Schedule:
         """Make the `moves`, and put each other task where the longest path through it is short.
 
         `heads` and `tails` are the guide's time before and after the start of each task, seen in this direction.
         """
-        earliness, good_enough, thrift, noise, foresight, breadth, fills_gaps = temper
+        earliness, good_enough, thrift, noise, foresight, breadth, fills_gaps = parameters
         position = [earliness * head - (1 - earliness) * tail for head, tail in zip(heads, tails)]
         order = sorted(guide.order[:: self.stride], key=position.__getitem__)
 
