@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from distexec.api import session
-from distexec.runtime.watch import start_watch, stop_watch
+from distexec.runtime.watch import stop_watch
+from distexec.runtime.worker import Worker
 
 _LONGEST_SECONDS = 1e9
 """Thirty years. Timers overflow not far above."""
@@ -23,7 +24,7 @@ def applied(options: argparse.Namespace) -> Iterator[None]:
         yield
         return
     cluster = session.current().cluster
-    cluster.everywhere(start_watch, options.timeout)
+    cluster.everywhere(Worker.start_watch, options.timeout)
     try:
         yield
     finally:

@@ -16,6 +16,8 @@ from distexec.kernels.nest import Nest, Term
 from distexec.lower.program import Allocate, Free, Window
 from distexec.ops.elementwise import Cast, Pointwise
 
+WORKSPACE_BYTES = 256 << 20
+
 
 class Pointer(NamedTuple):
     storage: int

@@ -14,8 +14,8 @@ from cupy.cuda import runtime
 from cupy_backends.cuda.libs import cublas, cusolver, nvrtc
 
 from distexec.files.cache import cache_folder
+from distexec.gpu.commands import WORKSPACE_BYTES
 from distexec.gpu.staging import SLOT_BYTES, SLOTS, Staging
-from distexec.gpu.translation import WORKSPACE_BYTES
 from distexec.graph import Array
 from distexec.kernels.cuda_expressions import OPTIONS
 from distexec.kernels.cuda_threads import THREADS

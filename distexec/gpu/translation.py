@@ -10,12 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from distexec.gpu.commands import Blas, Command, Invoke, Launch, Recorder, Shift, dense, type_of
+from distexec.gpu.commands import WORKSPACE_BYTES, Blas, Command, Invoke, Launch, Recorder, Shift, dense, type_of
 from distexec.gpu.operations import record
 from distexec.graph import Source
 from distexec.lower.program import SCALARS, SLOT_BYTES, Allocate, Free, Program, Receive, Run, Send, Wait, Window
 
-WORKSPACE_BYTES = 256 << 20
 _SMALL_BYTES, _ALIGNMENT = 32 << 20, 256
 _FEW_ROUNDS = 1 << 25
 """A task that has more runs for long enough to hide its launches, and is timed on its own."""

@@ -1,7 +1,5 @@
 """A time limit on a rank. When it is up, the rank's lookout says what it was doing, and the job ends."""
 
-from __future__ import annotations
-
 import faulthandler
 import json
 import mmap
@@ -17,15 +15,11 @@ import time
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from distexec.lower.program import Instruction, Program, Receive, Run, Send, Wait
 from distexec.runtime import lookout
 from distexec.runtime.launcher import abort_request
 from distexec.runtime.transport import Transport
-
-if TYPE_CHECKING:
-    from distexec.runtime.worker import Worker
 
 _LONGEST_NAME = 80
 
@@ -86,12 +80,12 @@ class _Watch:
 _watch: _Watch | None = None
 
 
-def start_watch(worker: Worker, seconds: float) -> None:
+def start_watch(transport: Transport, seconds: float) -> None:
     global _watch
-    _watch = _Watch(worker.transport, seconds)
+    _watch = _Watch(transport, seconds)
 
 
-def stop_watch(_: Worker) -> None:
+def stop_watch(_worker: object) -> None:
     global _watch
     if _watch is not None:
         _watch.close()

@@ -21,6 +21,7 @@ from distexec.runtime.executor import Outcome, execute, view
 from distexec.runtime.pool import Pool
 from distexec.runtime.portable import portable
 from distexec.runtime.transport import Transport, wait_until
+from distexec.runtime.watch import start_watch
 from distexec.version import __version__
 
 
@@ -63,6 +64,9 @@ class Worker:
     def set_threads(self, shares: Sequence[int]) -> None:
         blas_libraries()
         self.threads = shares[self.transport.rank]
+
+    def start_watch(self, seconds: float) -> None:
+        start_watch(self.transport, seconds)
 
     def sharing_cores(self) -> Any:
         return nullcontext() if self.threads is None else blas_threads(self.threads)

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import scipy.linalg
 
-from distexec.gpu.translation import WORKSPACE_BYTES
+from distexec.gpu.commands import WORKSPACE_BYTES
 from distexec.kernels.c_expressions import MATH_FUNCTIONS
 from distexec.kernels.cuda_expressions import PREAMBLE
 from distexec.kernels.cuda_threads import THREADS
