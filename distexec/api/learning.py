@@ -11,6 +11,7 @@ from distexec.cost.profile import Load, Profile, Rank
 from distexec.lower.program import Run, Wait
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
+from distexec.runtime.lookout import activity
 
 _NOTICEABLE_SECONDS = 0.005
 _REHEARSAL_SECONDS, _TRIAL_SECONDS = 0.15, 0.03
@@ -29,6 +30,7 @@ def _place(plan: Plan, profile: Profile, rank: int) -> Rank:
     return profile.ranks[rank] if rank or plan.uses_other_cores else profile.alone
 
 
+@activity("timing the model's kernels")
 def time_kernels(plan: Plan, profile: Profile, cluster: Cluster) -> bool:
     """Time the heaviest operations that have no times yet, on made-up data. Returns whether there were any."""
     placement, tasks = plan.placement, plan.placement.tiled.tasks

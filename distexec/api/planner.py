@@ -23,6 +23,7 @@ from distexec.graph import Array
 from distexec.lower.verify import verify
 from distexec.report.statistics import CallStatistics
 from distexec.rewrite.passes import optimise
+from distexec.runtime.lookout import activity
 from distexec.tile.network import Network
 from distexec.tile.search import Goal, Search
 from distexec.tile.tasks import Holding, Shard
@@ -120,6 +121,7 @@ class Planner:
     def prepare(self, plan: Plan) -> None:
         """Called once for each new plan."""
 
+    @activity("planning")
     def plan(self, structure: Structure) -> Planned:
         family, scalars = self.plans.family(structure, self.profile), structure.scalars()
         family.call, family.runs = self.calls, family.runs + 1 if family.call == self.calls else 1

@@ -22,6 +22,7 @@ from distexec.kernels.compiler import compiler, processor
 from distexec.ops.threads import blas_libraries
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
+from distexec.runtime.lookout import activity
 from distexec.runtime.worker import Worker
 from distexec.version import __version__
 
@@ -68,6 +69,7 @@ def measure(cluster: Cluster, thorough: bool = False, advance: Callable[[int], o
     return Calibration(_under_load(profile, surroundings), speeds, alone, links, surroundings)
 
 
+@activity("timing the ranks")
 def cached_profile(cluster: Cluster) -> Profile:
     """Measured on first use of these ranks. Their memory, and their shares of their cores, are today's."""
     quiet, disturbed = _cache_files(cluster)

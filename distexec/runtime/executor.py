@@ -12,6 +12,7 @@ import numpy as np
 
 from distexec.graph import Array, Source
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.runtime.lookout import activity
 from distexec.runtime.pool import Pool
 from distexec.runtime.portable import PortableError
 from distexec.runtime.transport import Request, Transport, wait_until
@@ -42,6 +43,7 @@ def view(storages: dict[int, Any], window: Window) -> Array:
     return np.ndarray(shape, dtype, storages[storage], offset, strides)
 
 
+@activity("waiting for other ranks to take its messages")
 def execute(program: Program, storages: dict[int, Any], transport: Transport, pool: Pool) -> Outcome:
     """`storages` starts with what the program binds, and ends with what it keeps."""
     outcome = Outcome()

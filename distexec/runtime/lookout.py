@@ -10,7 +10,8 @@ import select
 import signal
 import sys
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 NOTE_BYTES = 1024
 """The shared file starts with a note of the instruction under way. The rank's stack is dumped after that."""
@@ -20,15 +21,24 @@ _PATIENCE_SECONDS = 1.0
 GRACE_SECONDS = _PATIENCE_SECONDS + 0.5
 """For all the lookouts to speak, before the launcher ends them with the job."""
 
-_ACTIVITIES = {
-    "execute": "waiting for other ranks to take its messages",
-    "run_with_gpus": "waiting for its GPUs",
-    "time_kernels": "timing the model's kernels",
-    "compile_kernels": "compiling",
-    "plan": "planning",
-    "cached_profile": "timing the ranks",
-}
-"""By the function of distexec's that is on the stack."""
+Function = TypeVar("Function", bound=Callable[..., object])
+Activity = tuple[str, int, int, tuple[str, str]]
+"""A function's file, the range of its lines, and the texts that `activity` was given."""
+ACTIVITIES: list[Activity] = []
+
+
+def activity(text: str, idle_worker: str = "") -> Callable[[Function], Function]:
+    """Declares what a rank is doing while it is in a function. That is not wrapped, so its calls cost no more.
+
+    A wait for other ranks gives `idle_worker`, the text for all but rank 0. No line of the user's is blamed for it.
+    """
+
+    def declare(function: Function) -> Function:
+        lines = [line for _, _, line in function.__code__.co_lines() if line]
+        ACTIVITIES.append((function.__code__.co_filename, min(lines), max(lines) + 1, (text, idle_worker)))
+        return function
+
+    return declare
 
 
 class Orders(NamedTuple):
@@ -43,6 +53,7 @@ class Orders(NamedTuple):
     """Folders whose code is not the user's. The first is distexec's own."""
     abort: tuple[int, str] | None
     """A descriptor, and what to write there to end the job."""
+    activities: list[Activity] = ACTIVITIES
 
 
 class Frame(NamedTuple):
@@ -56,17 +67,17 @@ def describe(orders: Orders, note: str, stack: list[Frame]) -> str:
     ours = [n for n, frame in enumerate(stack) if frame.file.startswith(orders.libraries[0])]
     called = stack[: max(ours, default=len(stack))]
     theirs = [frame for frame in called if not frame.file.startswith((*orders.libraries, "<frozen"))]
-    functions = [stack[n].function for n in ours]
+    declared = {(file, str(n)): texts for file, start, stop, texts in orders.activities for n in range(start, stop)}
+    text, idle_worker = next((declared[frame[:2]] for frame in stack if frame[:2] in declared), ("in Python", ""))
     if note:
         # On rank 0, the model that asked for the segment is on the stack too.
         inside = theirs and stack.index(theirs[0]) < min(ours, default=len(stack))
-        activity = note + (" (now at {}:{}, in {})".format(*theirs[0]) if inside else "")
-    elif "next_message" in functions:
-        activity = "waiting for rank 0's next command" if orders.rank else "waiting for the other ranks to finish"
-    else:
-        activity = next((_ACTIVITIES[name] for name in functions if name in _ACTIVITIES), "in Python")
-        activity += ", at {}:{}, in {}".format(*theirs[0]) if theirs else ""
-    return f"rank {orders.rank} on {orders.host} " + (f"was {activity}" if note or stack else "did not respond")
+        text = note + (" (now at {}:{}, in {})".format(*theirs[0]) if inside else "")
+    elif idle_worker:
+        text = idle_worker if orders.rank else text
+    elif theirs:
+        text += ", at {}:{}, in {}".format(*theirs[0])
+    return f"rank {orders.rank} on {orders.host} " + (f"was {text}" if note or stack else "did not respond")
 
 
 def _stack(orders: Orders) -> list[Frame]:

@@ -18,6 +18,7 @@ from distexec.kernels.kernel import kernels_in
 from distexec.lower.program import SCALARS, Program, Run
 from distexec.ops.threads import blas_libraries, blas_threads, usable_cores
 from distexec.runtime.executor import Outcome, execute, view
+from distexec.runtime.lookout import activity
 from distexec.runtime.pool import Pool
 from distexec.runtime.portable import portable
 from distexec.runtime.transport import Transport, wait_until
@@ -97,6 +98,7 @@ class Worker:
         """`inputs` and `results` are names in the store."""
         return self._run(name, scalars, inputs, results, alone, self.transport)
 
+    @activity("waiting for its GPUs")
     def run_with_gpus(
         self, name: int, scalars: bytes, inputs: Sequence[int], results: Sequence[int], alone: bool = False
     ) -> dict[int, Outcome]:
@@ -130,6 +132,7 @@ class Worker:
         return outcome
 
 
+@activity("compiling")
 def compile_kernels(programs: Iterable[Program]) -> bool:
     """Returns whether there are any."""
     ops = (run.op for program in programs for run in program.instructions if type(run) is Run)
@@ -143,6 +146,7 @@ Command = tuple[list[int], Callable[..., Any] | None, tuple[Any, ...], bool]
 """Names to forget; a function of the worker, or `None` to stop; its arguments; whether to reply."""
 
 
+@activity("waiting for the other ranks to finish", idle_worker="waiting for rank 0's next command")
 def next_message(transport: Transport, peer: int) -> Any:
     found: list[bytes] = []
 

@@ -1,6 +1,5 @@
 """What the lookout makes of a rank's stack."""
 
-import re
 import traceback
 from pathlib import Path
 
@@ -14,9 +13,16 @@ from distexec.runtime import lookout
 PACKAGE = Path(distexec.__file__).parent
 
 
-def test_each_activity_is_known_by_a_function_that_exists():
-    defined = {name for path in PACKAGE.rglob("*.py") for name in re.findall(r"def (\w+)", path.read_text())}
-    assert set(lookout._ACTIVITIES) - defined == set()
+def test_each_activity_is_declared():
+    assert sorted(text for *_, (text, _) in lookout.ACTIVITIES) == [
+        "compiling",
+        "planning",
+        "timing the model's kernels",
+        "timing the ranks",
+        "waiting for its GPUs",
+        "waiting for other ranks to take its messages",
+        "waiting for the other ranks to finish",
+    ]
 
 
 def test_a_rank_that_is_planning_is_said_to_be(monkeypatch):
