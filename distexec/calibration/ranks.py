@@ -81,7 +81,7 @@ def _compile(worker: Worker, thorough: bool) -> None:
     compiler().prepare(benchmark.kernel.source for benchmark in benchmarks(thorough) if benchmark.kernel)
 
 
-def _time_benchmark(worker: Worker, thorough: bool, number: int, alone: bool = False) -> float:
+def _run_benchmark(worker: Worker, thorough: bool, number: int, alone: bool = False) -> float:
     with nullcontext() if alone else worker.sharing_cores():
         return _time(benchmarks(thorough)[number].prepare(worker), _SECONDS_A_SAMPLE[thorough])
 
@@ -90,14 +90,14 @@ def _look(worker: Worker) -> _Look:
     return _Look((processor(), worker.threads, compiler().problem is None), usable_cores(), usable_memory())
 
 
-def _alone_benchmarks(cluster: Cluster, thorough: bool) -> list[int]:
+def _timed_alone(cluster: Cluster, thorough: bool) -> list[int]:
     """Alone, rank 0 has more threads and all of the memory's bandwidth. The rest differs little."""
     kinds = ("memory", *BLAS_KINDS) if cluster.size > 1 else ()
     return [n for n, benchmark in enumerate(benchmarks(thorough)) if benchmark.sample.kind in kinds]
 
 
 def count_steps(cluster: Cluster, thorough: bool) -> int:
-    return _ROUNDS[thorough] * (len(benchmarks(thorough)) + len(_alone_benchmarks(cluster, thorough)))
+    return _ROUNDS[thorough] * (len(benchmarks(thorough)) + len(_timed_alone(cluster, thorough)))
 
 
 def time_ranks(cluster: Cluster, thorough: bool, advance: Callable[[], object]) -> tuple[list[Speed], Timings]:
@@ -118,12 +118,12 @@ def time_ranks(cluster: Cluster, thorough: bool, advance: Callable[[], object]) 
         by_sample = [map(statistics.median, zip(*timed)) for timed in rounds.values()]
         return [dict(zip(rounds, seconds)) for seconds in zip(*by_sample)]
 
-    timings = medians(range(len(samples)), lambda n: cluster.everywhere(_time_benchmark, thorough, n))
+    timings = medians(range(len(samples)), lambda n: cluster.everywhere(_run_benchmark, thorough, n))
     filled = Counter(cluster.hosts)
     settings = [(look.setting, filled[host]) for look, host in zip(cluster.everywhere(_look), cluster.hosts)]
     speeds = alike(timings, cluster.hosts, settings, _ALIKE if thorough else _ALIKE_WHEN_QUICK)
     alone = dict(next(speed.timings for speed in speeds if 0 in speed.ranks))
-    for own in medians(_alone_benchmarks(cluster, thorough), lambda n: [_time_benchmark(cluster.local, thorough, n, True)]):
+    for own in medians(_timed_alone(cluster, thorough), lambda n: [_run_benchmark(cluster.local, thorough, n, True)]):
         alone |= {sample: min(seconds, alone[sample]) for sample, seconds in own.items()}
     return speeds, alone
 

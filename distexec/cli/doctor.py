@@ -19,7 +19,7 @@ from distexec.runtime.survey import RankSetup, output_of, survey
 OK, WARNING, FAULT = "ok", "warning", "fault"
 
 
-class Diagnosis(NamedTuple):
+class Check(NamedTuple):
     level: str
     text: str
 
@@ -32,8 +32,8 @@ def run(options: argparse.Namespace) -> int:
     """If the ranks were refused, this is rank 0 alone, and `options.refusal` says why."""
     cluster = session.current().cluster
     ranks = cluster.everywhere(survey)
-    topics: dict[str, Iterable[Diagnosis]] = {
-        "MPI": [Diagnosis(FAULT, str(options.refusal))] if options.refusal else [_mpi(ranks)],
+    topics: dict[str, Iterable[Check]] = {
+        "MPI": [Check(FAULT, str(options.refusal))] if options.refusal else [_mpi(ranks)],
         "versions": _versions(ranks),
         "binding": [] if options.refusal else _binding(ranks),
         "BLAS": _blas(ranks),
@@ -47,94 +47,92 @@ def run(options: argparse.Namespace) -> int:
     return 2 if any(finding.level == FAULT for _, finding in findings) else 0
 
 
-def _mpi(ranks: Sequence[RankSetup]) -> Diagnosis:
+def _mpi(ranks: Sequence[RankSetup]) -> Check:
     library = ranks[0].library
     if was_launched():
         hosts = counted(len({rank.host for rank in ranks}), "host")
-        return Diagnosis(OK, f"{short_name(library or 'MPI')} joins {counted(len(ranks), 'rank')} on {hosts}")
+        return Check(OK, f"{short_name(library or 'MPI')} joins {counted(len(ranks), 'rank')} on {hosts}")
     cure = "load your cluster's MPI module, or install distexec's extra mpich or openmpi"
     if library is None:
-        return Diagnosis(FAULT, f"found no MPI library, so only one rank can run: {cure}")
+        return Check(FAULT, f"found no MPI library, so only one rank can run: {cure}")
     path = shutil.which("mpirun") or shutil.which("mpiexec")
     if path is None or (launcher := output_of(path, "--version")) is None:
-        return Diagnosis(WARNING, f"found {short_name(library)}, but no working mpirun on PATH; srun may do instead")
+        return Check(WARNING, f"found {short_name(library)}, but no working mpirun on PATH; srun may do instead")
     if is_open_mpi(launcher) != is_open_mpi(library):
-        return Diagnosis(FAULT, f"{path}: {mismatch('Open MPI' if is_open_mpi(launcher) else 'MPICH', library)}")
-    return Diagnosis(OK, f"{short_name(library)}, with {path}; run doctor under it to check the ranks")
+        return Check(FAULT, f"{path}: {mismatch('Open MPI' if is_open_mpi(launcher) else 'MPICH', library)}")
+    return Check(OK, f"{short_name(library)}, with {path}; run doctor under it to check the ranks")
 
 
-def _versions(ranks: Sequence[RankSetup]) -> Iterator[Diagnosis]:
+def _versions(ranks: Sequence[RankSetup]) -> Iterator[Check]:
     versions = [rank.versions | ({"MPI": short_name(rank.library)} if rank.library else {}) for rank in ranks]
     alike = []
     for name in versions[0]:
         found = _ranks_by(own.get(name, "none") for own in versions)
         if len(found) > 1:
             differing = "; ".join(f"{version} on {_named(numbers)}" for version, numbers in found.items())
-            yield Diagnosis(WARNING, f"{name} is {differing}: install the same on each host")
+            yield Check(WARNING, f"{name} is {differing}: install the same on each host")
         elif name != "MPI":
             alike.append(f"{name} {versions[0][name]}")
-    yield Diagnosis(OK, ", ".join(alike))
+    yield Check(OK, ", ".join(alike))
 
 
-def _binding(ranks: Sequence[RankSetup]) -> Iterator[Diagnosis]:
+def _binding(ranks: Sequence[RankSetup]) -> Iterator[Check]:
     for host, numbers in _ranks_by(rank.host for rank in ranks).items():
         used = frozenset().union(*(ranks[n].cores for n in numbers))
         idle = frozenset().union(*(ranks[n].allotted_cores for n in numbers)) - used
         place = f"{host} has {_named(numbers)} on {_named(sorted(used), 'core')}"
         if idle:
             cure = "start a rank for each core, or unbind them (mpirun --bind-to none, srun --cpu-bind=none)"
-            yield Diagnosis(WARNING, f"{place}, bound so as to leave {_named(sorted(idle), 'core')} idle: {cure}")
+            yield Check(WARNING, f"{place}, bound so as to leave {_named(sorted(idle), 'core')} idle: {cure}")
         elif len(numbers) > len(used):
-            yield Diagnosis(WARNING, f"{place}: more ranks than cores take turns, so start {len(used)} there")
+            yield Check(WARNING, f"{place}: more ranks than cores take turns, so start {len(used)} there")
         else:
-            yield Diagnosis(OK, place)
+            yield Check(OK, place)
 
 
-def _blas(ranks: Sequence[RankSetup]) -> Iterator[Diagnosis]:
-    def finding(rank: RankSetup, share: int) -> Diagnosis:
+def _blas(ranks: Sequence[RankSetup]) -> Iterator[Check]:
+    def finding(rank: RankSetup, share: int) -> Check:
         if not rank.blas:
-            return Diagnosis(WARNING, "found no library whose threads can be shared out: set OMP_NUM_THREADS yourself")
+            return Check(WARNING, "found no library whose threads can be shared out: set OMP_NUM_THREADS yourself")
         threads = min(share, *rank.blas.values())
         text = f"{', '.join(sorted(rank.blas))}, with {counted(threads, 'thread')} a rank"
         if threads < share:
-            return Diagnosis(WARNING, f"{text} where {share} fit: unset OMP_NUM_THREADS and its like, or add ranks")
-        return Diagnosis(OK, text)
+            return Check(WARNING, f"{text} where {share} fit: unset OMP_NUM_THREADS and its like, or add ranks")
+        return Check(OK, text)
 
     shares = shares_of_cores([(rank.host, rank.cores) for rank in ranks])
     return _merged(list(map(finding, ranks, shares)))
 
 
-def _compiler(rank: RankSetup) -> Diagnosis:
+def _compiler(rank: RankSetup) -> Check:
     if rank.compiler_problem:
-        return Diagnosis(WARNING, f"{rank.compiler_problem}, so fused operations run as NumPy; CC names the compiler")
-    return Diagnosis(OK, f"{rank.compiler} builds kernels")
+        return Check(WARNING, f"{rank.compiler_problem}, so fused operations run as NumPy; CC names the compiler")
+    return Check(OK, f"{rank.compiler} builds kernels")
 
 
-def _cache(rank: RankSetup) -> Diagnosis:
+def _cache(rank: RankSetup) -> Check:
     if rank.cache_problem:
-        return Diagnosis(
-            WARNING, f"{rank.cache_problem}, so each run starts afresh; DISTEXEC_CACHE names another folder"
-        )
-    return Diagnosis(OK, rank.cache)
+        return Check(WARNING, f"{rank.cache_problem}, so each run starts afresh; DISTEXEC_CACHE names another folder")
+    return Check(OK, rank.cache)
 
 
-def _gpus(cluster: Cluster) -> Iterator[Diagnosis]:
+def _gpus(cluster: Cluster) -> Iterator[Check]:
     by_host = {}
     for host, (cards, obstacle, is_fault) in zip(dict.fromkeys(cluster.hosts), find_gpus(cluster)):
         names = ", ".join(f"{card.name} ({card.memory / 1e9:.0f} GB usable)" for card in cards)
-        by_host[host] = Diagnosis(WARNING if is_fault else OK, names or f"none in use: {obstacle}")
+        by_host[host] = Check(WARNING if is_fault else OK, names or f"none in use: {obstacle}")
     return _merged([by_host[host] for host in cluster.hosts])
 
 
-def _of_each(ranks: Sequence[RankSetup], check: Callable[[RankSetup], Diagnosis]) -> Iterator[Diagnosis]:
+def _of_each(ranks: Sequence[RankSetup], check: Callable[[RankSetup], Check]) -> Iterator[Check]:
     return _merged(list(map(check, ranks)))
 
 
-def _merged(findings: Sequence[Diagnosis]) -> Iterator[Diagnosis]:
+def _merged(findings: Sequence[Check]) -> Iterator[Check]:
     """Given one for each rank. Ranks are named only where they differ."""
     levels, found = {text: level for level, text in findings}, _ranks_by(text for _, text in findings)
     for text, numbers in found.items():
-        yield Diagnosis(levels[text], text if len(found) == 1 else f"{_named(numbers)}: {text}")
+        yield Check(levels[text], text if len(found) == 1 else f"{_named(numbers)}: {text}")
 
 
 def _ranks_by(values: Iterable[str]) -> dict[str, list[int]]:

@@ -21,7 +21,7 @@ Labels = Sequence[Any]
 Sizes = dict[Any, int]
 
 
-class LabelledArray(NamedTuple):
+class Labelled(NamedTuple):
     array: Any
     labels: Labels
 
@@ -30,16 +30,14 @@ class LabelledArray(NamedTuple):
         places = (FIXED if n == 1 else labels.index(label) for label, n in zip(self.labels, self.array.shape))
         return self.array.through(View.of(tuple(sizes[label] for label in labels), ((axis, 1, 0) for axis in places)))
 
-    def summed_to(self, wanted: Labels, sizes: Sizes) -> "LabelledArray":
+    def summed_to(self, wanted: Labels, sizes: Sizes) -> "Labelled":
         """With each label once, and summed over those that are not wanted."""
         labels = list(dict.fromkeys(self.labels))
         array, axes = self.seen_as(labels, sizes), tuple(i for i, label in enumerate(labels) if label not in wanted)
-        return LabelledArray(
-            array.sum(axes, array.dtype) if axes else array, [label for label in labels if label in wanted]
-        )
+        return Labelled(array.sum(axes, array.dtype) if axes else array, [label for label in labels if label in wanted])
 
 
-def contract(t: Tracer, a: LabelledArray, b: LabelledArray, wanted: Labels, sizes: Sizes) -> LabelledArray:
+def contract(t: Tracer, a: Labelled, b: Labelled, wanted: Labels, sizes: Sizes) -> Labelled:
     """The product of two terms of one dtype, summed over the labels that are not wanted."""
     if a.array.dtype == np.float16:  # NumPy sums these in single precision
         raise Untraceable
@@ -55,12 +53,12 @@ def contract(t: Tracer, a: LabelledArray, b: LabelledArray, wanted: Labels, size
         product = a.seen_as(labels, sizes) * b.seen_as(labels, sizes)
         if not inner and product.dtype.kind in "fc":
             product = product + 0  # NumPy's sums start from +0, even those of one term
-        return LabelledArray(product, labels).summed_to(wanted, sizes)
+        return Labelled(product, labels).summed_to(wanted, sizes)
     stack = tuple(sizes[label] for label in batch)
     rows = reshaped(t, a.seen_as(batch + left + inner, sizes), (*stack, m, k))
     columns = reshaped(t, b.seen_as(batch + inner + right, sizes), (*stack, k, n))
     labels = batch + left + right
-    return LabelledArray(reshaped(t, t.apply(MatMul(), rows, columns), tuple(sizes[label] for label in labels)), labels)
+    return Labelled(reshaped(t, t.apply(MatMul(), rows, columns), tuple(sizes[label] for label in labels)), labels)
 
 
 class _Plan(NamedTuple):
@@ -98,7 +96,7 @@ def _einsum(t: Tracer, *arguments: Any, out: Any = None, dtype: Any = None, opti
     subscripts, *operands = arguments if type(arguments[0]) is str else _from_sublists(arguments)
     arrays = [t.lift(x) for x in operands]
     plan = _plan(subscripts, tuple(x.shape for x in arrays), tuple(x.dtype for x in arrays), dtype)
-    terms = [LabelledArray(cast(t, x, plan.dtype), labels) for x, labels in zip(arrays, plan.inputs)]
+    terms = [Labelled(cast(t, x, plan.dtype), labels) for x, labels in zip(arrays, plan.inputs)]
     for step in plan.path:
         term, *others = (terms.pop(place) for place in sorted(step, reverse=True))
         while others:

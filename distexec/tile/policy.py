@@ -95,9 +95,7 @@ class Tiler:
         gpus = self.network.by_device(allowed)[1][:1] if self.network.gpus else ()
         return {allowed[0], *gpus, *holders.intersection(allowed)}
 
-    def teams(
-        self, tiled: TiledGraph, whole: TileTask, allowed: Team
-    ) -> Iterator[tuple[Mapping[int, float], float]]:
+    def teams(self, tiled: TiledGraph, whole: TileTask, allowed: Team) -> Iterator[tuple[Mapping[int, float], float]]:
         """The ways to share out an operation, each with a penalty."""
         cpus, gpus = self.network.by_device(allowed) if self.network.gpus else (allowed, ())
         if cpus and gpus and self.style.spread:
