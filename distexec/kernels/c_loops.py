@@ -13,6 +13,7 @@ Lines = list[str]
 UNROLLED = 4
 """A loop this short goes inside the vectorised one."""
 _VECTOR_BYTES = 64
+"""An AVX-512 register, the widest that the compiler is asked for. Fixed, since every host gets the same source."""
 _ROUNDS_IN_LANES = 128
 """A sum moves from its lanes to a wider total this often, which keeps it as accurate as NumPy's pairwise sum."""
 
@@ -86,7 +87,10 @@ def _is_serial(nest: Nest, dtype: DType) -> bool:
 
 
 def vector_loop(nest: Nest, loops: Sequence[Loop], accesses: Sequence[Access], result: Access) -> Loop | None:
-    """The loop to vectorise: a long one along which the arrays are contiguous, and if possible not a reduced one."""
+    """The loop to vectorise: a long one along which the arrays are contiguous, and if possible not a reduced one.
+
+    The weights only rank the loops: contiguous before reversed before gathered. They are estimates, not timings.
+    """
     rounds = math.prod(loop.typical for loop in loops if loop.reduced)
 
     def stride_cost(stride: int) -> float:
@@ -200,7 +204,7 @@ class Stage:
         # Sums stay in registers, unless that would walk down a large array in narrow strips.
         width = (256 if streams and vector.typical > 128 else 8) * _VECTOR_BYTES // max(self.dtype.itemsize, 4)
         if isinstance(self.nest.reduction, ArgReduce) and vector.typical <= 128:
-            width = 16
+            width = _VECTOR_BYTES // 4  # a rule of thumb: one vector of singles, since each lane also keeps a place
 
         def chunk(count: int | str) -> Lines:
             start = (

@@ -33,6 +33,7 @@ OTHER_STRIDES, NO_MEMORY = 1, 2
 LARGE_STRIDE = 65
 """Stands for any stride that is read at run time."""
 _REUSE_TO_PACK, _LARGEST_PACKED = 16, 1 << 20
+"""Rules of thumb: packing an operand pays if each element is read this often, and it has at most so many."""
 
 
 def stride_classes(strides: Sequence[int], shape: Shape) -> tuple[int, ...]:

@@ -25,6 +25,7 @@ LARGEST_NARROW_INDEX = 1 << 30
 """Beyond this, indices have 64 bits, which makes them several times dearer."""
 _LARGEST_LITERAL = 4
 _FEW_TERMS, _UNROLLED = 48, 4
+"""A rule of thumb: only a pass of few terms has the registers to be unrolled."""
 _LONGEST_SINGLE_SUM = 32
 """A thread that adds more single precision numbers than this does so in double precision."""
 _PLACE = np.dtype(np.int64)

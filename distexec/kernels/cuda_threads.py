@@ -11,6 +11,7 @@ _BLOCKS_TO_FILL = 1024
 """About as many as the largest GPUs run at once."""
 _WARP = 32
 _ROUNDS_A_THREAD = 8
+"""A rule of thumb: with fewer terms for each thread, joining the threads' sums would outweigh making them."""
 _LONGEST_RUNNING_SUM = 256
 """Where NumPy would sum pairwise, no thread adds more numbers than this in a row."""
 _MOST_PARTS = 65535

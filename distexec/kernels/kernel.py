@@ -17,6 +17,7 @@ from distexec.kernels.nest import Nest
 SMALLEST_COMPILED = 30_000
 """Elements times terms. For less, compiling could never pay."""
 _C_BLOCK_BYTES, _NUMPY_BLOCK_BYTES = 32 << 10, 512 << 10
+"""Typical sizes of a core's first-level and second-level caches, not read from the machine."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,9 @@ from distexec.rewrite.builder import Builder, apply_rule
 SMALLEST_IN_PANELS = 2000
 """The order from which a factorisation is cut into panels. Below it, their copies and messages cost what they gain."""
 _PANELS = 10
+"""Fixed, since rewrites do not know the ranks. More would share the work better, and send more messages."""
 _SMALLEST_SHARED, _SMALLEST_SPLIT_INVERSE = 16, 512
+"""Rules of thumb: the orders from which solves share a factorisation, and an inverse is cut by columns."""
 
 Span = tuple[int, int]
 

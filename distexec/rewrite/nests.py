@@ -19,6 +19,7 @@ _MOST_CELLS = 32
 _CELLS_TO_PAY = 5
 """Each cell is a call, so the array must be worth this many kernels."""
 _LONGEST_SEARCH = 128
+"""A rule of thumb for the row from which NumPy's vectorised `argmin` gains more than fusing does."""
 
 
 def form_nests(graph: Graph) -> Graph:

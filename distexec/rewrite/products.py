@@ -17,7 +17,9 @@ from distexec.rewrite.builder import Builder, apply_rule
 
 _LONGEST_CHAIN = 16
 _NARROW, _LONG_ROW = 128, 1024
+"""Rules of thumb, not timed on this BLAS: the most columns of products to join, and the shortest row left to `gemv`."""
 _SHORTEST_FOR_BLAS = 5
+"""One more than the longest loop that the C kernels unroll."""
 
 
 def _is_matrix_product(node: Node | None) -> bool:

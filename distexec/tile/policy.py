@@ -12,11 +12,13 @@ from distexec.tile.remaking import Remade
 from distexec.tile.tasks import Boundary, Cut, Split, TiledGraph, TileTask, signature_of
 
 _SHORT_RUN_BYTES = 512
+"""Eight cache lines. A rule of thumb for the shortest runs of memory that are read at about full speed."""
 _WAVE_BYTES = 4 << 20
+"""A rule of thumb for the least traffic that is worth a tile and a message of its own."""
 _LATENCIES_TO_MIGRATE = 8
 """A task shorter than this many messages stays with its operands, since to the scheduler sending is free."""
 _MIXING_PENALTY = 1.15
-"""An operation that CPUs and GPUs share leaves its result in pieces that suit no later one."""
+"""An operation that CPUs and GPUs share leaves its result in pieces that suit no later one. An estimate."""
 
 
 class Style(NamedTuple):

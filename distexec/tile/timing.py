@@ -13,6 +13,7 @@ from distexec.tile.messages import BEFORE_ALL, Message
 from distexec.tile.network import Network
 
 _PREFETCHED_BYTES = 256 << 10
+"""A rule of thumb, the same for every link: smaller messages have too little time to hide."""
 
 
 class Timing(NamedTuple):
