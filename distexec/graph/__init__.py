@@ -1,4 +1,10 @@
-"""The typed dataflow graph that every stage reads and writes."""
+"""The typed dataflow graph that every stage reads and writes.
+
+The tracer builds a `Graph`, rewrites make new ones from it, and the tiler cuts it into tasks. It is a flat list of
+equations in single-assignment form, with no mutation. Slices, transposes and broadcasts are not nodes but `View`s on
+the edges: affine maps of indices, which compose. `Op` is all that later stages know of an operation. `reference`
+checks a graph's types and interprets it node by node, which defines what it means.
+"""
 
 from distexec.graph.graph import Graph, Node, Operand, Pin, Source
 from distexec.graph.op import WHOLE, Alias, Array, Arrays, ArrayType, Op, Signature, Tile, Types, Work
