@@ -64,7 +64,7 @@ def _tensordot(t: Tracer, a: Any, b: Any, axes: Any = 2) -> Any:
     pairs = dict(zip(normalize_axis_tuple(of_b, b.ndim), normalize_axis_tuple(of_a, a.ndim), strict=True))
     if any(b.shape[j] != a.shape[i] for j, i in pairs.items()):
         raise Untraceable
-    terms = (Labelled(a, range(a.ndim)), Labelled(b, [pairs.get(axis, a.ndim + axis) for axis in range(b.ndim)]))
+    terms = Labelled(a, range(a.ndim)), Labelled(b, [pairs.get(axis, a.ndim + axis) for axis in range(b.ndim)])
     sizes = {label: extent for term in terms for label, extent in zip(term.labels, term.array.shape)}
     wanted = [label for label in sizes if label not in pairs.values()]
     return copy(t, contract(t, *terms, wanted, sizes).seen_as(wanted, sizes), "C")

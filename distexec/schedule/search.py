@@ -11,7 +11,7 @@ from distexec.schedule.ranks import mean_seconds
 from distexec.schedule.rescheduling import Direction, Parameters
 from distexec.schedule.simulator import simulate
 
-# These, and the odds of each kind of move, are heuristic. `benchmarks/scheduling.py` shows what a change does.
+# These, and the odds of each kind of move, are rules of thumb that no measurement fixes.
 ELIMINATION_SHARE = 0.6  # the share of the budget after which only one of the starting schedules is left
 TOLERANCE = 0.006  # by how much of its makespan a schedule may typically worsen in a step, at first
 PLAIN_TRIALS = 12  # simulations that cost about as much as two reschedulings
