@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import cast
 
+from distexec.calibration.sweep import cached_profile
 from distexec.cost.clusters import resized
 from distexec.cost.profile import Profile
 from distexec.engine.engine import Engine
@@ -15,7 +16,6 @@ from distexec.planning.cache import PlanCache
 from distexec.planning.planner import Planner
 from distexec.planning.settings import CallContext
 from distexec.runtime.cluster import Cluster
-from distexec.runtime.sweep import cached_profile
 from distexec.runtime.transport import NoNetwork, Transport
 from distexec.trace.excerpts import is_out_of_reach
 from distexec.trace.rules import Rules

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 import distexec.functions  # noqa: F401  (registers the spellings)
+from distexec.calibration.sweep import cached_profile
 from distexec.cost.clusters import Misfit, matched
 from distexec.cost.profile import Profile
 from distexec.cost.profile_file import read_profile
@@ -18,7 +19,6 @@ from distexec.gpu import discovery
 from distexec.planning.planner import Planner
 from distexec.report.notices import say_once
 from distexec.runtime.cluster import Cluster
-from distexec.runtime.sweep import cached_profile
 from distexec.runtime.transport import Transport
 from distexec.trace.cell import Cell
 from distexec.trace.containers import lazy_arrays_in
@@ -96,7 +96,7 @@ class Session:
         return self.with_gpus(cached_profile(cluster), afresh=False)
 
     @functools.cached_property
-    def _findings(self) -> list[discovery.Finding]:
+    def _findings(self) -> list[discovery.HostGpus]:
         return discovery.find_gpus(self.cluster)
 
     def _cards(self) -> list[discovery.Card]:

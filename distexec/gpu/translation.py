@@ -10,12 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from distexec.gpu.commands import Blas, Command, Invoke, Launch, Recorder, Shift, dense, type_of
+from distexec.gpu.commands import WORKSPACE_BYTES, Blas, Command, Invoke, Launch, Recorder, Shift, dense, type_of
 from distexec.gpu.operations import record
 from distexec.graph import Source
 from distexec.lower.program import SCALARS, SLOT_BYTES, Allocate, Free, Program, Receive, Run, Send, Wait, Window
 
-WORKSPACE_BYTES = 256 << 20
 _SMALL_BYTES, _ALIGNMENT = 32 << 20, 256
 _FEW_ROUNDS = 1 << 25
 """A task that has more runs for long enough to hide its launches, and is timed on its own."""
@@ -23,7 +22,7 @@ _MOST_LAUNCHES = 256
 
 
 @dataclass
-class Batch:
+class LaunchBatch:
     launches: list[Launch]
     movable: list[int]
     """The storages that they use, and whose addresses may differ from run to run."""
@@ -42,7 +41,7 @@ class End(NamedTuple):
     pass
 
 
-Step = Allocate | Free | Batch | Blas | Invoke | Shift | Begin | End | Send | Receive | Wait
+GpuStep = Allocate | Free | LaunchBatch | Blas | Invoke | Shift | Begin | End | Send | Receive | Wait
 _Recorded = Command | Begin | End | Send | Receive | Wait
 
 
@@ -51,14 +50,14 @@ class Translated:
     """Its messages are all of dense windows."""
 
     program: Program
-    steps: list[Step]
+    steps: list[GpuStep]
     places: dict[int, int]
     """Where storages lie in the workspace."""
     scalar_bytes: int
 
     @property
     def sources(self) -> list[str]:
-        return list({x.source: None for step in self.steps if type(step) is Batch for x in step.launches})
+        return list({x.source: None for step in self.steps if type(step) is LaunchBatch for x in step.launches})
 
 
 def translate(program: Program) -> Translated:
@@ -159,7 +158,7 @@ def _units(recorded: Sequence[_Recorded]) -> Iterator[list[_Recorded]]:
             unit = []
 
 
-def _batched(recorded: Iterator[_Recorded], places: dict[int, int]) -> Iterator[Step]:
+def _batched(recorded: Iterator[_Recorded], places: dict[int, int]) -> Iterator[GpuStep]:
     launches: list[Launch] = []
     for x in recorded:  # the last is never a launch, since an `End` or a `Free` follows each
         if isinstance(x, Launch):
@@ -167,6 +166,6 @@ def _batched(recorded: Iterator[_Recorded], places: dict[int, int]) -> Iterator[
             continue
         if launches:
             used = {storage for launch in launches for storage, _ in launch.pointers}
-            yield Batch(launches, sorted(used - places.keys()))
+            yield LaunchBatch(launches, sorted(used - places.keys()))
             launches = []
         yield x

@@ -13,6 +13,7 @@ Lines = list[str]
 UNROLLED = 4
 """A loop this short goes inside the vectorised one."""
 _VECTOR_BYTES = 64
+"""An AVX-512 register, the widest that the compiler is asked for. Fixed, since every host gets the same source."""
 _ROUNDS_IN_LANES = 128
 """A sum moves from its lanes to a wider total this often, which keeps it as accurate as NumPy's pairwise sum."""
 
@@ -86,14 +87,17 @@ def _is_serial(nest: Nest, dtype: DType) -> bool:
 
 
 def vector_loop(nest: Nest, loops: Sequence[Loop], accesses: Sequence[Access], result: Access) -> Loop | None:
-    """The loop to vectorise: a long one along which the arrays are contiguous, and if possible not a reduced one."""
+    """The loop to vectorise: a long one along which the arrays are contiguous, and if possible not a reduced one.
+
+    The weights only rank the loops: contiguous before reversed before gathered. They are estimates, not timings.
+    """
     rounds = math.prod(loop.typical for loop in loops if loop.reduced)
 
-    def awkwardness(stride: int) -> float:
+    def stride_cost(stride: int) -> float:
         return 0 if stride in (0, 1) else 0.5 if stride == -1 else 1 if abs(stride) <= UNROLLED else 6
 
     def cost(loop: Loop) -> float:
-        gathers = sum(awkwardness(x.stride(loop)) for x in accesses) + awkwardness(result.stride(loop)) / rounds
+        gathers = sum(stride_cost(x.stride(loop)) for x in accesses) + stride_cost(result.stride(loop)) / rounds
         joining = (20 if _is_serial(nest, result.dtype) else 1) * 48 / loop.typical + 0.01 if loop.reduced else 0
         return (1 + gathers) * max(1, 8 / loop.typical) + joining + 100 * loop.is_tiny
 
@@ -200,7 +204,7 @@ class Stage:
         # Sums stay in registers, unless that would walk down a large array in narrow strips.
         width = (256 if streams and vector.typical > 128 else 8) * _VECTOR_BYTES // max(self.dtype.itemsize, 4)
         if isinstance(self.nest.reduction, ArgReduce) and vector.typical <= 128:
-            width = 16
+            width = _VECTOR_BYTES // 4  # a rule of thumb: one vector of singles, since each lane also keeps a place
 
         def chunk(count: int | str) -> Lines:
             start = (

@@ -12,8 +12,9 @@ import numpy as np
 
 from distexec.graph import Array, Source
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.runtime.lookout import activity
 from distexec.runtime.pool import Pool
-from distexec.runtime.portable import Travelling
+from distexec.runtime.portable import PortableError
 from distexec.runtime.transport import Request, Transport, wait_until
 from distexec.runtime.watch import watched
 
@@ -34,7 +35,7 @@ class Outcome:
     is_complete: bool = True
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) if self.error is None else vars(self) | {"error": Travelling(self.error)}
+        return vars(self) if self.error is None else vars(self) | {"error": PortableError(self.error)}
 
 
 def view(storages: dict[int, Any], window: Window) -> Array:
@@ -42,6 +43,7 @@ def view(storages: dict[int, Any], window: Window) -> Array:
     return np.ndarray(shape, dtype, storages[storage], offset, strides)
 
 
+@activity("waiting for other ranks to take its messages")
 def execute(program: Program, storages: dict[int, Any], transport: Transport, pool: Pool) -> Outcome:
     """`storages` starts with what the program binds, and ends with what it keeps."""
     outcome = Outcome()

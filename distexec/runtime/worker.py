@@ -20,9 +20,11 @@ from distexec.kernels.kernel import kernels_in
 from distexec.lower.program import SCALARS, Program, Run
 from distexec.ops.threads import blas_libraries, blas_threads, usable_cores
 from distexec.runtime.executor import Outcome, execute, view
+from distexec.runtime.lookout import activity
 from distexec.runtime.pool import Pool
 from distexec.runtime.portable import portable
 from distexec.runtime.transport import Transport, wait_until
+from distexec.runtime.watch import start_watch
 from distexec.version import __version__
 
 
@@ -66,6 +68,9 @@ class Worker:
         blas_libraries()
         self.threads = shares[self.transport.rank]
 
+    def start_watch(self, seconds: float) -> None:
+        start_watch(self.transport, seconds)
+
     def sharing_cores(self) -> Any:
         return nullcontext() if self.threads is None else blas_threads(self.threads)
 
@@ -95,6 +100,7 @@ class Worker:
         """`inputs` and `results` are names in the store."""
         return self._run(name, scalars, inputs, results, alone, self.transport)
 
+    @activity("waiting for its GPUs")
     def run_with_gpus(
         self, name: int, scalars: bytes, inputs: Sequence[int], results: Sequence[int], alone: bool = False
     ) -> dict[int, Outcome]:
@@ -128,6 +134,7 @@ class Worker:
         return outcome
 
 
+@activity("compiling")
 def compile_kernels(programs: Iterable[Program]) -> bool:
     """Returns whether there are any."""
     ops = (run.op for program in programs for run in program.instructions if type(run) is Run)
@@ -141,6 +148,7 @@ Command = tuple[list[int], Callable[..., Any] | None, tuple[Any, ...], bool]
 """Names to forget; a function of the worker, or `None` to stop; its arguments; whether to reply."""
 
 
+@activity("waiting for the other ranks to finish", idle_worker="waiting for rank 0's next command")
 def next_message(transport: Transport, peer: int) -> Any:
     found: list[bytes] = []
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from distexec.tile.messages import Message, find_messages
 from distexec.tile.network import Network
 from distexec.tile.remaking import Remade
-from distexec.tile.tasks import Split, TaskGraph
+from distexec.tile.tasks import Split, TiledGraph
 from distexec.tile.timing import play
 
 
@@ -21,13 +21,13 @@ class Decisions(NamedTuple):
 
 
 class Placement(NamedTuple):
-    tiled: TaskGraph
+    tiled: TiledGraph
     rank: Sequence[int]
     order: Sequence[int]
     messages: Sequence[Message]
     decisions: Decisions
     seconds: float = 0.0
-    merit: float = 0.0
+    cost: float = 0.0
     """Its seconds, with the moving of inputs that many segments share counted only in part."""
     busy: Sequence[float] = ()
     start: Sequence[float] = ()
@@ -35,7 +35,7 @@ class Placement(NamedTuple):
     end: Sequence[float] = ()
 
     @staticmethod
-    def of(tiled: TaskGraph, ranks: Sequence[int], order: Sequence[int], remade: Remade, repeats: int) -> "Placement":
+    def of(tiled: TiledGraph, ranks: Sequence[int], order: Sequence[int], remade: Remade, repeats: int) -> "Placement":
         decisions = Decisions(tiled.splits, ranks, order, remade.transient_over)
         tiled, ranks, order = remade.insert(tiled, ranks, order)
         messages = find_messages(tiled, ranks, order, remade.boundary, remade.network)
@@ -65,7 +65,7 @@ class Placement(NamedTuple):
         overhead = profile.round_trip if self.messages or not is_alone else 0.0
         return self._replace(
             seconds=real.makespan + overhead,
-            merit=shared.makespan + overhead,
+            cost=shared.makespan + overhead,
             busy=real.busy,
             start=real.start,
             end=real.end,

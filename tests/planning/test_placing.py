@@ -8,13 +8,13 @@ import pytest
 from threaded import described, ranks
 
 from distexec import UsageError, jit, on, put, task
+from distexec.calibration.rehearsal import shortened
 from distexec.lower.program import Run, Wait
 from distexec.planning import learning
 from distexec.planning.forecast import forecast
 from distexec.planning.settings import Settings
 from distexec.rewrite.passes import select
 from distexec.runtime.executor import Outcome
-from distexec.runtime.rehearsal import shortened
 
 RNG = np.random.default_rng(0)
 A, B = RNG.standard_normal((2, 600, 600))

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distexec.calibration.links import LinkKind, time_links
+from distexec.calibration.ranks import Speed, Surroundings, count_steps, find_surroundings, time_ranks
 from distexec.cost.fitting import Timings, fit_rates, rounded
 from distexec.cost.profile import Profile, Rank, Rates
 from distexec.cost.profile_file import FORMAT, read_profile, write_profile
@@ -20,8 +22,7 @@ from distexec.kernels.compiler import compiler, processor
 from distexec.ops.threads import blas_libraries
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
-from distexec.runtime.sweep_links import Link, time_links
-from distexec.runtime.sweep_ranks import Speed, Surroundings, count_steps, find_surroundings, time_ranks
+from distexec.runtime.lookout import activity
 from distexec.runtime.worker import Worker
 from distexec.version import __version__
 
@@ -39,7 +40,7 @@ class Calibration(NamedTuple):
     profile: Profile
     speeds: Sequence[Speed]
     alone: Timings
-    links: Sequence[Link]
+    links: Sequence[LinkKind]
     surroundings: Sequence[Surroundings]
 
 
@@ -65,9 +66,10 @@ def measure(cluster: Cluster, thorough: bool = False, advance: Callable[[int], o
         write_profile(disturbed if is_disturbed else quiet, profile)
         if not is_disturbed:
             disturbed.unlink(missing_ok=True)
-    return Calibration(_amid(profile, surroundings), speeds, alone, links, surroundings)
+    return Calibration(_under_load(profile, surroundings), speeds, alone, links, surroundings)
 
 
+@activity("timing the ranks")
 def cached_profile(cluster: Cluster) -> Profile:
     """Measured on first use of these ranks. Their memory, and their shares of their cores, are today's."""
     quiet, disturbed = _cache_files(cluster)
@@ -79,7 +81,7 @@ def cached_profile(cluster: Cluster) -> Profile:
         surroundings = find_surroundings(cluster, _WATCHES[False] if cluster.size > 1 or path is disturbed else 0)
         # Messages and threads that were timed beside other processes are timed again once those have gone.
         if len(profile.ranks) == cluster.size and (path is quiet or _is_disturbed(surroundings)):
-            return _amid(profile, surroundings)
+            return _under_load(profile, surroundings)
     return measure(cluster).profile
 
 
@@ -119,7 +121,7 @@ def _assembled(
     groups: Mapping[str, str],
     speeds: Sequence[Speed],
     alone: Timings,
-    links: Sequence[Link],
+    links: Sequence[LinkKind],
     round_trip: float,
 ) -> Profile:
     """As if each rank had a core to itself."""
@@ -134,7 +136,7 @@ def _assembled(
     return Profile(ranks, replace(ranks[0], rates=fit_rates(alone), role="alone"), routes, round_trip)
 
 
-def _amid(profile: Profile, surroundings: Sequence[Surroundings]) -> Profile:
+def _under_load(profile: Profile, surroundings: Sequence[Surroundings]) -> Profile:
     slowed: dict[tuple[int, float], Rates] = {}
 
     def as_it_is(rank: Rank, memory: int, factor: float) -> Rank:
