@@ -29,15 +29,19 @@ class Figures:
     rows: str = "Model"
 
     def markdown(self) -> str:
+        """For the manual: the columns or, where there are none, the values that the targets judge."""
         models = dict.fromkeys(model for column in self.columns.values() for model in column)
         rows = [[model, *(_number(column.get(model)) for column in self.columns.values())] for model in models]
-        verdicts = [
+        values = [[t.what, _number(t.value)] for t in self.targets]
+        table = _table([self.rows, *self.columns], rows) if rows else _table(["Figure", "Measured"], values)
+        return f"## {self.title}\n\n{table}"
+
+    def verdicts(self) -> str:
+        rows = [
             [t.what, _number(t.value), f"{t.relation} {t.limit:g}", "met" if t.is_met else "**missed**"]
             for t in self.targets
         ]
-        tables = [_table([self.rows, *self.columns], rows)] if rows else []
-        tables += [_table(["Figure", "Measured", "Target", "Result"], verdicts)] if verdicts else []
-        return "\n\n".join([f"## {self.title}", *tables])
+        return _table(["Figure", "Measured", "Target", "Result"], rows) if rows else ""
 
 
 def _number(x: float | None) -> str:

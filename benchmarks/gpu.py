@@ -96,7 +96,8 @@ def table(setting: str, names: list[str]) -> bool:
         ratios.append(theirs / ours)
         is_sound &= agrees and not is_short
     mean = statistics.geometric_mean(ratios)
-    print(f"| **Geometric mean** | | | | | **{mean:.2f}** (target {TARGETS[setting]}) |", flush=True)
+    print(f"| **Geometric mean** | | | | | **{mean:.2f}** |")
+    print(f"\nThe target is at least {TARGETS[setting]}.", flush=True)
     return is_sound and mean >= TARGETS[setting]
 
 

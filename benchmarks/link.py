@@ -99,19 +99,24 @@ def typical(calls: list[list[float]]) -> Call:
 
 
 def rows(on_one: dict[str, Any], on_two: dict[str, Any]) -> Iterator[list[str]]:
-    yield ["Work", "One host, s", "Predicted", "Two hosts, s", "Predicted", "Error", "Speed-up", "Link, MB", "Target"]
-    yield ["---", *["---:"] * 7, "---"]
+    yield ["Work", "One host, s", "Predicted", "Two hosts, s", "Predicted", "Error", "Speed-up", "Link, MB"]
+    yield ["---", *["---:"] * 7]
     for name in on_one:
         one, two = typical(on_one[name]), typical(on_two[name])
         speed_up, error = one.seconds / two.seconds, two.seconds / two.predicted - 1
+        times = (f"{seconds:.3f}" for seconds in (one.seconds, one.predicted, two.seconds, two.predicted))
+        yield [name, *times, f"{error:+.0%}", f"{speed_up:.2f}", f"{two.link_bytes / 1e6:.0f}"]
+
+
+def verdicts(on_one: dict[str, Any], on_two: dict[str, Any]) -> Iterator[str]:
+    for name in on_one:
+        one, two = typical(on_one[name]), typical(on_two[name])
         if name.endswith("resident"):
-            target = f"{LEAST_SPEED_UP}x, within {LARGEST_ERROR:.0%}"
-            is_met = speed_up >= LEAST_SPEED_UP and abs(error) <= LARGEST_ERROR
+            target, error = f"{LEAST_SPEED_UP}x, within {LARGEST_ERROR:.0%}", two.seconds / two.predicted - 1
+            is_met = one.seconds / two.seconds >= LEAST_SPEED_UP and abs(error) <= LARGEST_ERROR
         else:
             target, is_met = "declines the link", not any(Call(*call).tasks_elsewhere for call in on_two[name])
-        times = (f"{seconds:.3f}" for seconds in (one.seconds, one.predicted, two.seconds, two.predicted))
-        verdict = f"{target}: {'met' if is_met else '**missed**'}"
-        yield [name, *times, f"{error:+.0%}", f"{speed_up:.2f}", f"{two.link_bytes / 1e6:.0f}", verdict]
+        yield f"{name}: {target}: {'met' if is_met else '**missed**'}"
 
 
 def main() -> None:
@@ -138,8 +143,10 @@ def main() -> None:
             ]
     except Unavailable as reason:
         sys.exit(str(reason))
-    for row in rows(*map(json.loads, answers)):
+    on_one, on_two = map(json.loads, answers)
+    for row in rows(on_one, on_two):
         print(f"| {' | '.join(row)} |")
+    print("", *verdicts(on_one, on_two), sep="\n")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def main() -> int:
             try:
                 if figures := SECTIONS[name](bench):
                     measured.append(figures)
-                    print(f"\n{figures.markdown()}\n", flush=True)
+                    print(f"\n{figures.markdown()}\n\n{figures.verdicts()}\n", flush=True)
             except (subprocess.SubprocessError, WrongResult) as error:
                 failed.append(name)
                 print(f"Section {name} failed: {error}", file=sys.stderr)
