@@ -46,6 +46,9 @@ class Sheet:
             raise self.refusal(row, "a cell is far too long; check the quotes and delimiters") from None
         return [cell.strip() for cell in cells]
 
+    def filled(self, row: Row) -> list[int]:
+        return [column for column, cell in enumerate(self.cells(row)) if cell]
+
     def refusal(self, row: Row, cause: str) -> UsageError:
         return UsageError(f"{self.path}, line {row.line}: {cause}")
 
@@ -108,8 +111,5 @@ def _one_column_or_two(sheet: Sheet) -> str:
     if two_names != fractions:
         return "," if two_names else SPACES
     row = next(row for row in sheet.rows if "," in row.text)
-    raise sheet.refusal(
-        row,
-        f"{row.text.strip()[:40]!r} could be two columns or one with a decimal comma; "
-        "add the first line 'sep=,' for two or 'sep=;' for one",
-    )
+    cure = "add the first line 'sep=,' for two or 'sep=;' for one"
+    raise sheet.refusal(row, f"{row.text.strip()[:40]!r} could be two columns or one with a decimal comma; {cure}")

@@ -57,17 +57,12 @@ def _find_decimal(sheet: Sheet) -> str:
     for row in sheet.rows:
         if "." in row.text or '"' in row.text or ("," in row.text and sheet.delimiter != ","):
             for cell in sheet.cells(row):
-                decimals = possible_decimals(cell)
-                if len(decimals) == 1:
+                if len(decimals := possible_decimals(cell)) == 1:
                     return decimals[0]
-                if decimals and unusual in cell:
-                    doubt = doubt or sheet.refusal(
-                        row,
-                        f"the {_MARK_NAMES[unusual]} in {cell!r} could mark decimals or thousands; "
-                        "save the table with four decimals or without thousands separators",
-                    )
+                if decimals and unusual in cell and not doubt:
+                    doubt = row, f"the {_MARK_NAMES[unusual]} in {cell!r} could mark decimals or thousands"
     if doubt:
-        raise doubt
+        raise sheet.refusal(doubt[0], f"{doubt[1]}; save the table with four decimals or without thousands separators")
     return customary
 
 
@@ -76,7 +71,7 @@ def _parse(sheet: Sheet, decimal: str) -> np.ndarray:
     marks = str.maketrans(".,", ",." if decimal == "," else ".,")
     delimiter = None if sheet.delimiter == SPACES else sheet.delimiter.translate(marks)
     texts = (row.text.translate(marks).rstrip(delimiter) for row in sheet.rows)
-    columns = _filled(sheet.cells(sheet.rows[0]))
+    columns = sheet.filled(sheet.rows[0])
     with suppress(ValueError):
         values = np.loadtxt(texts, delimiter=delimiter, quotechar='"', comments=None, ndmin=2)
         # NumPy joins rows after a stray quote, splits at no-break spaces, and rounds huge numbers without a word.
@@ -90,12 +85,11 @@ def _parse(sheet: Sheet, decimal: str) -> np.ndarray:
 def _parse_row(sheet: Sheet, row: Row, columns: list[int], decimal: str) -> list[float | complex]:
     cells = sheet.cells(row)
     numbers = [_parse_cell(sheet, row, cell, decimal) for cell in cells if cell]
-    if (filled := _filled(cells)) != columns:
+    if (filled := [column for column, cell in enumerate(cells) if cell]) != columns:
         column = min(set(filled) ^ set(columns))
         lacking, having = (row, sheet.rows[0]) if column in columns else (sheet.rows[0], row)
-        raise sheet.refusal(
-            lacking, f"no value in column {column + 1}, where line {having.line} has one; write nan if it is missing"
-        )
+        cause = f"no value in column {column + 1}, where line {having.line} has one; write nan if it is missing"
+        raise sheet.refusal(lacking, cause)
     return numbers
 
 
@@ -104,27 +98,24 @@ def _parse_cell(sheet: Sheet, row: Row, cell: str, decimal: str) -> float | comp
         if (number := parse_number(cell, decimal)) is not None:
             return number
     except OverflowError:
-        cause = "does not fit a float64; save the array as .npy"
-    else:
-        if possible_decimals(cell):
-            cause = f"does not have the decimal {_MARK_NAMES[decimal]} of the cells before it; use one mark throughout"
-        else:
-            cause = "is not a number; write a plain number or nan, or put # before the line to skip it"
+        raise sheet.refusal(row, f"{cell[:40]!r} does not fit a float64; save the array as .npy") from None
+    cause = "is not a number; write a plain number or nan, or put # before the line to skip it"
+    if possible_decimals(cell):
+        cause = f"does not have the decimal {_MARK_NAMES[decimal]} of the cells before it; use one mark throughout"
     raise sheet.refusal(row, f"{cell[:40]!r} {cause}")
 
 
 def _check_first_row_is_not_skipped(sheet: Sheet) -> None:
     """A first row with a faulty cell must not pass for a heading."""
-    width = len(_filled(sheet.cells(sheet.rows[0])))
+    width = len(sheet.filled(sheet.rows[0]))
     for row in reversed(sheet.headings):
         cells = [cell for cell in sheet.cells(row) if cell]
         numeric = [cell for cell in cells if _LIKE_DATA.fullmatch(cell)]
         measurement = width == 1 and len(cells) <= 2 and re.search(r"(?<![\w.])\d+[.,]\d+(?![\d.])", row.text)
         like_data = measurement or (numeric and len(cells) == width) or len(numeric) > max(len(cells) / 2, 1)
         if like_data and (culprit := next((cell for cell in cells if not is_number(cell)), None)):
-            raise sheet.refusal(
-                row, f"{culprit[:40]!r} is not a number; correct it, or put # before the line if it is a heading"
-            )
+            cure = "correct it, or put # before the line if it is a heading"
+            raise sheet.refusal(row, f"{culprit[:40]!r} is not a number; {cure}")
         if len(cells) == width:
             return  # this is the header, so whatever is above it is a title
 
@@ -136,32 +127,22 @@ def _check_header_width(sheet: Sheet) -> None:
     header = sheet.headings[-1]
     if ", " in header.text or header.text.count('"') % 2:  # a sentence, or the end of a name of several lines
         return
-    names, values = _filled(sheet.cells(header)), _filled(sheet.cells(sheet.rows[0]))
+    names, values = sheet.filled(header), sheet.filled(sheet.rows[0])
     if len(names) not in (1, len(values)) and names != values[1:]:
-        raise sheet.refusal(
-            header,
-            f"{len(names)} names head {len(values)} columns of values; make them agree, or put # before the line",
-        )
+        cause = f"{len(names)} names head {len(values)} columns of values; make them agree, or put # before the line"
+        raise sheet.refusal(header, cause)
 
 
 def _describe_skipped(sheet: Sheet) -> list[str]:
-    cells = sheet.cells(sheet.rows[0])
-    kinds = [
-        ("line", [row.line for row in sheet.headings], "title or header"),
-        ("line", [row.line for row in sheet.comments], "comment"),
-        ("line", [row.line for row in sheet.empty], "empty"),
-        ("column", [column for column, cell in enumerate(cells, start=1) if not cell], "empty"),
-    ]
-    return [f"{describe_numbers(noun, numbers)} ({why})" for noun, numbers, why in kinds if numbers]
+    kinds = {"title or header": sheet.headings, "comment": sheet.comments, "empty": sheet.empty}
+    lines = [f"{describe_numbers('line', (row.line for row in rows))} ({why})" for why, rows in kinds.items() if rows]
+    columns = [column for column, cell in enumerate(sheet.cells(sheet.rows[0]), start=1) if not cell]
+    return [*lines, f"{describe_numbers('column', columns)} (empty)"] if columns else lines
 
 
 def _has_row_numbers(sheet: Sheet, values: np.ndarray) -> bool:
     """Whether the first column is the nameless count that pandas and R add."""
     if not sheet.headings or values.shape[1] < 2:
         return False
-    nameless = _filled(sheet.cells(sheet.headings[-1])) == _filled(sheet.cells(sheet.rows[0]))[1:]
+    nameless = sheet.filled(sheet.headings[-1]) == sheet.filled(sheet.rows[0])[1:]
     return nameless and any(np.array_equal(values[:, 0], np.arange(len(values)) + start) for start in (0, 1))
-
-
-def _filled(cells: list[str]) -> list[int]:
-    return [column for column, cell in enumerate(cells) if cell]

@@ -1,28 +1,26 @@
 """The lines of a text file, whichever system saved it."""
 
-import codecs
+import json
+import logging
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from distexec.errors import UsageError
 
-_BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's, so it comes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
 
 def read_lines(path: Path) -> list[str]:
-    text = _decode(path.read_bytes())
+    from bs4.dammit import UnicodeDammit  # slow to import, and most runs read no table
+
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it takes an empty file for an undecodable one
+    data = path.read_bytes()
+    # The first that fits is taken, and Latin-1 fits any bytes, so no statistical guess can change a number.
+    text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin-1"]).unicode_markup or ""
     if "\0" in text:
         raise UsageError(f"{path} is damaged or not text; if it is a workbook, export the sheet as CSV")
     # Files that were joined have byte order marks in the middle, and DOS ends a file with Ctrl-Z.
     text = text.replace("\ufeff", "").rstrip("\x1a").replace("\N{MINUS SIGN}", "-")
-    for ending in ("\r\r\n", "\r\n", "\r"):  # the first is what the csv module writes on Windows by default
-        text = text.replace(ending, "\n")
-    return text.removesuffix("\n").split("\n")
+    return re.sub(r"\r\r?\n|\r", "\n", text).removesuffix("\n").split("\n")  # csv writes \r\r\n on Windows
 
 
 def describe_numbers(noun: str, numbers: Iterable[int], at_most: int = 10) -> str:
@@ -35,16 +33,3 @@ def describe_numbers(noun: str, numbers: Iterable[int], at_most: int = 10) -> st
     shown = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:at_most])
     more = sum(map(len, runs[at_most:]))
     return f"{noun}{'' if shown.isdigit() else 's'} {shown}{f' and {more:,} more' if more else ''}"
-
-
-def _decode(data: bytes) -> str:
-    # A byte that cannot be decoded does no harm in a heading, and is refused later in a number.
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return data.decode(encoding, "replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")

@@ -54,6 +54,20 @@ def test_an_ordinary_variant_reads_as_the_clean_table(read, content):
     np.testing.assert_array_equal(read(content), np.array(CLEAN), strict=True)
 
 
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_signs_and_separators_survive_every_form_of_unicode(read, encoding, mark):
+    content = f"{mark}\N{MINUS SIGN}1\u202f000\n2\u2019000\n".encode(encoding)
+    np.testing.assert_array_equal(read(content), [-1000.0, 2000.0], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("heading", "encoding"), [("Größe", "cp1252"), ("Tür", "cp850"), ("масса", "cp1251"), ("温度、", "shift_jis")]
+)
+def test_a_heading_in_any_code_page_changes_no_number(read, heading, encoding):
+    np.testing.assert_array_equal(read(heading.encode(encoding) + b"\n1\xa0000\n2\n"), [1000.0, 2.0], strict=True)
+
+
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
