@@ -21,7 +21,7 @@ from distexec.files import segment_log
 from distexec.files.checkpoint import LOG, STATE, CheckpointFolder, Identity
 from distexec.files.segment_log import Entry
 
-STORED = Path(__file__).parent / "format_1"
+STORED = Path(__file__).parents[1] / "compatibility" / "checkpoint-format-1"
 MODEL = """
 import numpy as np
 

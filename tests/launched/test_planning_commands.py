@@ -11,7 +11,7 @@ from threaded import described, ranks
 from distexec.cli.main import main
 from distexec.cost.profile_file import write_profile
 
-RELEASED_PLAN = Path(__file__).with_name("plan-format-1.json")
+RELEASED_PLAN = Path(__file__).parents[1] / "compatibility" / "plan-format-1.json"
 MODEL = """
 import numpy as np
 
