@@ -57,7 +57,7 @@ def test_an_ordinary_variant_reads_as_the_clean_table(read, content):
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_signs_and_separators_survive_every_form_of_unicode(read, encoding, mark):
-    content = f"{mark}\N{MINUS SIGN}1\u202f000\n2\u2019000\n".encode(encoding)
+    content = f"{mark}x\n\N{MINUS SIGN}1\u202f000\n2\u2019000\n".encode(encoding)
     np.testing.assert_array_equal(read(content), [-1000.0, 2000.0], strict=True)
 
 
