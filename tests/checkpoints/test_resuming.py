@@ -182,7 +182,7 @@ def test_a_run_that_is_killed_again_and_again_gives_numpys_results(model, tmp_pa
             result, _ = attempt(tmp_path, model, [argument], count, saves=1 + kills // 3)
             break
     assert kills >= 2
-    assert_same((result, argument), (expected, original))
+    assert_same((result, argument), (expected, original), exact_python_floats=False)
 
 
 @pytest.mark.slow
@@ -250,7 +250,7 @@ def test_arrays_that_no_rank_has_room_for(shape, tmp_path):
     for count in (5, 6):
         with pytest.raises(Killed):
             attempt(tmp_path, model, [], count, saves=2, memory_limit=230_000)
-    assert_same(attempt(tmp_path, model, [], 5, memory_limit=230_000)[0], model())
+    assert_same(attempt(tmp_path, model, [], 5, memory_limit=230_000)[0], model(), exact_python_floats=False)
     assert sorted(os.listdir(tmp_path)) == [LOG, STATE]
 
 
@@ -262,7 +262,7 @@ def test_an_array_that_the_ranks_read_back_looks_like_any_other(tmp_path, monkey
     monkeypatch.setattr(slabs, "LARGEST_SLAB", 600_000)
     for saves in (2, 3):
         kill(tmp_path, model, [], 2, saves)
-    assert_same(attempt(tmp_path, model, [])[0], model())
+    assert_same(attempt(tmp_path, model, [])[0], model(), exact_python_floats=False)
 
 
 def test_saved_files_are_whole_wherever_the_run_was_killed(tmp_path):
@@ -294,7 +294,7 @@ def test_what_is_kept_between_segments_does_not_depend_on_the_ranks(tmp_path):
 
     with pytest.raises(Killed):
         attempt(tmp_path, model, [], 3, saves=1, memory_limit=1_900_000)
-    assert_same(attempt(tmp_path, model, [], memory_limit=1_900_000)[0], model())
+    assert_same(attempt(tmp_path, model, [], memory_limit=1_900_000)[0], model(), exact_python_floats=False)
 
 
 def drawing_an_array(u):

@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from case_tools import assert_same
 from function_cases import case
 from reference import ReferenceRunner, call, traced
-from test_spellings import assert_same, check
+from test_spellings import check
 
 from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from case_tools import assert_same
 from function_cases import CASES, case
 from reference import traced
 
@@ -16,26 +17,6 @@ TESTED_ELSEWHERE = (
     "distexec.functions.task",
     "distexec.api.files",
 )
-
-
-def assert_same(got, expected):
-    assert type(got) is type(expected)
-    if isinstance(expected, (tuple, list)):
-        for place, pair in enumerate(zip(got, expected, strict=True)):
-            try:
-                assert_same(*pair)
-            except AssertionError as error:
-                error.add_note(f"in item {place}")
-                raise
-    elif not isinstance(expected, (np.ndarray, np.generic)):
-        assert got == expected
-    elif expected.dtype.kind in "fc":
-        tolerance = np.finfo(expected.dtype).eps ** 0.6
-        np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance, strict=True)
-        zeros = (got == 0) & (expected == 0)
-        assert (np.signbit(got.real) == np.signbit(expected.real))[zeros].all(), "a zero has the other sign"
-    else:
-        np.testing.assert_array_equal(got, expected, strict=True)
 
 
 def memory_of(results, arguments):

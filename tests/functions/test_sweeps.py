@@ -6,9 +6,9 @@ import inspect
 
 import numpy as np
 import pytest
+from case_tools import assert_same
 from function_cases import ARRAYS, CASES
 from reference import traced
-from test_spellings import assert_same
 
 from distexec.trace.active import current_tracer
 from distexec.trace.fallback import leaves, nested_map

@@ -2,17 +2,18 @@
 
 import gc
 from functools import partial
+from itertools import cycle, product
 
 import behaviour_cases
 import function_cases
 import numpy as np
 import pytest
+from case_tools import assert_same
 from gpu_ranks import places_of, ranks_with
 from hypothesis import given
 from hypothesis import strategies as st
 from random_programs import programs
 from stand_in import StandIn
-from test_spellings import assert_same
 from test_tiled_programs import seeded
 
 from distexec import jit, put, task
@@ -167,23 +168,25 @@ def test_copies_of_any_size(gpu, size):
         np.testing.assert_array_equal(spread(np.invert)(x), ~x)
 
 
-def _setting(name):
-    return {"cpus": 1 + len(name) % 3, "kind": ("gpu", "auto")[len(name) % 2]}
+def with_settings(names):
+    """Each case once, with the settings in turn."""
+    pairs = zip(names, cycle(product((1, 2, 3), ("gpu", "auto"))))
+    return [pytest.param(name, cpus, kind, id=f"{name}-{cpus} cpus-{kind}") for name, (cpus, kind) in pairs]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", behaviour_cases.CASES)
-def test_behaviour(gpu, name):
-    with ranks_with(gpu, **_setting(name)):
+@pytest.mark.parametrize(("name", "cpus", "kind"), with_settings(behaviour_cases.CASES))
+def test_behaviour(gpu, name, cpus, kind):
+    with ranks_with(gpu, cpus=cpus, kind=kind):
         behaviour_cases.check(name, spread)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", function_cases.CASES)
-def test_spelling(gpu, name):
+@pytest.mark.parametrize(("name", "cpus", "kind"), with_settings(function_cases.CASES))
+def test_spelling(gpu, name, cpus, kind):
     function, make_arguments = function_cases.CASES[name]
     ours, theirs = make_arguments(), make_arguments()
-    with ranks_with(gpu, **_setting(name)):
+    with ranks_with(gpu, cpus=cpus, kind=kind):
         assert_same((spread(function)(*ours), ours), (function(*theirs), theirs))
 
 

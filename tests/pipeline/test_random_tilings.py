@@ -1,6 +1,7 @@
 """Whatever the policy and the scheduler may choose, the mechanism gives NumPy's answer."""
 
 import random
+from itertools import cycle, product
 
 import numpy as np
 import pytest
@@ -102,13 +103,19 @@ def random_numerics(rng):
     return namespace["f"], lines
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_random_numerics(seed, monkeypatch, small_limits):
+@pytest.mark.parametrize(
+    ("seed", "count", "placement"),
+    [
+        pytest.param(seed, count, placement, id=f"{seed}-{count} ranks-{placement}")
+        for seed, (count, placement) in zip(range(16), cycle(product((1, 2, 3, 4), ("planned", "random"))))
+    ],
+)
+def test_random_numerics(seed, count, placement, monkeypatch, small_limits):
     rng = random.Random(seed)
-    if seed % 2:
+    if placement == "random":
         monkeypatch.setattr(Search, "quickest", place_at_random(rng))
     (function, lines), n = random_numerics(rng), rng.choice([7, 16, 67, 130, 261])
     ours, theirs = (list(np.random.default_rng(seed).standard_normal((2, n, n))) for _ in range(2))
     print(n, *lines, sep="\n")
-    with ranks(rng.randint(1, 4)):
+    with ranks(count):
         assert_same((jit(function, spread=True)(*ours, n), ours), (function(*theirs, n), theirs))

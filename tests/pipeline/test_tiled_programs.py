@@ -2,14 +2,15 @@
 
 import random
 from functools import partial
+from itertools import cycle
 
 import behaviour_cases
 import function_cases
 import pytest
+from case_tools import assert_same
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from random_programs import programs, write_worldly_program
-from test_spellings import assert_same
 from threaded import ranks
 
 from distexec import jit
@@ -19,17 +20,22 @@ spread = partial(jit, spread=True)
 seeded = partial(settings, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 
 
-@pytest.mark.parametrize("name", behaviour_cases.CASES)
-def test_behaviour(name):
-    with ranks((2, 3, 5)[len(name) % 3]):
+def on_ranks(cases, counts):
+    """Each case once, with the counts in turn."""
+    return [pytest.param(case, count, id=f"{case}-{count} ranks") for case, count in zip(cases, cycle(counts))]
+
+
+@pytest.mark.parametrize(("name", "count"), on_ranks(behaviour_cases.CASES, (2, 3, 5)))
+def test_behaviour(name, count):
+    with ranks(count):
         behaviour_cases.check(name, spread)
 
 
-@pytest.mark.parametrize("name", function_cases.CASES)
-def test_spelling(name):
+@pytest.mark.parametrize(("name", "count"), on_ranks(function_cases.CASES, (2, 3, 5)))
+def test_spelling(name, count):
     function, make_arguments = function_cases.CASES[name]
     ours, theirs = make_arguments(), make_arguments()
-    with ranks((2, 3, 5)[len(name) % 3]):
+    with ranks(count):
         assert_same((spread(function)(*ours), ours), (function(*theirs), theirs))
 
 
@@ -47,7 +53,7 @@ def test_random_program_in_c(small_limits, program, count):
         program.check(spread)
 
 
-@pytest.mark.parametrize("seed", range(150, 180))
-def test_random_program_that_uses_libraries_objects_and_second_names(seed):
-    with ranks(2 + seed % 2):
+@pytest.mark.parametrize(("seed", "count"), on_ranks(range(150, 180), (2, 3)))
+def test_random_program_that_uses_libraries_objects_and_second_names(seed, count):
+    with ranks(count):
         write_worldly_program(random.Random(seed)).check(spread)

@@ -9,20 +9,26 @@ import numpy as np
 CASES = {}
 
 
-def assert_same(got, expected, signed_zeros=True):
-    """The same containers, types, shapes and dtypes; integers exactly, and floats but for the order of sums."""
+def assert_same(got, expected, signed_zeros=True, exact_python_floats=True):
+    """The same containers, types, shapes and dtypes; integers exactly, and NumPy's floats but for the order of sums."""
     assert type(got) is type(expected), f"{type(got)} for {type(expected)}"
     if dataclasses.is_dataclass(expected):
         got, expected = vars(got), vars(expected)
     if isinstance(expected, dict):
         got, expected = list(got.items()), list(expected.items())
     if isinstance(expected, (tuple, list, collections.deque)):
-        for part, wanted in zip(got, expected, strict=True):
-            assert_same(part, wanted, signed_zeros)
-    elif not isinstance(expected, (np.ndarray, np.generic, float, complex)):
-        assert got == expected, f"{got!r} for {expected!r}"
-    else:
+        for place, pair in enumerate(zip(got, expected, strict=True)):
+            try:
+                assert_same(*pair, signed_zeros, exact_python_floats)
+            except AssertionError as error:
+                error.add_note(f"in item {place}")
+                raise
+    elif isinstance(expected, (np.ndarray, np.generic, float, complex)):
         _assert_same_numbers(np.asarray(got), np.asarray(expected), signed_zeros)
+        if exact_python_floats and type(expected) in (float, complex):
+            assert got == expected, f"{got!r} for {expected!r}"
+    else:
+        assert got == expected, f"{got!r} for {expected!r}"
 
 
 def _assert_same_numbers(got, expected, signed_zeros):
@@ -34,7 +40,7 @@ def _assert_same_numbers(got, expected, signed_zeros):
         return
     tolerance = np.finfo(expected.dtype).eps ** 0.6
     sizes = abs(expected[np.isfinite(expected)])
-    np.testing.assert_allclose(got, expected, tolerance, tolerance * np.median(sizes) if sizes.size else 0)
+    np.testing.assert_allclose(got, expected, tolerance, tolerance * min(np.median(sizes), 1) if sizes.size else 0)
     if signed_zeros:
         assert (np.signbit(got.real) == np.signbit(expected.real))[expected == 0].all(), "a zero has the other sign"
 
@@ -55,7 +61,7 @@ def check(name, wrap):
 
     with warnings.catch_warnings(action="ignore"):
         for _ in range(2):
-            assert_same(outcome(wrapped), outcome(function))
+            assert_same(outcome(wrapped), outcome(function), exact_python_floats=False)
 
 
 def case(raises=None, **variants):

@@ -80,7 +80,9 @@ class Program:
             return result, arguments, _kept(namespace)
 
         with warnings.catch_warnings(action="ignore"):
-            assert_same(outcome(wrap), outcome(lambda function: function), signed_zeros=False)
+            assert_same(
+                outcome(wrap), outcome(lambda function: function), signed_zeros=False, exact_python_floats=False
+            )
 
 
 def programs(most_lines=14):
