@@ -25,10 +25,9 @@ from distexec.ops.files import Read, Write
 from distexec.planning.peek import DryTracer
 from distexec.planning.settings import Settings
 from distexec.rewrite.passes import select
-from distexec.trace.active import current_tracer
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import spells
-from distexec.trace.tracer import Tracer
+from distexec.trace.tracer import Tracer, current_tracer
 from distexec.trace.values import Value
 
 _LONGEST_PATH = 4096

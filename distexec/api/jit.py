@@ -26,13 +26,12 @@ from distexec.planning.settings import Settings
 from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.rewrite.passes import optimise, select, up_to
 from distexec.schedule import SCHEDULERS
-from distexec.trace.active import this_thread
 from distexec.trace.containers import lazy_arrays_in
 from distexec.trace.export import exported
 from distexec.trace.frames import line_of
 from distexec.trace.hooks import call_across
 from distexec.trace.invocation import Invocation
-from distexec.trace.tracer import Tracer
+from distexec.trace.tracer import Tracer, this_thread
 
 P = ParamSpec("P")
 R = TypeVar("R")

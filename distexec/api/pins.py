@@ -7,7 +7,7 @@ from typing import Any
 
 from distexec.errors import UsageError
 from distexec.graph import Pin
-from distexec.trace.active import current_tracer
+from distexec.trace.tracer import current_tracer
 
 
 class on:

@@ -15,9 +15,9 @@ from distexec.planning.peek import DryTracer
 from distexec.planning.settings import Settings
 from distexec.report.notices import say_once
 from distexec.rewrite.passes import select
-from distexec.trace.active import current_tracer
 from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.segment import Runner, Segment, StepFailed, ancestry
+from distexec.trace.tracer import current_tracer
 from distexec.trace.values import Value
 
 

@@ -135,7 +135,10 @@ def _status_of(leaving: SystemExit) -> int:
 def _report(error: BaseException) -> int:
     """As Python does, and without distexec's frames. Returns the exit status."""
     package, kept = os.path.dirname(os.path.dirname(__file__)) + os.sep, None
-    for entry in reversed(_entries(error.__traceback__)):
+    entries = [error.__traceback__]
+    while entries[-1] is not None:
+        entries.append(entries[-1].tb_next)
+    for entry in filter(None, reversed(entries)):
         if not entry.tb_frame.f_code.co_filename.startswith(package):
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     try:
@@ -145,14 +148,6 @@ def _report(error: BaseException) -> int:
     except Exception:
         traceback.print_exc()
     return 130 if isinstance(error, KeyboardInterrupt) else 1
-
-
-def _entries(first: TracebackType | None) -> list[TracebackType]:
-    entries = []
-    while first is not None:
-        entries.append(first)
-        first = first.tb_next
-    return entries
 
 
 def _end_forked_copy(status: int) -> NoReturn:

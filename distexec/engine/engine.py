@@ -56,14 +56,10 @@ class CallRunner(NamedTuple):
             return self.engine.planner.largest_stored(self.call.settings)
 
     @property
-    def spread(self) -> bool:
-        return self.call.settings.spread
-
-    @property
     def needs_tracing(self) -> bool:
         """Whether the call asks for something that plain NumPy would not honour."""
-        is_limited, prefers_gpus = self.call.settings.memory_limit is not None, self.engine.planner.devices == "gpu"
-        return self.spread or is_limited or prefers_gpus or self.call.statistics.needs_tracing
+        settings, prefers_gpus = self.call.settings, self.engine.planner.devices == "gpu"
+        return settings.spread or bool(settings.memory_limit) or prefers_gpus or self.call.statistics.needs_tracing
 
     def is_trivial(self, operations: int) -> bool:
         return not self.needs_tracing and self.call.statistics.numpy_seconds <= TRIVIAL_SECONDS * operations

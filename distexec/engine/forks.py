@@ -58,7 +58,8 @@ def _go_on_alone(session: Session) -> None:
     for value in list(parents.resident_values):
         if value.host is not None or value.reader:
             value.remote = None
-    session.engine, session.interceptor = _ChildsEngine(cluster, planner), None
+    session.attach(_ChildsEngine(cluster, planner))
+    session.interceptor = None
     session.use(session.engine.runner_for(session.runner.call.settings, PlanCache()))
 
 

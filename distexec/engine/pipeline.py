@@ -116,7 +116,7 @@ class Pipeline:
         count = len(batch.steps)
         if count not in self._layouts:
             room = runner.engine.planner.room(runner.call.settings)
-            self._layouts[count] = lay_out(batch.steps, batch.results, room, runner.spread)
+            self._layouts[count] = lay_out(batch.steps, batch.results, room, runner.call.settings.spread)
         if (layout := self._layouts[count]) is None:
             batch.start([0, count], [None] * bool(count))
             self._is_open = False

@@ -37,7 +37,7 @@ class Session:
     """Some ranks, as rank 0 sees them. Only `size` is public."""
 
     def __init__(self, transport: Transport, profile: Callable[[Cluster], Profile] | None = None) -> None:
-        self.engine = Engine(Cluster(transport), Planner(lambda: (profile or self._own_profile)(self.cluster)))
+        self.attach(Engine(Cluster(transport), Planner(lambda: (profile or self._own_profile)(self.cluster))))
         self.runner = self.engine.between_calls()
         """Of the call in progress."""
         self.interceptor: Interceptor | None = None
@@ -48,17 +48,8 @@ class Session:
         self._limits: weakref.WeakKeyDictionary[Cell, int] = weakref.WeakKeyDictionary()
         """For `save`: the memory limit of the call that left an array on the ranks."""
 
-    @property
-    def size(self) -> int:
-        return self.cluster.size
-
-    @property
-    def cluster(self) -> Cluster:
-        return self.engine.cluster
-
-    @property
-    def planner(self) -> Planner:
-        return self.engine.planner
+    def attach(self, engine: Engine) -> None:
+        self.engine, self.cluster, self.planner, self.size = engine, engine.cluster, engine.planner, engine.cluster.size
 
     def use(self, runner: CallRunner) -> None:
         self.runner, self.tracer.runner = runner, self.interceptor or runner

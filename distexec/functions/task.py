@@ -16,12 +16,11 @@ from distexec.errors import UsageError
 from distexec.functions.basics import DType, numeric
 from distexec.graph import WHOLE, Array, ArrayType, Shape, Types, Work
 from distexec.ops.call import Call
-from distexec.trace.active import current_tracer
 from distexec.trace.frames import is_users_file
 from distexec.trace.lazy import LazyArray
 from distexec.trace.patching import original
 from distexec.trace.registry import Untraceable, spells
-from distexec.trace.tracer import Tracer
+from distexec.trace.tracer import Tracer, current_tracer
 
 _CORES = r"\((?:\w+(?:,\w+)*)?\)(?:,\((?:\w+(?:,\w+)*)?\))*"
 _BREADTH = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}

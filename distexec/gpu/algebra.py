@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distexec.gpu.commands import Blas, Pointer, Recorder, seen, transposed
+from distexec.gpu.commands import Blas, CommandRecorder, Pointer, seen, transposed
 from distexec.gpu.library import run_on_host
 from distexec.graph import Region, View
 from distexec.kernels.nest import Nest, Term
@@ -48,7 +48,7 @@ def _layout(x: Window) -> tuple[int, int]:
     return AS_IT_IS if _row_stride(x) else TRANSPOSE, stride
 
 
-def _usable(recorder: Recorder, x: Window) -> Window:
+def _usable(recorder: CommandRecorder, x: Window) -> Window:
     """A matrix that the whole stack shares is copied only once."""
     if _suits(x):
         return x
@@ -68,7 +68,7 @@ def _stacks(windows: Sequence[Window]) -> list[tuple[int, tuple[int, ...]]]:
     return stacks
 
 
-def matmul(recorder: Recorder, a: Window, b: Window, result: Window, alpha: int = 1, beta: int = 0) -> None:
+def matmul(recorder: CommandRecorder, a: Window, b: Window, result: Window, alpha: int = 1, beta: int = 0) -> None:
     """`result = alpha * a @ b + beta * result`."""
     if a.dtype not in PREFIXES:
         _spelt_out(recorder, a, b, result)
@@ -86,7 +86,7 @@ def matmul(recorder: Recorder, a: Window, b: Window, result: Window, alpha: int 
             _batched(recorder, a, b, c, alpha, beta)
 
 
-def _batched(recorder: Recorder, a: Window, b: Window, c: Window, alpha: int, beta: int) -> None:
+def _batched(recorder: CommandRecorder, a: Window, b: Window, c: Window, alpha: int, beta: int) -> None:
     stacks, (m, n), k = _stacks([a, b, c]), c.shape[-2:], a.shape[-1]
     (flag_a, lda), (flag_b, ldb), (_, ldc), size = _layout(a), _layout(b), _layout(c), c.dtype.itemsize
     if stacks and flag_a == AS_IT_IS and stacks[-1][1] == (m * lda * size, 0, m * ldc * size):
@@ -106,7 +106,7 @@ def _batched(recorder: Recorder, a: Window, b: Window, c: Window, alpha: int, be
             recorder.commands.append(Blas("gemmStridedBatched", c.dtype, (*head, *operands, count)))
 
 
-def _spelt_out(recorder: Recorder, a: Window, b: Window, result: Window) -> None:
+def _spelt_out(recorder: CommandRecorder, a: Window, b: Window, result: Window) -> None:
     shape = (*result.shape, a.shape[-1])
     *batch, i, j, k = range(len(shape))
     left = seen(a, View.whole(a.shape).rearranged(shape, (*batch, i, k)))
@@ -115,14 +115,14 @@ def _spelt_out(recorder: Recorder, a: Window, b: Window, result: Window) -> None
     recorder.nest(Nest((product,), Reduce(np.add, (k,))), [left, right], result)
 
 
-def integer_matmul(recorder: Recorder, a: Window, b: Window, result: Window) -> None:
+def integer_matmul(recorder: CommandRecorder, a: Window, b: Window, result: Window) -> None:
     double = np.dtype(np.float64)
     product = recorder.scratch(result.shape, double)
     matmul(recorder, recorder.copied(a, double), recorder.copied(b, double), product)
     recorder.copy(recorder.copied(product, np.dtype(np.int64)), result)
 
 
-def gemm(recorder: Recorder, op: Gemm, inputs: Sequence[Window], result: Window) -> None:
+def gemm(recorder: CommandRecorder, op: Gemm, inputs: Sequence[Window], result: Window) -> None:
     a, b, *rest = inputs
     if not op.scaled:
         if op.summed:
@@ -137,7 +137,7 @@ def gemm(recorder: Recorder, op: Gemm, inputs: Sequence[Window], result: Window)
     recorder.nest(Nest(terms[: 1 + op.summed]), [result, scale, *rest[1:]], result)
 
 
-def _solve_in_place(recorder: Recorder, t: Window, x: Window, *, lower: bool, unit: bool) -> None:
+def _solve_in_place(recorder: CommandRecorder, t: Window, x: Window, *, lower: bool, unit: bool) -> None:
     t = _usable(recorder, t)
     (flag, ldt), (order, columns) = _layout(t), x.shape
     triangle = LOWER if lower == (flag == TRANSPOSE) else UPPER
@@ -146,13 +146,13 @@ def _solve_in_place(recorder: Recorder, t: Window, x: Window, *, lower: bool, un
     recorder.commands.append(Blas("trsm", x.dtype, (*head, *operands)))
 
 
-def solve_triangular(recorder: Recorder, t: Window, sides: Window, result: Window, lower: bool) -> None:
+def solve_triangular(recorder: CommandRecorder, t: Window, sides: Window, result: Window, lower: bool) -> None:
     with recorder.writing(result, _row_stride) as x:
         recorder.copy(sides, x)
         _solve_in_place(recorder, t, x, lower=lower, unit=False)
 
 
-def factor(recorder: Recorder, a: Window, factors: Window, rows: Window) -> None:
+def factor(recorder: CommandRecorder, a: Window, factors: Window, rows: Window) -> None:
     with recorder.writing(factors) as target:
         recorder.copy(transposed(a), target)
         recorder.invoke(_factor_in_place, [a], [target, rows])
@@ -169,7 +169,7 @@ def _factor_in_place(device: Device, a: Any, factors: Any, rows: Any) -> None:
     rows[...] = device.xp.asarray(np.array(order))
 
 
-def eliminate(recorder: Recorder, op: Eliminate, inputs: Sequence[Window], result: Window) -> None:
+def eliminate(recorder: CommandRecorder, op: Eliminate, inputs: Sequence[Window], result: Window) -> None:
     factors, (height, width) = transposed(inputs[0]), inputs[0].shape[::-1]
 
     def rows(x: Window, start: int, stop: int) -> Window:

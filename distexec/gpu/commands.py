@@ -88,7 +88,7 @@ def _as_integers(x: Window) -> Window:
     return Window(x.storage, shape, np.dtype(f"u{width}"), x.offset, strides)
 
 
-class Recorder:
+class CommandRecorder:
     def __init__(self) -> None:
         self.commands: list[Command] = []
         self._storages = itertools.count(-1, -1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from distexec.gpu import algebra
-from distexec.gpu.commands import Recorder, Shift, dense, is_dense, seen, transposed, type_of
+from distexec.gpu.commands import CommandRecorder, Shift, dense, is_dense, seen, transposed, type_of
 from distexec.gpu.library import run_in_cupy
 from distexec.graph import WHOLE, ArrayType, Op, Region, Shape, View
 from distexec.kernels.blocked import Blocked, Chain, block_shape
@@ -26,7 +26,7 @@ MOST_SCRATCH_BYTES = 1 << 30
 Windows = Sequence[Window]
 
 
-def record(recorder: Recorder, op: Op, inputs: Windows, outputs: Windows) -> None:
+def record(recorder: CommandRecorder, op: Op, inputs: Windows, outputs: Windows) -> None:
     result = outputs[0]
     with recorder.scope():
         match op:
@@ -68,14 +68,14 @@ def record(recorder: Recorder, op: Op, inputs: Windows, outputs: Windows) -> Non
                 recorder.invoke(partial(run_in_cupy, op), inputs, outputs)
 
 
-def _update(recorder: Recorder, op: Update, inputs: Windows, result: Window) -> None:
+def _update(recorder: CommandRecorder, op: Update, inputs: Windows, result: Window) -> None:
     for gap in op.gaps if op.has_base else ():
         recorder.copy(seen(inputs[0], View.box(gap)), seen(result, View.box(gap)))
     for piece, operands in op.with_operands(inputs):
         record(recorder, piece.op or Cast(result.dtype), operands, [seen(result, piece.view)])
 
 
-def _reshape(recorder: Recorder, x: Window, result: Window) -> None:
+def _reshape(recorder: CommandRecorder, x: Window, result: Window) -> None:
     if is_dense(result):
         recorder.copy(x, dense(result.storage, type_of(x), result.offset))
     else:
@@ -83,7 +83,7 @@ def _reshape(recorder: Recorder, x: Window, result: Window) -> None:
         recorder.copy(dense(x.storage, type_of(result), x.offset), result)
 
 
-def _slid(recorder: Recorder, op: Fetch | Store, base: Window, inputs: Windows) -> Window:
+def _slid(recorder: CommandRecorder, op: Fetch | Store, base: Window, inputs: Windows) -> Window:
     """The operation's window on the base, wherever that comes to lie at run time."""
     steps = tuple(zip(inputs[-len(op.moving) :], (base.strides[dim] for dim in op.moving)))
     assert all(start.storage == SCALARS for start, _ in steps)
@@ -92,7 +92,7 @@ def _slid(recorder: Recorder, op: Fetch | Store, base: Window, inputs: Windows) 
     return seen(base._replace(storage=shift.storage), op.view._replace(starts=starts))
 
 
-def _in_blocks(recorder: Recorder, op: Blocked, inputs: Windows, outputs: Windows) -> None:
+def _in_blocks(recorder: CommandRecorder, op: Blocked, inputs: Windows, outputs: Windows) -> None:
     """The operation's own blocks are for a core's cache, and far too small to fill a GPU."""
     chain = op.chain
     extents = chain.extents_of(tuple(map(type_of, inputs)))
@@ -118,12 +118,12 @@ def _part(x: Window, loops: tuple[int, ...], box: Region) -> Window:
     return seen(x, View.box(Region((0, n) if loop == WHOLE else box[loop] for n, loop in zip(x.shape, loops))))
 
 
-def _nests(recorder: Recorder, chain: Chain, extents: Shape, arrays: dict[int, Window]) -> None:
+def _nests(recorder: CommandRecorder, chain: Chain, extents: Shape, arrays: dict[int, Window]) -> None:
     types: tuple[ArrayType, ...] = tuple(chain.type_at(value, extents) for value in range(len(chain.types)))
     recorder.nests(chain.members_at(extents), types, chain.results, list(arrays.values()))
 
 
-def _members(recorder: Recorder, chain: Chain, extents: Shape, arrays: dict[int, Window]) -> None:
+def _members(recorder: CommandRecorder, chain: Chain, extents: Shape, arrays: dict[int, Window]) -> None:
     for op, inputs, outputs, _ in chain.members_at(extents):
         arrays |= {value: recorder.scratch(*chain.type_at(value, extents)) for value in outputs if value not in arrays}
         record(recorder, op, [seen(arrays[value], view) for value, view in inputs], [arrays[v] for v in outputs])

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from distexec.gpu.commands import WORKSPACE_BYTES, Blas, Command, Invoke, Launch, Recorder, Shift, dense, type_of
+from distexec.gpu.commands import WORKSPACE_BYTES, Blas, Command, CommandRecorder, Invoke, Launch, Shift, dense, type_of
 from distexec.gpu.operations import record
 from distexec.graph import Source
 from distexec.lower.program import SCALARS, SLOT_BYTES, Allocate, Free, Program, Receive, Run, Send, Wait, Window
@@ -70,7 +70,7 @@ def translate(program: Program) -> Translated:
 
 
 def _recorded(program: Program) -> Iterator[_Recorded]:
-    recorder = Recorder()
+    recorder = CommandRecorder()
     packed: dict[int, tuple[Window, Window]] = {}
 
     def taken() -> list[Command]:

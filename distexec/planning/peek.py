@@ -31,8 +31,6 @@ class _Stop(BaseException):
 
 
 class DryTracer(Tracer):
-    spread = True
-
     def __init__(self) -> None:
         super().__init__(self)
         self.last: Segment | None = None

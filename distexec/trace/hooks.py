@@ -17,13 +17,8 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from distexec.trace import compilers
-from distexec.trace.active import current_tracer, recorded_by, this_thread
-from distexec.trace.adoption import (
-    adopt_fresh,
-    is_worth_tracing,
-    lazy_if_growing,
-)
-from distexec.trace.arming import Hook
+from distexec.trace.adoption import adopt_fresh, is_worth_tracing, lazy_if_growing
+from distexec.trace.arming import Hook, arm_hooks
 from distexec.trace.cell import Cell
 from distexec.trace.export import CleanContainers, Export, exported
 from distexec.trace.frames import is_delegating, is_users_file
@@ -33,7 +28,7 @@ from distexec.trace.patching import Patcher
 from distexec.trace.reach import Reach
 from distexec.trace.registry import CREATORS
 from distexec.trace.rules import Rules
-from distexec.trace.tracer import Tracer
+from distexec.trace.tracer import Tracer, current_tracer, this_thread
 
 if TYPE_CHECKING:
     from distexec.trace.splicing import Operator
@@ -41,7 +36,6 @@ if TYPE_CHECKING:
 _ATOMS = frozenset({int, float, complex, bool, str, type(None), *NUMPY_NUMBERS})
 _PLAIN = _ATOMS | {np.ndarray}
 _USUAL = _ATOMS | {LazyArray, list, tuple, dict}
-_MAY_HOLD_ARRAYS = (list, dict, tuple)
 _CONVERT_THEIR_OPERANDS = frozenset({"numpy", "math", "cmath", "time"})
 """Foreign packages that are called in hot loops, and either convert a lazy number or refuse it aloud."""
 _CALL_THEIR_OPERANDS = frozenset({"concurrent", "functools", "itertools", "threading"})
@@ -59,10 +53,9 @@ def _applies() -> bool:
 def _arrive(box: list[Any]) -> Any:
     """The result of any instruction."""
     kind = type(box[0])
-    if kind is np.ndarray or (kind is not LazyArray and issubclass(kind, _MAY_HOLD_ARRAYS)):
-        tracer = this_thread.tracer
-        if tracer is not None and tracer.is_adopting:
-            adopt_fresh(tracer, box)
+    may_hold_arrays = kind is np.ndarray or (kind is not LazyArray and issubclass(kind, (list, dict, tuple)))
+    if may_hold_arrays and (tracer := this_thread.tracer) is not None and tracer.is_adopting:
+        adopt_fresh(tracer, box)
     return box[0]
 
 
@@ -141,7 +134,7 @@ class _OperatorHook(_ExportingHook):
         is_numeric = type(receiver) is np.ndarray and not receiver.dtype.hasobject
         if (export := self.export(others, origin, may_disarm=is_numeric)) is None:
             return operands[::-1] + self._finish
-        _patch_all(export.callbacks, wholly=True)
+        patcher.patch(*export.callbacks, wholly=True)
         operands = tuple([x if x is receiver else real for x, real in zip(operands, export.operands)])
         return operands[::-1] + (() if self._stores else (_ForeignCall(export, receiver, sys._getframe(2)),))
 
@@ -169,7 +162,7 @@ class _CallHook(_ExportingHook):
             return self._cross(callee, given, origin)
         if trust is Trust.DUCK:
             if not _USUAL.issuperset(map(type, arguments)):
-                _patch_all(filter(callable, arguments), wholly=False)
+                patcher.patch(*filter(callable, arguments))
             if self._keywords == () and given:
                 given = self._adapted(callee, given)
         self.note_idle()
@@ -181,7 +174,7 @@ class _CallHook(_ExportingHook):
         if compilers.reads_bytecode(origin.package, self._keywords_in(given)):
             compilers.prepare(patcher, [callee, *callbacks])
         else:
-            _patch_all(callbacks, wholly=True)
+            patcher.patch(*callbacks, wholly=True)
         owner = callee.__self__ if type(callee) in (MethodType, BuiltinFunctionType) else callee
         operands = given if export is None else export.operands
         return (*operands[::-1], callee), _ForeignCall(export, owner, sys._getframe(2))
@@ -213,12 +206,8 @@ class _CallHook(_ExportingHook):
         if tracer is None or (not _applies() and sys._getframe(2).f_code.co_filename in patcher.imported):
             if tracer is None and (this_thread.tracer is None or not this_thread.tracer.recording):
                 self.note_idle()
-            return functools.partial(function)
-        return functools.partial(_create, tracer, function)
-
-
-def _create(tracer: Tracer, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    return tracer.call(function, args, keywords)
+            return function
+        return lambda *args, **keywords: tracer.call(function, args, keywords)
 
 
 @functools.lru_cache(maxsize=256)
@@ -241,11 +230,6 @@ def _asks_for_the_type(callee: Any, arguments: tuple[Any, ...]) -> bool:
     if callee is isinstance:
         return type(arguments[-1]) is not type
     return callee is hasattr or (callee is type and len(arguments) == 1)
-
-
-def _patch_all(callbacks: Iterable[Any], wholly: bool) -> None:
-    for callback in callbacks:
-        patcher.patch(callback, wholly)
 
 
 def _protect_callback_arguments(operands: Iterable[Any], method: Any = None) -> None:
@@ -325,8 +309,13 @@ patcher = Patcher(_instrument, _note_import)
 
 @contextmanager
 def instrumenting(tracer: Tracer) -> Iterator[None]:
-    with patcher.active(), recorded_by(tracer):
-        yield
+    previous, this_thread.tracer = this_thread.tracer, tracer
+    arm_hooks()
+    try:
+        with patcher.active():
+            yield
+    finally:
+        this_thread.tracer = previous
 
 
 def call_across(function: Callable[..., Any], args: Any, keywords: Any) -> Any:

@@ -1,6 +1,7 @@
 """One call of the user's function: real arrays become lazy on the way in, and real again on the way out."""
 
 import sys
+import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable
@@ -11,7 +12,6 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from distexec.graph import Array
-from distexec.trace.active import is_only_thread
 from distexec.trace.adoption import has_private_memory, is_mapped, is_worth_tracing
 from distexec.trace.cell import Cell
 from distexec.trace.containers import Substitution, lazy_arrays_in
@@ -86,9 +86,9 @@ class Invocation:
 
     def _take_variables(self, reach: Reach) -> bool:
         """Large arrays in globals and closures count as arguments, unless another thread could meet them there."""
-        tracer = self.tracer
-        large = {id(x) for x in reach.arrays if is_worth_tracing(tracer, x) and has_private_memory(x)}
-        if not large or not tracer.is_adopting or not is_only_thread():
+        large = {id(x) for x in reach.arrays if is_worth_tracing(self.tracer, x) and has_private_memory(x)}
+        others = (x for x in threading.enumerate() if x is not threading.current_thread())
+        if not large or not self.tracer.is_adopting or not all(x.name.startswith("distexec") for x in others):
             return False
         _replace_in(reach.variables, lambda x: self._make_lazy(x) if id(x) in large else x)
         return True

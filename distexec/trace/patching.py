@@ -11,13 +11,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from distexec.trace.origins import (
-    Trust,
-    origin_of_callable,
-    origin_of_class_body,
-    origin_of_code,
-    unbound,
-)
+from distexec.trace.origins import Trust, origin_of_callable, origin_of_class_body, origin_of_code, unbound
 
 _NEVER_COMPUTE = frozenset({"__repr__", "__str__", "__format__", "__hash__", "__del__", "__annotate_func__"})
 _CALL_NO_METHODS = frozenset({"", "abc", "builtins", "typing"})
@@ -82,15 +76,15 @@ class Patcher:
             weakref.finalize(result, _originals.pop, id(result)).atexit = False
         return self._codes[id(code)]
 
-    def patch(self, x: Any, wholly: bool = False) -> None:
-        """Whatever calling or using `x` may run unseen. With `wholly`, a library may call any of its methods."""
-        kind = type(x := unbound(x))
-        if kind is FunctionType:
-            self._patch_function(x)
-        else:
-            self.patch_class(x if issubclass(kind, type) else kind, wholly)
-        if (inner := wrapped_by(x)) is not None:
-            self.patch(inner)
+    def patch(self, *objects: Any, wholly: bool = False) -> None:
+        """Whatever calling or using them may run unseen. With `wholly`, a library may call any of their methods."""
+        for x in map(unbound, objects):
+            if type(x) is FunctionType:
+                self._patch_function(x)
+            else:
+                self.patch_class(x if issubclass(type(x), type) else type(x), wholly)
+            if (inner := wrapped_by(x)) is not None:
+                self.patch(inner)
 
     def _patch_function(self, function: FunctionType) -> None:
         code = function.__code__

@@ -10,9 +10,9 @@ from case_tools import assert_same
 from function_cases import ARRAYS, CASES
 from reference import traced
 
-from distexec.trace.active import current_tracer
 from distexec.trace.fallback import leaves, nested_map
 from distexec.trace.registry import CREATORS
+from distexec.trace.tracer import current_tracer
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
