@@ -1,7 +1,6 @@
 """The `calibrate` command."""
 
 import argparse
-import logging
 from collections.abc import Callable
 
 from distexec.api import session as sessions
@@ -12,7 +11,6 @@ from distexec.cli.model_file import Model, add_model_arguments, load_models
 from distexec.cli.outputs import Outputs
 from distexec.cost.profile_file import write_profile
 from distexec.errors import UsageError
-from distexec.report.notices import logger
 
 _CALLS = 3
 """The first plans and touches its memory, the second shows the real times, and the third those of a better plan."""
@@ -30,8 +28,6 @@ def run(options: argparse.Namespace) -> int:
     from distexec.cli import calibration_tables  # rich is slow to import, and only rank 0 gets here
     from distexec.report.progress import progress
 
-    if options.quiet:
-        logger.setLevel(logging.ERROR)
     if (options.set or options.inputs) and not options.models:
         raise UsageError("--set and --inputs are for a model; name its file")
     sources = model_files(options.models) | input_files(options.inputs)

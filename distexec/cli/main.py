@@ -1,6 +1,7 @@
 """`distexec COMMAND ...`. Status 1 means that the model, the run or the check failed; 2, a wrong call or set-up."""
 
 import argparse
+import logging
 import os
 import signal
 import socket
@@ -18,6 +19,7 @@ from distexec.api import session
 from distexec.cli import calibrate, doctor, explain, plan, run, schedule, script
 from distexec.cli.outputs import forgiving
 from distexec.errors import InternalError, UsageError
+from distexec.report.notices import logger
 from distexec.runtime import launcher
 
 
@@ -154,6 +156,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
                 raise
             refusal = error
     options = _parser().parse_args(arguments, argparse.Namespace(refusal=refusal))
+    if getattr(options, "quiet", False):
+        logger.setLevel(logging.ERROR)
     return int(options.run(options))
 
 

@@ -1,4 +1,4 @@
-"""What a run reads and keeps of its own work: `--plan`, `--save-plan` and `--stats`."""
+"""What a run's planner starts from, and what is kept of its work: devices, profile, plans and statistics."""
 
 import argparse
 import json
@@ -14,6 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plan", metavar="FILE.json", help="use a saved plan")
     parser.add_argument("--save-plan", metavar="FILE.json", help="save the plans of all the segments that ran")
     parser.add_argument("--stats", metavar="FILE.json", help="save times, tasks and bytes")
+    meaning = "auto uses GPUs where they pay; cpu never does; gpu runs on them all that they can run"
+    parser.add_argument("--devices", choices=("auto", "cpu", "gpu"), default="auto", help=meaning)
 
 
 def destinations(options: argparse.Namespace) -> dict[str, str | None]:
@@ -21,7 +23,10 @@ def destinations(options: argparse.Namespace) -> dict[str, str | None]:
 
 
 def prepare(options: argparse.Namespace) -> None:
-    """Once the profile is chosen, and before the first call."""
+    """Before the first call."""
+    session.current().use_devices(options.devices)
+    if options.profile is not None:
+        session.current().use_profile(options.profile)
     planner = session.current().planner
     if options.plan is not None:
         planner.saved.read(options.plan, planner.network)

@@ -1,7 +1,6 @@
 """The `run` command."""
 
 import argparse
-import logging
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,9 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from distexec.api import session
 from distexec.api.jit import Jitted, jit
-from distexec.cli import checkpoint, devices, records, reports, timeout
+from distexec.cli import checkpoint, records, reports, timeout
 from distexec.cli.destinations import check_destinations, input_files, model_files
 from distexec.cli.model_file import Arguments, add_model_arguments, load_models
 from distexec.cli.outputs import Outputs
@@ -20,7 +18,7 @@ from distexec.cli.result_names import named_results, real
 from distexec.errors import UsageError
 from distexec.files.results import write_results
 from distexec.report.differences import difference
-from distexec.report.notices import logger, say_once
+from distexec.report.notices import say_once
 from distexec.report.wording import duration
 from distexec.trace.containers import Substitution
 
@@ -37,12 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--check-passes", action="store_true", help="check every stage of the compiler")
     parser.add_argument("--repeat", type=int, default=1, metavar="K", help="call the model K times")
     parser.add_argument("--quiet", action="store_true", help="print only errors")
-    for part in (records, devices, reports, checkpoint, timeout):
+    for part in (records, reports, checkpoint, timeout):
         part.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    with timeout.applied(options), devices.applied(options):
+    with timeout.applied(options):
         return _run(options)
 
 
@@ -51,15 +49,11 @@ def _run(options: argparse.Namespace) -> int:
 
     if options.repeat < 1 or (options.tolerance is not None and not options.tolerance >= 0):
         raise UsageError("--repeat must be at least 1, and --tolerance at least 0")
-    if options.quiet:
-        logger.setLevel(logging.ERROR)
     sources, inputs = model_files(options.models), input_files(options.inputs)
     kept = records.destinations(options)
     check_destinations({"--output": options.output} | kept, {"the profile": options.profile} | sources)
     check_destinations(kept, inputs)  # results may replace inputs, to carry a state on
     settings = replace(settings_of(options), check_passes=options.check_passes)
-    if options.profile is not None:
-        session.current().use_profile(options.profile)
     records.prepare(options)
     models = load_models(options.models, options.set, options.inputs, settings.memory_limit)
     together = _Together([model.function for model in models])

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import logging
 import math
 import os
 import sys
@@ -11,7 +10,6 @@ from pathlib import Path
 from distexec.cli.destinations import check_destinations
 from distexec.cli.outputs import Outputs
 from distexec.files.atomic import atomic_write
-from distexec.report.notices import logger
 from distexec.report.progress import progress
 from distexec.schedule import SCHEDULERS, Problem, Schedule, solve
 from distexec.schedule.taskgraph import TaskGraph, read_task_graphs
@@ -31,8 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.quiet:
-        logger.setLevel(logging.ERROR)
     graphs = {f"the task graph {path}": path for path in options.graphs}
     check_destinations({"--output": options.output, "--report": options.report}, graphs)
     with progress("reading the task graph"):

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from distexec.api import session
 from distexec.api.jit import Jitted
-from distexec.cli import checkpoint, devices, records, reports, timeout
+from distexec.cli import checkpoint, records, reports, timeout
 from distexec.cli.destinations import check_destinations
 from distexec.cli.outputs import Outputs
 from distexec.cli.planning_flags import add_compiler_arguments, add_planning_arguments, settings_of
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_compiler_arguments(parser)
     add_planning_arguments(parser)
     parser.add_argument("--quiet", action="store_true", help="add only errors to what the script prints")
-    for part in (records, devices, reports, checkpoint, timeout):
+    for part in (records, reports, checkpoint, timeout):
         part.add_arguments(parser)
 
 
@@ -49,8 +49,8 @@ def run(options: argparse.Namespace) -> int:
     for name in _PATHS:  # the script may change the working directory
         if getattr(options, name):
             setattr(options, name, os.path.abspath(getattr(options, name)))
-    _share_the_streams(options.quiet)
-    with timeout.applied(options), devices.applied(options):
+    _share_the_streams()
+    with timeout.applied(options):
         try:
             return _run(options, _Script(argv, source))
         except (UsageError, InternalError):
@@ -62,8 +62,6 @@ def run(options: argparse.Namespace) -> int:
 def _run(options: argparse.Namespace, script: "_Script") -> int:
     sources = {"the script": script.path}
     check_destinations(records.destinations(options), {"the profile": options.profile} | sources)
-    if options.profile is not None:
-        session.current().use_profile(options.profile)
     records.prepare(options)
     step, outputs = Jitted(script, settings_of(options), gather=True, ends_the_process=True), Outputs()
     with (
@@ -116,11 +114,11 @@ class _Script:
         return vars(module)
 
 
-def _share_the_streams(quiet: bool) -> None:
+def _share_the_streams() -> None:
     """Notices keep out of the script's own logging. Its lines show at once, though a launcher is no terminal."""
     logger.addHandler(logging.StreamHandler())
     logger.propagate = False
-    logger.setLevel(logging.ERROR if quiet else logging.WARNING)
+    logger.setLevel(logger.getEffectiveLevel())
     if session.current().size > 1 and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
 
