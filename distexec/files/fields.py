@@ -10,6 +10,7 @@ from typing import NoReturn
 from unicodedata import normalize
 
 from distexec.errors import UsageError
+from distexec.files.text import decoded
 
 
 @dataclass(slots=True)
@@ -102,13 +103,9 @@ def read_json(file: Path) -> Field:
         return members
 
     try:
-        data = file.read_bytes()
+        text = decoded(file.read_bytes())
     except OSError as error:
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
     if not text.strip():
         raise UsageError(f"{file}: the file is empty")
     try:

@@ -1,21 +1,30 @@
 """The lines of a text file, whichever system saved it."""
 
+import codecs
 import json
-import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from distexec.errors import UsageError
 
 
-def read_lines(path: Path) -> list[str]:
-    from bs4.dammit import UnicodeDammit  # slow to import, and most runs read no table
+def _as_windows_text(error: Any) -> tuple[str, int]:
+    """Excel saves cp1252, whose no-break space and apostrophe may separate a number's thousands."""
+    undecoded = error.object[error.start : error.end]
+    return undecoded.decode("cp1252", "replace") if error.encoding == "utf-8" else "\ufffd", error.end
 
-    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it takes an empty file for an undecodable one
-    data = path.read_bytes()
-    # The first that fits is taken, and Latin-1 fits any bytes, so no statistical guess can change a number.
-    text = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin-1"]).unicode_markup or ""
+
+codecs.register_error("distexec.cp1252", _as_windows_text)
+
+
+def decoded(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data), "distexec.cp1252")
+
+
+def read_lines(path: Path) -> list[str]:
+    text = decoded(path.read_bytes())
     if "\0" in text:
         raise UsageError(f"{path} is damaged or not text; if it is a workbook, export the sheet as CSV")
     # Files that were joined have byte order marks in the middle, and DOS ends a file with Ctrl-Z.
