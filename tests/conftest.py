@@ -1,11 +1,14 @@
-"""What every test shares: a cache of its own, and an end to the whole job when a rank fails."""
+"""What every test shares: a cache of its own, turns on the machine, and an end to the whole job when a rank fails."""
 
+import fcntl
+import gc
 import os
 import signal
 import sys
 import tempfile
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +28,41 @@ def pytest_configure(config: pytest.Config) -> None:
     folder = tempfile.TemporaryDirectory(prefix="distexec-tests-")
     config.add_cleanup(folder.cleanup)
     os.environ["DISTEXEC_CACHE"] = folder.name
+
+
+def _starts_ranks(item: pytest.Item) -> bool:
+    return item.path.parent.name in ("launched", "hosts") or "launching import" in item.path.read_text("utf-8")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Among parallel workers, one runs all that starts ranks, and a file's fixtures are made once."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("ranks" if _starts_ranks(item) else item.path.stem))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    """Real ranks time the machine, so a test that starts them has it to itself."""
+    if not hasattr(item.config, "workerinput"):
+        return (yield)
+    folder = Path(item.config.option.basetemp).parent
+    with open(folder / "machine.lock", "a") as machine:
+        with open(folder / "queue.lock", "a") as queue:  # so that neither kind waits for ever
+            fcntl.flock(queue, fcntl.LOCK_EX)
+            fcntl.flock(machine, fcntl.LOCK_EX if _starts_ranks(item) else fcntl.LOCK_SH)
+        try:
+            return (yield)
+        finally:
+            fcntl.flock(machine, fcntl.LOCK_UN)  # a forked child may still have the file open
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_heap() -> Iterator[None]:
+    """A call that fails searches the heap, most of which is earlier tests' and pytest's own."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-_SWEEP = 'read -r dismissed || for attempt in 1 2 3; do rm -rf -- "$@" && break; done'
+_CLEAN_UP = 'read -r dismissed || for attempt in 1 2 3; do rm -rf -- "$@" && break; done'
 """Its input ends when this process does. A compiler that is still writing can foil one attempt."""
 _making = threading.Lock()
 
@@ -20,8 +20,8 @@ _making = threading.Lock()
 def removed_if_killed(*paths: str | os.PathLike[str]) -> Iterator[None]:
     """No handler runs on SIGKILL, which is how launchers end ranks, so a shell stands by outside the process group."""
     try:
-        sweeper = subprocess.Popen(
-            ["/bin/sh", "-c", _SWEEP, "distexec-sweeper", *paths],
+        cleaner = subprocess.Popen(
+            ["/bin/sh", "-c", _CLEAN_UP, "distexec-cleaner", *paths],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -29,12 +29,12 @@ def removed_if_killed(*paths: str | os.PathLike[str]) -> Iterator[None]:
             start_new_session=True,
         )
     except OSError:  # no shell, or no more processes
-        sweeper = None
+        cleaner = None
     try:
         yield
     finally:
-        if sweeper is not None:
-            sweeper.communicate(b"\n")
+        if cleaner is not None:
+            cleaner.communicate(b"\n")
 
 
 def until_exit() -> ExitStack:

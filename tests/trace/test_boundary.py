@@ -181,16 +181,9 @@ def test_whose_code_it_is(callee, trust):
     assert origin_of_callable(callee).trust is trust
 
 
-class Base:
-    table = None
-
-
-class Derived(Base):
-    __slots__ = ("slot",)
-
-
 def keepers():
     """Each keeps an array somewhere, and returns the way to get it back."""
+    Derived = type("Derived", (Base := type("Base", (), {"table": None}),), {"__slots__": ("slot",)})
     module, instance, cached = types.ModuleType("kept"), Derived(), functools.lru_cache(maxsize=2)
 
     def attribute(owner, name, through=None):
