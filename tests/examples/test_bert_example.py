@@ -20,9 +20,7 @@ def as_in_bert_base(name):
     return "bert." + name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
 
 
-@pytest.mark.parametrize(
-    ("rename", "bits"), [(str, 32), (as_in_bert_base, 32), ("bert.{}".format, 64), (str, 16)], ids=str
-)
+@pytest.mark.parametrize(("rename", "bits"), [(str, 32), (as_in_bert_base, 32), ("bert.{}".format, 64), (str, 16)])
 def test_numpy_computes_the_reference(rename, bits, tmp_path):
     encoder = bert.assemble(Checkpoint(write_model(tmp_path, rename, bits)))
     embeddings = bert.model(encoder, IDS, MASK)["embeddings"]
