@@ -24,14 +24,15 @@ def replace_escaped(cells: list[Cell], convert: Callable[[LazyArray], Any]) -> N
             replacements[id(member)] = convert(member) if is_lazy else rebuilt(member, list(map(replace, member)))
         return replacements.get(id(member), member)
 
-    sought = list(escaped)
+    sought = tuple(escaped)
     for _ in range(DEEPEST):
         holders = [x for x in gc.get_referrers(*sought) if x is not sought and x is not escaped] if sought else []
-        sought = [x for x in holders if issubclass(type(x), (tuple, frozenset)) and id(x) not in replacements]
+        sought = tuple(x for x in holders if issubclass(type(x), (tuple, frozenset)) and id(x) not in replacements)
         escaped += sought  # keeps their identities from being reused
         replacements |= dict.fromkeys(map(id, sought))
         classes = _classes_by_namespace(holders)
-        for holder in holders:
+        while holders:  # emptied, or it would be found as a holder itself
+            holder = holders.pop()
             _replace_in(classes.get(id(holder), holder), replace)
 
 

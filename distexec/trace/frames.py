@@ -1,6 +1,7 @@
 """Questions about the Python stack: whose code is this, which line, and is it inside a `try`?"""
 
 import dis
+import inspect
 import itertools
 import os
 import site
@@ -30,7 +31,6 @@ def _folders(*paths: str) -> tuple[str, ...]:
 _OURS = _folders(os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__))
 _INSTALLED = _OURS + _folders(sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _INSTALLED += ("<frozen",)
-_DELEGATING = (dis.opmap["SEND"], dis.opmap["YIELD_VALUE"])
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
@@ -109,16 +109,17 @@ def asks_for_an_abstract_class(frame: FrameType) -> bool:
 
 def is_delegating(frame: FrameType) -> bool:
     """Whether it is a generator in a `yield from`, through which another's items pass untouched."""
-    return frame.f_code.co_code[frame.f_lasti] in _DELEGATING
+    is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+    return bool(is_generator) and _instruction_at(frame.f_code, frame.f_lasti)[0] in ("SEND", "YIELD_VALUE")
 
 
 def names_attribute(frame: FrameType, name: str) -> bool:
     """Whether the frame is reading this attribute itself, and not waiting for compiled code that does."""
-    return _attribute_read(frame.f_code, frame.f_lasti) == name
+    code, offset = frame.f_code, frame.f_lasti
+    return name in code.co_names and _instruction_at(code, offset) == ("LOAD_ATTR", name)
 
 
 @_by_site
-def _attribute_read(code: CodeType, offset: int) -> str | None:
-    if code.co_code[offset] != dis.opmap["LOAD_ATTR"]:
-        return None
-    return next(str(x.argval) for x in dis.get_instructions(code) if x.offset == offset)
+def _instruction_at(code: CodeType, offset: int) -> tuple[str, object]:
+    """The offset may be that of the instruction's inline cache."""
+    return [(x.opname, x.argval) for x in dis.get_instructions(code) if x.offset <= offset][-1]
