@@ -28,11 +28,7 @@ _ROW = 128
 _REPEATS = 100
 _LARGEST_IN_NUMPY = 1 << 17
 """NumPy is run a block at a time, so it is timed on a quarter of the sizes up to this."""
-_MIXES = {
-    "arithmetic": (np.multiply, np.add) * 4,
-    "division": (np.sqrt, np.divide) * 2,
-    "function": (np.log, np.exp),
-}
+_MIXES = {"arithmetic": (np.multiply, np.add) * 4, "division": (np.sqrt, np.divide) * 2, "function": (np.log, np.exp)}
 _INTEGER_MIXES = {"arithmetic": _MIXES["arithmetic"], "function": (np.floor_divide, np.add)}
 
 

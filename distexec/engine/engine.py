@@ -89,10 +89,6 @@ class Engine:
                 self.memory_limit = settings.memory_limit
                 self.cluster.everywhere(_limit_pool, self.memory_limit)
 
-    def catch_up(self) -> None:
-        with self.lock:
-            self.cluster.catch_up()
-
     def run(self, segment: Segment, call: CallContext) -> list[tuple[Value, Value]]:
         with self.lock:
             asked, structure = time.perf_counter(), Structure(segment)

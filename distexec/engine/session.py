@@ -63,7 +63,8 @@ class Session:
             yield
         finally:
             self.use(self.engine.between_calls())
-            self.engine.catch_up()
+            with self.engine.lock:
+                self.cluster.catch_up()
 
     def note_limit(self, arrays: Any, limit: int | None) -> None:
         if limit is not None:
