@@ -48,8 +48,6 @@ def seconds_a_task() -> float:
 class KeysOnly:
     """A runner that builds each segment's key, as finding its plan would, and computes nothing."""
 
-    spread = False
-
     def run(self, segment: Segment) -> Iterable[tuple[Value, Value]]:
         hash(Structure(segment).key)
         for output in segment.outputs:

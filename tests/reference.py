@@ -12,8 +12,6 @@ from distexec.trace.tracer import Tracer
 
 
 class ReferenceRunner:
-    spread = True
-
     def __init__(self):
         self.graphs, self.keys = [], []
         self.overwritten = 0

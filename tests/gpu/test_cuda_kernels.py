@@ -1,17 +1,15 @@
 """The generated CUDA and the calls of its libraries, against NumPy."""
 
-import itertools
-
 import numpy as np
 import pytest
 import scipy.special
 from gpu_ranks import on_gpu, places_of, ranks_with
-from test_c_kernels import UFUNCS, assert_identical, edges
+from test_c_kernels import assert_every_ufunc_on_edge_values, edges
 from test_exact_points import assert_exact_points, assert_ranges
 
 from distexec import jit
 from distexec.gpu import operations
-from distexec.kernels import c_expressions, cuda_source
+from distexec.kernels import cuda_source
 from distexec.rewrite import chains, factorisations
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -35,15 +33,7 @@ def assert_as_numpy(device, function, *arguments, tolerance=1e-10, **options):
 
 @pytest.mark.parametrize("dtype", ["i8", *(pytest.param(x, marks=slow) for x in ("f8", "f4", "i4", "i1", "u2", "?"))])
 def test_every_ufunc_on_every_pair_of_edge_values(device, dtype):
-    a, b = np.array(list(itertools.product(edges(dtype), repeat=2)), dtype).T.copy()
-    usable = [f for f in UFUNCS if c_expressions._template(f, a.dtype)]
-    results = on_gpu(device, lambda a, b: [f(*(a, b)[: f.nin]) for f in usable], a, b)
-    for ufunc, got in zip(usable, results, strict=True):
-        expected, name = ufunc(*(a, b)[: ufunc.nin]), ufunc.__name__
-        if name in ("fmax", "fmin"):  # NumPy's own choice between 0.0 and -0.0 varies along the array
-            got, expected = got + 0, expected + 0
-        is_approximate = name in (*c_expressions.MATH_FUNCTIONS, "expit")
-        assert_identical(got, expected, name, 8 * np.finfo(dtype).eps if is_approximate else 0)
+    assert_every_ufunc_on_edge_values(lambda function, *arrays: on_gpu(device, function, *arrays), dtype)
 
 
 def test_nothing_is_contracted_flushed_or_assumed_not_to_overflow(device):

@@ -49,17 +49,22 @@ def assert_identical(got, expected, label, rtol=0.0):
     assert (np.signbit(got) == np.signbit(expected))[expected == 0].all(), label
 
 
-@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i1", "u2", "u8", "?"])
-def test_every_ufunc_on_every_pair_of_edge_values(dtype):
+def assert_every_ufunc_on_edge_values(run, dtype):
+    """`run(function, *arrays)` computes it on the device under test."""
     a, b = np.array(list(itertools.product(edges(dtype), repeat=2)), dtype).T.copy()
     usable = [f for f in UFUNCS if c_expressions._template(f, a.dtype)]
-    results = jit(lambda a, b: [f(*(a, b)[: f.nin]) for f in usable], spread=True)(a, b)
+    results = run(lambda a, b: [f(*(a, b)[: f.nin]) for f in usable], a, b)
     for ufunc, got in zip(usable, results, strict=True):
         expected, name = ufunc(*(a, b)[: ufunc.nin]), ufunc.__name__
         if name in ("fmax", "fmin"):  # NumPy's own choice between 0.0 and -0.0 varies along the array
             got, expected = got + 0, expected + 0
         is_approximate = name in (*c_expressions.MATH_FUNCTIONS, "expit")
         assert_identical(got, expected, name, 8 * np.finfo(dtype).eps if is_approximate else 0)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i1", "u2", "u8", "?"])
+def test_every_ufunc_on_every_pair_of_edge_values(dtype):
+    assert_every_ufunc_on_edge_values(lambda function, *arrays: jit(function, spread=True)(*arrays), dtype)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
