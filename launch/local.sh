@@ -8,5 +8,5 @@ fi
 root=$(cd -P -- "$(dirname -- "$0")/.." >/dev/null && pwd)
 "$root/launch/setup.sh"
 export PATH="$root/.venv/bin:$PATH"
-ranks=${RANKS:-$(python -Pc 'from distexec.ops.threads import usable_cores; print(len(usable_cores()))')}
+ranks=${RANKS:-$(python -Pc 'from distexec.ops.cores import usable_cores; print(len(usable_cores()))')}
 exec mpirun -n "$ranks" python -Pm distexec run "$@"

@@ -9,7 +9,6 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import nullcontext
 from typing import NamedTuple
 
 from distexec.calibration.samples import Action, benchmarks
@@ -17,7 +16,7 @@ from distexec.cost.fitting import Sample, Timings, banded, grouped
 from distexec.cost.profile import BLAS_KINDS
 from distexec.files.memory import usable_memory
 from distexec.kernels.compiler import compiler, processor
-from distexec.ops.threads import usable_cores
+from distexec.ops.cores import usable_cores
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.worker import Worker
 
@@ -82,7 +81,7 @@ def _compile(worker: Worker, thorough: bool) -> None:
 
 
 def _run_benchmark(worker: Worker, thorough: bool, number: int, alone: bool = False) -> float:
-    with nullcontext() if alone else worker.sharing_cores():
+    with worker.on_cores(alone):
         return _time(benchmarks(thorough)[number].prepare(worker), _SECONDS_A_SAMPLE[thorough])
 
 

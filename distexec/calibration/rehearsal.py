@@ -4,7 +4,6 @@ import math
 import statistics
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +54,7 @@ def _load_of(run: Run, whole: Load, box: Region) -> Load:
 
 def rehearse(worker: Worker, name: int, trials: Mapping[int, Sequence[Trial]], alone: bool) -> list[float | None]:
     runs = {run.task: run for run in worker.programs[name].instructions if type(run) is Run}
-    with nullcontext() if alone else worker.sharing_cores(), np.errstate(all="ignore"):
+    with worker.on_cores(alone), np.errstate(all="ignore"):
         return [_time(runs[task], box) for task, box in trials[worker.transport.rank]]
 
 

@@ -1,6 +1,7 @@
 """The timing sweep, quick or thorough, and the profile that it leaves in the cache."""
 
 import hashlib
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +20,6 @@ from distexec.cost.profile_file import FORMAT, read_profile, write_profile
 from distexec.errors import UsageError
 from distexec.files.cache import cache_folder
 from distexec.kernels.compiler import compiler, processor
-from distexec.ops.threads import blas_libraries
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.runtime.lookout import activity
@@ -30,6 +30,7 @@ STEPS = 100
 """Of progress, in a sweep."""
 _STEPS_FOR_LINKS = 20
 _WATCHES = {False: 6, True: 25}
+_BLAS_VARIABLES = "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS"
 _INSTRUCTIONS_A_MESSAGE = 4
 """Allocate, send, receive and wait, each about as dear as a task."""
 
@@ -87,8 +88,8 @@ def cached_profile(cluster: Cluster) -> Profile:
 
 def _cache_files(cluster: Cluster) -> tuple[Path, Path]:
     """For a sweep that had the cores to itself, and for one that did not."""
-    blas = [(library.internal_api, library.num_threads) for library in blas_libraries()]
-    setting = (cluster.hosts, list(map(sorted, cluster.cores)), processor(), compiler().identity, blas)
+    threads = cluster.shares, cluster.local.threads_alone, [os.environ.get(name) for name in _BLAS_VARIABLES]
+    setting = (cluster.hosts, list(map(sorted, cluster.cores)), processor(), compiler().identity, threads)
     key = hashlib.sha256(repr((setting, np.__version__, __version__, FORMAT)).encode()).hexdigest()[:32]
     folder = cache_folder("profiles")
     return folder / f"{key}.json", folder / f"{key}-disturbed.json"
@@ -103,7 +104,7 @@ def _processor(worker: Worker) -> str:
 
 
 def _idle_segment(worker: Worker) -> Outcome:
-    with worker.sharing_cores(), np.errstate(all="ignore"):
+    with worker.on_cores(), np.errstate(all="ignore"):
         return Outcome()
 
 

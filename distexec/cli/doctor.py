@@ -9,7 +9,7 @@ from typing import NamedTuple
 from distexec.api import session
 from distexec.files.text import describe_numbers
 from distexec.gpu.discovery import find_gpus
-from distexec.ops.threads import shares_of_cores
+from distexec.ops.cores import shares_of_cores
 from distexec.report.wording import counted
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.launcher import is_open_mpi, mismatch, short_name
@@ -100,7 +100,7 @@ def _blas(ranks: Sequence[RankSetup]) -> Iterator[Check]:
             return Check(WARNING, f"{text} where {share} fit: unset OMP_NUM_THREADS and its like, or add ranks")
         return Check(OK, text)
 
-    shares = shares_of_cores([(rank.host, rank.cores) for rank in ranks])
+    shares = shares_of_cores([rank.allowance for rank in ranks])
     return _merged(list(map(finding, ranks, shares)))
 
 

@@ -27,11 +27,11 @@ from distexec.graph import WHOLE, ArrayType, Op, Shape, Source, Work
 from distexec.kernels.nest import Nest
 from distexec.lower.program import Program, Run
 from distexec.ops.call import Call
+from distexec.ops.cores import usable_cores
 from distexec.ops.elementwise import Elementwise
 from distexec.ops.linalg import Factor
 from distexec.ops.product import MatMul
 from distexec.ops.reduction import Accumulate
-from distexec.ops.threads import usable_cores
 from distexec.runtime.worker import Worker
 from distexec.version import __version__
 

@@ -22,7 +22,7 @@ from distexec.kernels.cuda_threads import THREADS
 from distexec.kernels.library import fetch, store
 from distexec.lower.program import Window
 from distexec.ops.blas import PREFIXES
-from distexec.ops.threads import usable_cores
+from distexec.ops.cores import usable_cores
 
 
 def count_gpus() -> int:

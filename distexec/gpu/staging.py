@@ -12,7 +12,7 @@ from typing import Any
 
 from distexec.graph import Array
 from distexec.kernels.compiler import compiler
-from distexec.ops.threads import usable_cores
+from distexec.ops.cores import usable_cores
 
 SLOT_BYTES, SLOTS = 8 << 20, 6
 _MOST_THREADS = 16

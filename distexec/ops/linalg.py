@@ -8,10 +8,11 @@ import numpy as np
 
 from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Signature, Types, Work
 from distexec.ops import blas
-from distexec.ops.threads import blas_threads
+from distexec.ops.blas_threads import blas_threads, load_scipy_blas
 
 
-def _threads_for(work: Sequence[Work]) -> AbstractContextManager[None]:
+def _threads_for(work: Sequence[Work]) -> AbstractContextManager[object]:
+    load_scipy_blas()
     return blas_threads(1) if work[0].amount < blas.SMALLEST_THREADED else nullcontext()
 
 

@@ -1,41 +1,116 @@
-"""BLAS threads. Ranks that share a host must share its cores, or each starts a full pool and they starve each other."""
+"""The threads that help whichever thread computes. They are started when first needed, and sleep between jobs."""
 
+import contextvars
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
-from typing import Any
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
 
-
-def usable_cores() -> frozenset[int]:
-    return frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
-
-
-def shares_of_cores(places: Sequence[tuple[str, frozenset[int]]]) -> list[int]:
-    """For each rank's host and cores: its threads, with each core divided among the ranks that may run on it."""
-    users: dict[tuple[str, int], int] = {}
-    for host, cores in places:
-        for core in cores:
-            users[host, core] = users.get((host, core), 0) + 1
-    return [max(1, int(sum(1 / users[host, core] for core in cores) + 1e-9)) for host, cores in places]
-
-
-@cache
-def blas_libraries() -> list[Any]:
-    import scipy.linalg  # noqa: F401  (it brings a BLAS of its own, which must be loaded to be found)
-    from threadpoolctl import ThreadpoolController
-
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+_lenders: list[None] = []
 
 
 @contextmanager
-def blas_threads(most: int) -> Iterator[None]:
-    """Only for the block, so that the user's own NumPy has all its threads between segments."""
-    lowered = [(library, count) for library in blas_libraries() if (count := library.num_threads) > most]
-    for library, _ in lowered:
-        library.set_num_threads(most)
+def core_lent() -> Iterator[None]:
+    """For the block, jobs leave one core to something else. They are cut as ever, so their results are the same."""
+    _lenders.append(None)
     try:
         yield
     finally:
-        for library, count in lowered:
-            library.set_num_threads(count)
+        with suppress(IndexError):  # in a child, after a fork
+            _lenders.pop()
+
+
+class _Job:
+    """Each thread starts on its own run of parts, which its cache may still hold, and then takes the others' last."""
+
+    def __init__(self, do: Callable[[int], None], parts: int, threads: int) -> None:
+        self.do: Callable[[int], None] | None = do
+        self.lanes = [deque(range(parts * n // threads, parts * (n + 1) // threads)) for n in range(threads)]
+        self.errors: dict[int, Exception] = {}
+
+    def work(self, lane: int) -> None:
+        for turn, parts in enumerate(self.lanes[lane:] + self.lanes[:lane]):
+            while parts and (do := self.do):
+                try:
+                    part = parts.pop() if turn else parts.popleft()
+                except IndexError:
+                    break
+                try:
+                    do(part)
+                except Exception as error:
+                    self.errors[part] = error
+
+
+_Invitation = tuple[_Job, "threading.Lock", contextvars.Context]
+"""The helper holds the lock while it works, so the caller never waits for one that has not woken yet."""
+
+_helpers: list[tuple[threading.Thread, "SimpleQueue[_Invitation | None]"]] = []
+
+
+def _help(lane: int, invitations: "SimpleQueue[_Invitation | None]") -> None:
+    while invitation := invitations.get():
+        job, seat, context = invitation
+        if seat.acquire(blocking=False):
+            try:
+                context.run(job.work, lane)
+            finally:
+                del invitation, job, context
+                seat.release()
+
+
+def _hire(count: int) -> None:
+    with suppress(RuntimeError):  # the system allows no more threads, or Python is shutting down
+        while (lane := len(_helpers) + 1) <= count:
+            invitations: SimpleQueue[_Invitation | None] = SimpleQueue()
+            thread = threading.Thread(target=_help, args=(lane, invitations), name=f"distexec-{lane}", daemon=True)
+            thread.start()
+            _helpers.append((thread, invitations))
+
+
+def _dismiss() -> None:
+    """A child would have none of the threads, and Python warns of a fork while there are any."""
+    while _helpers:
+        thread, invitations = _helpers.pop()
+        invitations.put(None)
+        thread.join()
+
+
+os.register_at_fork(before=_dismiss, after_in_child=_lenders.clear)
+
+
+def share_out(do: Callable[[int], None], parts: int, threads: int) -> int:
+    """`do(part)` for each part, on this thread and helpers, with this thread's `np.errstate`. Returns how many threads.
+
+    If parts fail, the error is that of the first. However it ends, no helper is still at work.
+    """
+    wanted = max(0, min(parts, threads - len(_lenders)) - 1)
+    if len(_helpers) < wanted:
+        _hire(wanted)
+    helpers = _helpers[:wanted]
+    job, seats = _Job(do, parts, len(helpers) + 1), []
+    try:
+        for _, invitations in helpers:
+            seats.append(seat := threading.Lock())
+            invitations.put((job, seat, contextvars.copy_context()))
+        job.work(0)
+    finally:
+        job.do = None  # nor does a late helper keep the arrays alive
+        _take(seats)
+    if job.errors:
+        try:
+            raise job.errors[min(job.errors)]
+        finally:
+            job.errors.clear()
+    return len(helpers) + 1
+
+
+def _take(seats: list["threading.Lock"]) -> None:
+    try:
+        for seat in seats:
+            with seat:
+                pass
+    except KeyboardInterrupt:
+        _take(seats)
+        raise

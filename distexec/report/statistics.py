@@ -12,6 +12,8 @@ class RankStatistics:
     busy_seconds: float = 0.0
     sent_bytes: int = 0
     peak_bytes: int = 0
+    threads: int = 0
+    """The most that it computed on, BLAS's included."""
 
 
 @dataclass

@@ -18,7 +18,7 @@ import numpy as np
 
 from distexec.errors import UsageError
 from distexec.lower.program import Program
-from distexec.ops.threads import shares_of_cores
+from distexec.ops.cores import cores_reached, shares_of_cores
 from distexec.runtime.routing import through_drivers
 from distexec.runtime.transport import Transport
 from distexec.runtime.worker import Worker, next_message
@@ -70,7 +70,12 @@ class Cluster:
         """The MPI rank that drives each GPU."""
         self._names = itertools.count()
         self._forgotten: list[list[int]] = [[] for _ in range(self.size)]
-        self.hosts, self.cores, versions = zip(*self.everywhere(Worker.introduce))
+        self.allowances, versions = zip(*self.everywhere(Worker.introduce))
+        self.hosts, self.cores = tuple(own.host for own in self.allowances), tuple(own.cores for own in self.allowances)
+        self.shares = shares_of_cores(self.allowances)
+        """Each rank's threads, while all work."""
+        self.ranks_add_cores = cores_reached(self.allowances) > self.local.threads_alone
+        """Whether the ranks together reach cores that rank 0's threads cannot."""
         if len(set(versions)) > 1:
             self.close()
             odd = next(rank for rank, version in enumerate(versions) if version != versions[0])
@@ -78,7 +83,7 @@ class Cluster:
                 f"rank 0 has {versions[0]}, but rank {odd} has {versions[odd]}: install the same on each host"
             )
         if self.size > 1:
-            self.everywhere(Worker.set_threads, shares_of_cores(list(zip(self.hosts, self.cores))))
+            self.everywhere(Worker.set_threads, self.shares)
 
     def new_name(self) -> int:
         return next(self._names)

@@ -12,6 +12,7 @@ import numpy as np
 
 from distexec.graph import Array, Source
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.ops.parallel import run_on_threads
 from distexec.runtime.lookout import activity
 from distexec.runtime.pool import Pool
 from distexec.runtime.portable import PortableError
@@ -33,6 +34,8 @@ class Outcome:
     source: Source | None = None
     """Of the task that raised the error."""
     is_complete: bool = True
+    threads: int = 1
+    """The most that one task ran on, BLAS's included."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) if self.error is None else vars(self) | {"error": PortableError(self.error)}
@@ -44,7 +47,7 @@ def view(storages: dict[int, Any], window: Window) -> Array:
 
 
 @activity("waiting for other ranks to take its messages")
-def execute(program: Program, storages: dict[int, Any], transport: Transport, pool: Pool) -> Outcome:
+def execute(program: Program, storages: dict[int, Any], transport: Transport, pool: Pool, threads: int = 1) -> Outcome:
     """`storages` starts with what the program binds, and ends with what it keeps."""
     outcome = Outcome()
     sending: list[Request] = []
@@ -69,7 +72,8 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                     outputs[0] = inputs[0]
                 start = clock()
                 try:
-                    op.run(inputs, outputs)
+                    if (used := run_on_threads(op, inputs, outputs, threads)) > outcome.threads:
+                        outcome.threads = used
                 except Exception as error:
                     outcome.error, outcome.source, outcome.is_complete = error, source, False
                 end = clock()

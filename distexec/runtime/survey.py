@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from distexec.files.cache import cache_problem, cache_root
 from distexec.kernels.compiler import compiler
-from distexec.ops.threads import blas_libraries, usable_cores
+from distexec.ops.blas_threads import blas_libraries, load_scipy_blas
+from distexec.ops.cores import Allowance, usable_cores
 from distexec.runtime.worker import Worker
 from distexec.version import __version__
 
@@ -35,9 +36,11 @@ class RankSetup(NamedTuple):
     compiler_problem: str | None
     cache: str
     cache_problem: str | None
+    allowance: Allowance
 
 
-def survey(_: Worker) -> RankSetup:
+def survey(worker: Worker) -> RankSetup:
+    load_scipy_blas()
     compiler().function(_TRIAL_KERNEL)
     versions = {"Python": platform.python_version(), "distexec": __version__}
     for package in _PACKAGES:
@@ -56,6 +59,7 @@ def survey(_: Worker) -> RankSetup:
         compiler().problem or compiler().failure,
         str(cache_root()),
         cache_problem("kernels") or cache_problem("profiles"),
+        worker.allowance,
     )
 
 

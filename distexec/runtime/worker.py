@@ -7,8 +7,8 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
 import cloudpickle
@@ -18,7 +18,8 @@ from distexec.graph import Array
 from distexec.kernels.compiler import compiler
 from distexec.kernels.kernel import kernels_in
 from distexec.lower.program import SCALARS, Program, Run
-from distexec.ops.threads import blas_libraries, blas_threads, usable_cores
+from distexec.ops.blas_threads import blas_threads
+from distexec.ops.cores import Allowance, own_allowance
 from distexec.runtime.executor import Outcome, execute, view
 from distexec.runtime.lookout import activity
 from distexec.runtime.pool import Pool
@@ -54,25 +55,26 @@ class Worker:
         self.programs: dict[int, Program] = {}
         self.store: dict[int, dict[int, Array]] = {}
         """The pieces of resident values that lie here, by the value's name and the piece's number."""
-        self.threads: int | None = None
+        self.allowance = own_allowance(socket.gethostname())
+        self.threads_alone = self.allowance.threads
+        """While its host's other ranks sleep."""
+        self.threads = self.threads_alone
+        """Its share, while they all work."""
         self.gpus: Gpus | None = None
 
-    def introduce(self) -> tuple[str, frozenset[int], str]:
-        return (
-            socket.gethostname(),
-            usable_cores(),
-            "Python {}.{}, distexec {}".format(*sys.version_info[:2], __version__),
-        )
+    def introduce(self) -> tuple[Allowance, str]:
+        return self.allowance, "Python {}.{}, distexec {}".format(*sys.version_info[:2], __version__)
 
     def set_threads(self, shares: Sequence[int]) -> None:
-        blas_libraries()
         self.threads = shares[self.transport.rank]
 
     def start_watch(self, seconds: float) -> None:
         start_watch(self.transport, seconds)
 
-    def sharing_cores(self) -> Any:
-        return nullcontext() if self.threads is None else blas_threads(self.threads)
+    def on_cores(self, alone: bool = False) -> AbstractContextManager[int]:
+        """Gives its number of threads, and holds BLAS to that, in users' tasks too."""
+        threads = self.threads_alone if alone else self.threads
+        return _blas_held_to(threads) if threads < len(self.allowance.cores) else nullcontext(threads)
 
     def forget(self, names: Iterable[int]) -> None:
         for name in names:
@@ -122,8 +124,8 @@ class Worker:
             storage: self.store[inputs[value]][piece] for storage, value, piece in program.bound
         }
         storages[SCALARS] = bytearray(scalars)
-        with nullcontext() if alone else self.sharing_cores():
-            outcome = execute(program, storages, via, self.pool)
+        with self.on_cores(alone) as threads:
+            outcome = execute(program, storages, via, self.pool, threads)
         for result, piece, window in program.kept if outcome.is_complete else ():
             whole = storages[window.storage]
             fits = type(whole) is np.ndarray and (whole.shape, whole.dtype) == (window.shape, window.dtype)
@@ -132,6 +134,12 @@ class Worker:
             outcome.error = portable(outcome.error)
         self.pool.trim()
         return outcome
+
+
+@contextmanager
+def _blas_held_to(threads: int) -> Iterator[int]:
+    with blas_threads(threads):
+        yield threads
 
 
 @activity("compiling")

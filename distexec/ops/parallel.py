@@ -1,0 +1,103 @@
+"""Running one operation on several of a rank's threads."""
+
+import numpy as np
+
+from distexec.graph import Array, Arrays, Op
+from distexec.ops.blas_threads import blas_threads, load_scipy_blas
+from distexec.ops.elementwise import Cast, Elementwise
+from distexec.ops.splitting import Cut, cut_for_threads
+from distexec.ops.threads import share_out
+from distexec.ops.update import Update
+
+SMALLEST_THREADED = 96 << 10
+"""Bytes of operands and results. For less, neither these threads nor BLAS's would pay."""
+_SMALLEST_ELEMENTWISE = 512 << 10
+_MOST_STEPS_TO_TELL_OVERLAP = 1000
+
+
+def run_on_threads(op: Op, inputs: Arrays, outputs: Arrays, threads: int) -> int:
+    """As `op.run(inputs, outputs)`, on at most this many threads, BLAS's included. Returns how many it used.
+
+    Users' tasks and operations on files run whole, on this thread, with BLAS as it is.
+    """
+    nbytes = 0
+    for array in inputs:
+        nbytes += array.nbytes
+    for array in outputs:
+        nbytes += array.nbytes
+    if nbytes < SMALLEST_THREADED or (type(op) in (Elementwise, Cast) and nbytes < _SMALLEST_ELEMENTWISE):
+        op.run(inputs, outputs)
+        return 1
+    in_place = bool(inputs) and outputs[0] is inputs[0]
+    if in_place and type(op) is Update:
+        return _update_in_place(op, inputs, threads)
+    layouts = tuple([(x.shape, x.strides, x.dtype) for x in (*inputs, *outputs)])
+    cut = cut_for_threads(op, layouts, len(inputs), in_place, threads)
+    if cut.uses_scipy:
+        load_scipy_blas()
+    if cut.parts and not _parts_interfere(cut, inputs, outputs):
+        if not cut.uses_blas:
+            return _run_parts(op, cut, inputs, outputs)
+        # BLAS's threads spin for many milliseconds after a call, in the way of ours.
+        with blas_threads(1):
+            return _run_parts(op, cut, inputs, outputs)
+    if not cut.uses_blas:
+        op.run(inputs, outputs)
+        return 1
+    with blas_threads(threads if cut.is_large else 1) as used:
+        op.run(inputs, outputs)
+    return used
+
+
+def _update_in_place(op: Update, inputs: Arrays, threads: int) -> int:
+    """A piece at a time, since one may overwrite what an earlier one reads."""
+    used, result = 1, inputs[0]
+    for piece, operands in op.with_operands(inputs):
+        target = piece.view.apply(result)
+        if piece.op is None and target.nbytes < _SMALLEST_ELEMENTWISE:
+            target[...] = operands[0]
+        else:
+            used = max(used, run_on_threads(piece.op or Cast(result.dtype), operands, [target], threads))
+    return used
+
+
+def _parts_interfere(cut: Cut, inputs: Arrays, outputs: Arrays) -> bool:
+    """Whether one part might read what another writes."""
+    for place, result in enumerate(outputs):
+        for n, operand in enumerate(inputs):
+            if np.may_share_memory(operand, result):
+                if place == 0 and n in cut.in_step and _is_same_view(operand, result):
+                    continue
+                if np.may_share_memory(operand, result, _MOST_STEPS_TO_TELL_OVERLAP):  # type: ignore[call-arg,unused-ignore]
+                    return True
+    return False
+
+
+def _is_same_view(a: Array, b: Array) -> bool:
+    if a is b:
+        return True
+    same_steps = a.shape == b.shape and all(s == t or n == 1 for s, t, n in zip(a.strides, b.strides, a.shape))
+    return same_steps and a.itemsize == b.itemsize and a.ctypes.data == b.ctypes.data
+
+
+def _run_parts(op: Op, cut: Cut, inputs: Arrays, outputs: Arrays) -> int:
+    in_place = bool(inputs) and outputs[0] is inputs[0]
+    partial: dict[int, list[Array]] = {}
+
+    def run_part(number: int) -> None:
+        own, reads, writes = cut.parts[number]
+        operands = [inputs[n][key] for n, key in reads]
+        results = [
+            x[key] if join is None else np.empty(x[key].shape, x.dtype) for x, (key, join) in zip(outputs, writes)
+        ]
+        if in_place:
+            results[0] = operands[0]
+        partial[number] = results
+        (own or op).run(operands, results)
+
+    used = share_out(run_part, len(cut.parts), cut.threads)
+    for number, part in enumerate(cut.parts):  # in this order, whichever thread was first
+        for output, (key, join), result in zip(outputs, part.writes, partial[number]):
+            if join is not None:
+                join(total := output[key], result, out=total)
+    return used

@@ -1,0 +1,156 @@
+"""Whether an operation is worth cutting for a rank's threads, and where.
+
+This needs no profile. It depends on shapes, strides and the number of threads alone, so results do too.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distexec.graph import WHOLE, ArrayType, Op, Region, Shape, Signature, Types
+from distexec.ops.linalg import Eliminate, Factor, SolveTriangular
+from distexec.ops.product import Gemm
+
+_NANOSECONDS = {
+    **{"arithmetic": 0.005, "division": 0.04, "function": 0.12},
+    **{"numpy arithmetic": 0.02, "numpy division": 0.08, "numpy function": 0.4},
+    **{"product": 0.005, "factor": 0.02, "sequential": 2.0, "sort": 0.5, "fft": 0.5, "call": 0.0},
+}
+"""For a unit of each kind of work, roughly, on a fast core. A kind that is not here is a user's task."""
+_NANOSECONDS_A_BYTE = 0.02
+_SHORTEST_SHARE, _SHORTEST_SPARE_PART = 50e3, 400e3
+"""Nanoseconds: the work that pays for waking a thread, and for a further part that evens out the threads' speeds."""
+_MOST_PARTS_A_THREAD = 8
+_MOST_WASTE, _MOST_WASTE_FOR_SPARE_PARTS = 0.4, 0.02
+"""Shares of the work that cutting may add."""
+_BYTES_LOST_A_RUN = 512
+"""Where a cut shortens the runs of memory, each end costs about as much as this many bytes."""
+_ALIGNMENT = 16
+_FREE_PARTIAL_BYTES = 1 << 20
+
+Layout = tuple[Shape, tuple[int, ...], np.dtype[Any]]
+"""An array's shape, strides and dtype."""
+Key = tuple[Any, ...]
+
+
+class Part(NamedTuple):
+    op: Op | None
+    """If it is not the whole's."""
+    reads: tuple[tuple[int, Key], ...]
+    """Which operand, and its index."""
+    writes: tuple[tuple[Key, np.ufunc | None], ...]
+    """Each result's index and, if an earlier part writes there too, what joins the two."""
+
+
+class Cut(NamedTuple):
+    parts: Sequence[Part] = ()
+    threads: int = 1
+    uses_blas: bool = False
+    uses_scipy: bool = False
+    is_large: bool = False
+    """Whether it would pay to use more threads, though it may have no loop to cut."""
+    in_step: frozenset[int] = frozenset()
+    """The operands of which each part reads just the index that it writes in the first result."""
+
+
+@lru_cache(maxsize=2048)
+def cut_for_threads(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: bool, threads: int) -> Cut:
+    """`layouts` has those of the operands, then of the results."""
+    types = tuple(ArrayType(shape, dtype) for shape, _, dtype in layouts[:arity])
+    work = op.work(types)
+    kinds = {kind for kind, _ in work}
+    if op.touches_files or not kinds <= _NANOSECONDS.keys():
+        return Cut()
+    traffic = op.traffic(types, in_place) or sum(map(_distinct_bytes, layouts))
+    nanoseconds = traffic * _NANOSECONDS_A_BYTE + sum(amount * _NANOSECONDS[kind] for kind, amount in work)
+    threads = min(threads, int(nanoseconds / _SHORTEST_SHARE))
+    whole = Cut((), 1, not kinds.isdisjoint(("product", "factor")), _uses_scipy(op), threads > 1)
+    if threads < 2:
+        return whole
+    signature = op.signature(types)
+    counts = _counts(signature, layouts, arity, nanoseconds, threads)
+    if math.prod(counts) == 1:
+        return whole
+    parts = list(_parts(op, types, signature, counts))
+    apart = {n for part in parts for n, key in part.reads if (key, None) != part.writes[0]}
+    return whole._replace(parts=parts, threads=min(threads, len(parts)), in_step=frozenset(range(arity)) - apart)
+
+
+def _uses_scipy(op: Op) -> bool:
+    return isinstance(op, (Gemm, Factor, Eliminate, SolveTriangular)) or any(map(_uses_scipy, op.parts))
+
+
+def _distinct_bytes(layout: Layout) -> int:
+    shape, strides, dtype = layout
+    return math.prod(extent for extent, stride in zip(shape, strides) if stride) * dtype.itemsize
+
+
+def _counts(signature: Signature, layouts: Sequence[Layout], arity: int, nanoseconds: float, threads: int) -> list[int]:
+    """Into how many parts each loop is cut: a prime factor at a time, along the loop where that wastes least."""
+    extents, results = signature.extents, list(zip(signature.outputs, layouts[arity:]))
+    arrays = [*zip(signature.inputs, layouts), *results]
+    joins = signature.combine or (None,) * len(results)
+    loops = [n for n in range(len(extents)) if all(n in dims or join for (dims, _), join in zip(results, joins))]
+    room = max(_FREE_PARTIAL_BYTES, sum(map(_distinct_bytes, layouts)) / 8)
+
+    def waste(counts: Sequence[int]) -> float:
+        """As a share of the work: what is read again, joined, or touched in shorter runs, and uneven parts."""
+        partial = sum(_distinct_bytes(layout) * (_repeats(counts, dims) - 1) for dims, layout in results)
+        if partial > room:
+            return math.inf
+        nbytes = 4.0 * partial
+        for dims, layout in arrays:
+            shape, strides, _ = layout
+            moving = [(loop, n * abs(stride)) for loop, n, stride in zip(dims, shape, strides) if stride]
+            ends = sum((counts[loop] - 1) / span for loop, span in moving if loop != WHOLE)
+            repeats = _repeats(counts, [loop for loop, _ in moving])
+            nbytes += _distinct_bytes(layout) * (repeats - 1 + ends * _BYTES_LOST_A_RUN)
+        uneven = math.prod(math.ceil(extent / count) * count / extent for extent, count in zip(extents, counts))
+        return nbytes * _NANOSECONDS_A_BYTE / nanoseconds + uneven - 1
+
+    def finer(counts: list[int], factor: int, most_waste: float) -> list[int]:
+        options = [[*counts[:n], min(counts[n] * factor, extents[n]), *counts[n + 1 :]] for n in loops]
+        options = [option for option in options if option != counts and waste(option) <= most_waste]
+        return min(options, key=lambda option: (1 + waste(option)) / math.prod(option), default=counts)
+
+    counts = [1] * len(extents)
+    for factor in _prime_factors(threads):
+        counts = finer(counts, factor, _MOST_WASTE * math.prod(counts) * (factor - 1))
+    most_waste = waste(counts) + _MOST_WASTE_FOR_SPARE_PARTS
+    while 2 * math.prod(counts) <= min(_MOST_PARTS_A_THREAD * threads, nanoseconds / _SHORTEST_SPARE_PART):
+        counts, before = finer(counts, 2, most_waste), counts
+        if counts == before:
+            break
+    return counts
+
+
+def _repeats(counts: Sequence[int], followed: Sequence[int]) -> int:
+    """How many parts share each element of an array that follows these loops."""
+    return math.prod(count for loop, count in enumerate(counts) if loop not in followed)
+
+
+def _prime_factors(number: int) -> list[int]:
+    """The largest first."""
+    factor = next((n for n in range(2, number + 1) if number % n == 0), None)
+    return [] if factor is None else [*_prime_factors(number // factor), factor]
+
+
+def _spans(extent: int, count: int) -> list[tuple[int, int]]:
+    unit = _ALIGNMENT if extent >= 16 * _ALIGNMENT * count else 1
+    return list(itertools.pairwise([*(extent * n // count // unit * unit for n in range(count)), extent]))
+
+
+def _parts(op: Op, types: Types, signature: Signature, counts: Sequence[int]) -> Iterator[Part]:
+    for spans in itertools.product(*map(_spans, signature.extents, counts)):
+        tile = op.tile(types, Region(spans))
+        begun = {loop for loop, (start, _) in enumerate(spans) if start}
+        joins = (None if begun <= set(dims) else signature.combine[n] for n, dims in enumerate(signature.outputs))
+        yield Part(
+            None if tile.op is op else tile.op,
+            tuple((n, region.key) for n, region in enumerate(tile.reads) if region is not None),
+            tuple(zip((region.key for region in tile.writes), joins)),
+        )
