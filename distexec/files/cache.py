@@ -1,4 +1,4 @@
-"""The folder in which calibrations and compiled kernels are kept."""
+"""The folder in which calibrations, compiled kernels and plans are kept."""
 
 import os
 import stat
@@ -6,6 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from distexec.files.temporary import temporary_folder
+
+_SMALLEST_FILE = 4096
+"""What a file takes on a typical disk, however little it holds."""
 
 
 def cache_folder(name: str) -> Path:
@@ -42,3 +45,30 @@ def is_private(status: os.stat_result) -> bool:
     """Whether no other user can change it. A symbolic link never is."""
     others_write = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     return status.st_uid in (0, os.geteuid()) and not others_write and not stat.S_ISLNK(status.st_mode)
+
+
+def mark_used(path: Path) -> None:
+    """Puts an entry last in the order of removal. Many file systems keep no times of access."""
+    with suppress(OSError):
+        os.utime(path, follow_symlinks=False)
+
+
+def keep_within(folder: Path, nbytes: int) -> None:
+    """If the folder's files exceed `nbytes`, removes those least recently written or marked. Never raises.
+
+    Jobs need no lock: one that has opened an entry can read it still, and one that has not makes it again.
+    """
+    entries = []
+    with suppress(OSError), os.scandir(folder) as found:
+        for entry in found:
+            with suppress(OSError):  # another job has removed it
+                status = entry.stat(follow_symlinks=False)
+                if not stat.S_ISDIR(status.st_mode):
+                    entries.append((status.st_mtime_ns, max(status.st_size, _SMALLEST_FILE), entry.path))
+    excess = sum(size for _, size, _ in entries) - nbytes
+    for _, size, path in sorted(entries):
+        if excess <= 0:
+            break
+        with suppress(OSError):
+            os.unlink(path)
+        excess -= size
