@@ -97,7 +97,7 @@ def ranks(count, profile=None):
     for thread in threads:
         thread.start()
     with using(Session(transports[0], lambda _: profile or described(["here"] * count))) as session:
-        session.cluster.everywhere(leave_blas_alone)
+        session.cluster.everywhere(use_one_thread)
         session.planner.corrects_profile = False  # threads' times say nothing of the described cluster
         yield session
     for thread in threads:
@@ -105,6 +105,6 @@ def ranks(count, profile=None):
         assert not thread.is_alive()
 
 
-def leave_blas_alone(worker):
-    """The thread count belongs to the process, so these ranks cannot each set and restore it."""
-    worker.threads = None
+def use_one_thread(worker):
+    """Helper threads and BLAS's belong to the process, so these ranks cannot each have some."""
+    worker.threads = 1
