@@ -49,7 +49,7 @@ class _Flags:
 
     @writeable.setter
     def writeable(self, writeable: bool) -> None:
-        self._array.writable, self._array._real = bool(writeable), None
+        self._array.set_writable(bool(writeable))
 
     def _source(self, name: str) -> Any:
         a = self._array

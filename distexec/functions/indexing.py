@@ -111,7 +111,7 @@ def _getitem(t: Tracer, array: LazyArray, key: Any) -> Any:
     return t.fresh(element).unboxed()
 
 
-@spells(operator.setitem, how="tiled, in place")
+@spells(operator.setitem, how="tiled, in place", first_operand=2)
 def _setitem(t: Tracer, array: LazyArray, key: Any, value: Any) -> None:
     key = key if type(key) is tuple else (key,)
     if array.is_scalar:

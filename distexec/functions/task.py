@@ -112,7 +112,7 @@ class Task:
         return loops, cores, tuple(types)
 
 
-@spells(Task, how="tiled over its leading dimensions")
+@spells(Task, how="tiled over its leading dimensions", repeatable=False)
 def _record(t: Tracer, task: Task, *args: Any) -> Any:
     """The function travels as an operand, so a plan is reused even though what the function closes over has changed."""
     args = tuple(x if type(x) in (int, float, complex) else t.lift(x) for x in args)

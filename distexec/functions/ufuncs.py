@@ -7,20 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from distexec.functions.basics import FUSED, Arrangement, DType, arrange, assign, cast, copy, numeric, pointwise
-from distexec.graph import ArrayType, View
+from distexec.functions.basics import FUSED, DType, assign, cast, copy, numeric, pointwise
 from distexec.ops.elementwise import Elementwise, Where
 from distexec.trace.lazy import NUMPY_NUMBERS, LazyArray
-from distexec.trace.registry import SPELLINGS, Untraceable, spells
+from distexec.trace.registry import FIRST_OPERAND, SPELLINGS, Untraceable, spells
 from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
-from distexec.trace.values import Value
 
 _WEAK = (int, float, complex)
-_NUMBERS = NUMPY_NUMBERS.union(_WEAK)
 _SEQUENCES = frozenset({list, tuple})
 _BOOL = np.dtype(bool)
-_SCALAR = View.whole(())
 
 
 def _promotes_as(x: Any) -> Any:
@@ -74,12 +70,12 @@ def _call(
 def _apply(
     t: Tracer, ufunc: np.ufunc, inputs: Any, out: DType | None = None, dtype: Any = None, casting: str = "same_kind"
 ) -> list[LazyArray]:
-    if dtype is None and (result := _directly(t, ufunc, inputs, out, casting)) is not None:
-        return [result]
     dtype = dtype if dtype is None else np.dtype(dtype)
     op, dtypes = _loop(ufunc, tuple(map(_promotes_as, inputs)), out, dtype, casting)
     if ufunc is np.power and (shortcut := _power_shortcut(inputs[1], dtypes[0])):
         op, inputs = Elementwise(shortcut, op.dtypes), inputs[:1]
+    elif dtype is None and ufunc.nout == 1 and ufunc is not np.power:
+        inputs = _with_numbers_converted(t, inputs, dtypes)
     operands = [cast(t, x, wanted) for x, wanted in zip(inputs, dtypes)]
     results = pointwise(t, op, *operands)
     if op.ufunc is np.power and t.rules >= Rules.BOUNDARY and _may_be_a_root(inputs[1], results[0]):
@@ -89,40 +85,15 @@ def _apply(
     return results
 
 
-def _directly(t: Tracer, ufunc: np.ufunc, operands: Any, out: DType | None, casting: str) -> LazyArray | None:
-    """Most operations are on lazy arrays that need no cast, and numbers. One lookup settles how to record those."""
-    inputs: list[Any] = []
-    forms: list[Any] = []
-    for x in operands:
-        if type(x) is LazyArray and (cell := x.cell).tracer is t and (value := cell.value) is not None:
-            inputs.append((value, view := x.selection))
-            forms.append((view[:3], cell.strides, value.type.dtype))
-        elif type(x) in _NUMBERS:
-            inputs.append(x)
-            forms.append(type(x))
-        else:
-            return None
-    if (found := _without_casts(ufunc, tuple(forms), out, casting)) is None:
-        return None
-    arrangement, numbers = found
-    for n, scalar in numbers:
-        inputs[n] = Value(scalar, None, 0, np.array(inputs[n], scalar.dtype)), _SCALAR
-    return t.fresh(arrangement.record(t, inputs)[0], arrangement.selection)
-
-
-@lru_cache(maxsize=4096)
-def _without_casts(
-    ufunc: np.ufunc, forms: tuple[Any, ...], out: DType | None, casting: str
-) -> tuple[Arrangement, list[tuple[int, ArrayType]]] | None:
-    """A number's form is its type. Returns their places too, each with the type that it is to be given."""
-    if ufunc.nout > 1 or ufunc is np.power:  # a power depends on the exponent's value
-        return None
-    kinds = tuple(form[-1] if type(form) is tuple else form if form in _WEAK else np.dtype(form) for form in forms)
-    op, dtypes = _loop(ufunc, kinds, out, None, casting)
-    typed = tuple(form if type(form) is tuple else (_SCALAR[:3], (), dtype) for form, dtype in zip(forms, dtypes))
-    if tuple(dtype for *_, dtype in typed) != dtypes:
-        return None
-    return arrange(op, typed), [(n, ArrayType((), dtypes[n])) for n, form in enumerate(forms) if form in _NUMBERS]
+def _with_numbers_converted(t: Tracer, inputs: Any, dtypes: tuple[DType, ...]) -> Any:
+    """Beside lazy arrays that can be read as they are, NumPy's numbers take the loop's dtype without a step."""
+    if NUMPY_NUMBERS.isdisjoint(map(type, inputs)):
+        return inputs
+    for x, dtype in zip(inputs, dtypes):
+        is_ready = type(x) is LazyArray and x.cell.tracer is t and x.cell.value is not None and x.dtype == dtype
+        if not is_ready and type(x) not in NUMPY_NUMBERS and type(x) not in _WEAK:
+            return inputs
+    return [dtype.type(x) if type(x) in NUMPY_NUMBERS else x for x, dtype in zip(inputs, dtypes)]
 
 
 def _new(results: list[LazyArray]) -> Any:
@@ -172,7 +143,7 @@ def _is_python_float(t: Tracer, x: LazyArray) -> bool:
 
 
 def _spell_operator(function: Callable[..., Any], ufunc: np.ufunc, in_place: bool) -> None:
-    @spells(function, how=FUSED)
+    @spells(function, how=FUSED, first_operand=FIRST_OPERAND.get(ufunc, 0))
     def record(t: Tracer, *operands: Any) -> Any:
         if ufunc is np.matmul:
             if in_place and np.ndim(operands[1]) < 2:
@@ -180,8 +151,6 @@ def _spell_operator(function: Callable[..., Any], ufunc: np.ufunc, in_place: boo
             return SPELLINGS[ufunc].record(t, *operands, **({"out": operands[:1]} if in_place else {}))
         if type(operands[0]) is complex and _is_python_float(t, operands[-1]):
             raise Untraceable  # Python's own operator takes it, and its result adapts to the next operand's dtype
-        if not in_place and (result := _directly(t, ufunc, operands, None, "same_kind")) is not None:
-            return result.unboxed()
         left, right = operands[0], operands[-1]
         if type(left) in _SEQUENCES or type(right) in _SEQUENCES:
             if getattr(left, "is_scalar", False) or getattr(right, "is_scalar", False):
@@ -199,7 +168,7 @@ for _name, _ufunc in _OPERATORS.items():
 _spell_operator(divmod, np.divmod, in_place=False)
 
 
-@spells(np.where, how=FUSED)
+@spells(np.where, how=FUSED, first_operand=0)
 def _where(t: Tracer, condition: Any, x: Any, y: Any, /) -> LazyArray:
     x, y = _as_operand(t, x), _as_operand(t, y)
     dtype = np.result_type(*(choice if type(choice) in _WEAK else _promotes_as(choice) for choice in (x, y)))

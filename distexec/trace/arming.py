@@ -1,6 +1,5 @@
 """Switching off the hooks that have nothing to do, and switching them on again."""
 
-from contextlib import suppress
 from typing import Any
 
 _MOST_IDLE, _LEAST_IDLE = 64, 8
@@ -48,6 +47,9 @@ disarmed: list[Hook] = []
 
 
 def arm_hooks() -> None:
-    with suppress(IndexError):
-        while True:  # another thread may take the last
-            disarmed.pop().arm()
+    while disarmed:
+        try:
+            hook = disarmed.pop()
+        except IndexError:  # another thread took the last
+            return
+        hook.arm()

@@ -89,7 +89,10 @@ class Cell:
         return cell
 
     def __del__(self) -> None:
-        self.hold(None)
+        if (value := self.value) is not None:
+            value.holders -= 1
+            if not value.holders:
+                self.tracer.named.pop(value, None)
 
     def hold(self, value: Value | None) -> None:
         old, self.value = self.value, value
@@ -241,11 +244,11 @@ def store(tracer: Recorder, cell: Cell, selection: View, value: Value, view: Vie
     else:
         base = cell.read()
         assert base is not None
-        (value,) = tracer.record(_update(cell.type, selection), [(base, whole), (value, view)], (cell.type,))
+        (value,) = tracer.record(update_of(cell.type, selection), [(base, whole), (value, view)], (cell.type,))
     cell.write(value)
 
 
 @lru_cache(maxsize=4096)
-def _update(type: ArrayType, selection: View) -> Update:
+def update_of(type: ArrayType, selection: View) -> Update:
     """A frozen dataclass is slow to make, and loops write to the same places again."""
     return Update(type, (Piece(selection),))

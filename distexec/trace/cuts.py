@@ -20,9 +20,9 @@ class Cutter:
 
     def is_due(self, at: Site, steps: int, live_bytes: Callable[[], int]) -> bool:
         """Asked before each operation, once the segment has `WATCHED_FROM` steps."""
-        site = place_of(*at)
         if self._place is not None and steps < 3 * SEGMENT_STEPS:
-            return steps >= SEGMENT_STEPS and site == self._place
+            return steps >= SEGMENT_STEPS and place_of(*at) == self._place
+        site = place_of(*at)
         self._visits[site] += 1
         if self._visits[site] <= 2:  # the first visit may fall in an untypical round, and later ones tell nothing new
             self._live[site] = live_bytes()

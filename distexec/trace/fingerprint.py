@@ -12,13 +12,23 @@ import numpy as np
 from distexec.trace.frames import is_users_file
 from distexec.trace.patching import original
 from distexec.trace.structure import Structure
+from distexec.trace.values import target_of
 
 _LITERALS = (bool, int, float, complex, str, bytes, slice, type(None), type(...))
 
 
 def fingerprint(structure: Structure) -> str:
     """Equal for segments that could share a plan. Like the key, it omits scalars' values and slices' starts."""
-    return _digest(describe(structure.key))
+    segment = structure.segment
+    parts: list[Any] = []
+    for step in segment.steps:
+        for value, view in step.inputs:
+            parts += (structure.label(value), view[:3])
+        parts.append(step.op if (target := target_of(step.op)) is None else (step.types, target[:3]))
+        if step.pin is not None:
+            parts.append(("on", step.pin))
+    parts += [(structure.label(value), value in segment.gathered) for value in segment.outputs]
+    return _digest(describe(parts + [value.type for value in structure.inputs]))
 
 
 def describe(x: Any) -> str:

@@ -110,6 +110,11 @@ class _OperatorHook(_ExportingHook):
         self._finish = () if operator.stores else (_arrive,)
 
     def __call__(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(operands) == 2 and not self._stores:
+            left, right = operands
+            if type(left) in _USUAL and type(right) in _USUAL:
+                self.note_idle()
+                return right, left, _arrive
         for place in self._receivers:
             if (kind := type(receiver := operands[place])) in _USUAL:
                 continue

@@ -52,10 +52,14 @@ class _NoLength(TypeError, AttributeError):
 class LazyArray:
     """A selection of a cell. It stands for an `ndarray` or, if `is_scalar`, for a NumPy scalar."""
 
-    __slots__ = ("__weakref__", "_asked_at", "_real", "cell", "is_scalar", "selection", "writable")
+    __slots__ = ("__weakref__", "_asked_at", "_real", "cell", "form", "is_scalar", "selection", "writable")
 
-    def __init__(self, cell: Cell, selection: View, is_scalar: bool = False, writable: bool = True) -> None:
+    def __init__(
+        self, cell: Cell, selection: View, is_scalar: bool = False, writable: bool = True, form: object = None
+    ) -> None:
         self.cell, self.selection, self.is_scalar, self.writable = cell, selection, is_scalar, writable
+        self.form = form
+        """Its token from `forms`, once that is known."""
         self._real: Any = None
         """What it stands for, once its cell is exposed for good."""
         self._asked_at: Site | None = None
@@ -79,6 +83,9 @@ class LazyArray:
     def unboxed(self) -> LazyArray:
         """As NumPy returns a fresh result: a scalar if it has no axes."""
         return self if self.selection.shape else LazyArray(self.cell, self.selection, True)
+
+    def set_writable(self, writable: bool) -> None:
+        self.writable, self.form, self._real = writable, None, None
 
     @property
     def element_strides(self) -> tuple[int, ...]:
@@ -131,7 +138,7 @@ class LazyArray:
 
     def become(self, other: Any) -> None:
         lazy = other if type(other) is LazyArray else tracer_of(self).alias(other)
-        self.cell, self.selection, self._real = lazy.cell, lazy.selection, None
+        self.cell, self.selection, self.form, self._real = lazy.cell, lazy.selection, None, None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -157,7 +164,7 @@ class LazyArray:
         if write and not self.writable:
             tracer_of(self).hand_out(self, to_write=True).view().setflags(write=True)  # raises if it may not be
         if write is not None and not self.is_scalar:
-            self.writable, self._real = bool(write), None
+            self.set_writable(bool(write))
 
     @property
     def __len__(self) -> Callable[[], int]:

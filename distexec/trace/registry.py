@@ -1,6 +1,6 @@
 """Spellings: for a NumPy function, the code that records it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,11 +14,16 @@ class Untraceable(Exception):
     """Raised by a spelling to have NumPy do this call on real arrays."""
 
 
+REJECTIONS = (Untraceable, TypeError, ValueError, IndexError, OverflowError)
+
+
 class Spelling(NamedTuple):
     record: Callable[..., Any]
     """Takes the tracer, then the function's own arguments. Whatever it rejects, NumPy gets to do or to reject."""
     how: str
     """For the manual: how the function is run."""
+    is_repeatable: bool = False
+    """Whether its calls may be replayed. It must then depend on nothing but its arguments and the tracer."""
 
 
 SPELLINGS: dict[Any, Spelling] = {}
@@ -27,14 +32,25 @@ SPELLINGS: dict[Any, Spelling] = {}
 CREATORS: set[int] = set()
 """The identities of the spelt functions that NumPy has no protocol for, because they need no array."""
 
+FIRST_OPERAND: dict[Any, int] = {np.power: 2}
+"""By function, the place from which on a number is only converted and computed with, so that a recipe serves for any
+other of its type. For a ufunc that is not listed, it is 0. Elsewhere a recipe is for the very numbers it was made with."""
 
-def spells(*keys: Any, how: str, creates: bool = False) -> Callable[[F], F]:
+RECIPES: dict[Hashable, Any] = {}
+"""What `replay` has learnt of the spellings."""
+
+
+def spells(
+    *keys: Any, how: str, creates: bool = False, repeatable: bool = True, first_operand: int | None = None
+) -> Callable[[F], F]:
     """A spelling from outside distexec replaces any earlier one. Within it, the order of imports must not decide."""
 
     def register(record: F) -> F:
         if _is_built_in(record) and (taken := [key for key in keys if key in SPELLINGS]):
             raise ValueError(f"{taken[0]!r} is spelt already, in {SPELLINGS[taken[0]].record.__module__}")
-        SPELLINGS.update(dict.fromkeys(keys, Spelling(record, how)))
+        SPELLINGS.update(dict.fromkeys(keys, Spelling(record, how, repeatable and _is_built_in(record))))
+        FIRST_OPERAND.update({} if first_operand is None else dict.fromkeys(keys, first_operand))
+        RECIPES.clear()
         CREATORS.update(map(id, keys) if creates else ())
         return record
 

@@ -6,10 +6,9 @@ import numpy as np
 
 from distexec.graph import Array, ArrayType, Graph, Node, Operand, Region, Source, View
 from distexec.ops.layout import Fetch, Store
-from distexec.ops.update import Update
 from distexec.trace.frames import line_of
 from distexec.trace.segment import Segment
-from distexec.trace.values import Step, Value
+from distexec.trace.values import Step, Value, target_of
 
 
 class Structure:
@@ -26,23 +25,22 @@ class Structure:
         key: list[Hashable] = []
         results, starts, first_result = 0, self.starts, self._first_result
         for step in segment.steps:
+            form = step.form or step.find_form()
+            key.append(form if step.pin is None else (form, step.pin))
             for value, view in step.inputs:
-                key += (first_result[value.step] + value.index if value.step else self._label(value), view[:3])
+                key.append(first_result[value.step] + value.index if value.step else self.label(value))
                 starts += view.starts
-            if (target := _target(step)) is not None:
-                key.append((step.types, target[:3]))
-                starts += target.starts
-            else:
-                key.append(step.op)
-            if step.pin is not None:
-                key.append(("on", step.pin))
+            if form.updates:
+                starts += target_of(step.op).starts  # type: ignore[union-attr]
             first_result[step] = results
             results += len(step.types)
-        key += [(self._label(value), value in segment.gathered) for value in segment.outputs]
-        key += [value.type for value in self.inputs]
+        for value in segment.outputs:
+            key.append((self.label(value), value in segment.gathered))
+        for value in self.inputs:
+            key.append(value.type)
         self.key = tuple(key)
 
-    def _label(self, value: Value) -> int:
+    def label(self, value: Value) -> int:
         """Results count up from 0, and inputs down from -1."""
         if value.step is not None:
             return self._first_result[value.step] + value.index
@@ -65,7 +63,7 @@ class Structure:
         cursor = 0
 
         def number(value: Value) -> int:
-            label = self._label(value)
+            label = self.label(value)
             return ~label if label < 0 else len(inputs) + label
 
         def moving_part(view: View) -> tuple[tuple[int, ...], list[Operand]]:
@@ -90,7 +88,7 @@ class Structure:
         for position, step in enumerate(self.segment.steps):
             source = Source(step.site[0].co_filename, line_of(*step.site), position, step.pin)
             op, operands = step.op, [operand(value, view, source) for value, view in step.inputs]
-            if (target := _target(step)) is not None:
+            if (target := target_of(step.op)) is not None:
                 dims, offsets = moving_part(target)
                 op, operands = (Store(target, dims), operands + offsets) if dims else (op, operands)
             first = len(inputs) + self._first_result[step]
@@ -109,13 +107,8 @@ class Structure:
         origins = [
             (step.site, step.op.name, position, dim)
             for step in self.segment.steps
-            for position, view in enumerate([view for _, view in step.inputs] + [_target(step)])
+            for position, view in enumerate([view for _, view in step.inputs] + [target_of(step.op)])
             for dim in range(len(view.starts) if view else 0)
         ]
         suspects = {origins[entry] for entry in changed}
         return frozenset(entry for entry, origin in enumerate(origins) if origin in suspects)
-
-
-def _target(step: Step) -> View | None:
-    op = step.op
-    return op.pieces[0].view if type(op) is Update and op.has_base else None

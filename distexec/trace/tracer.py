@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import threading
 import weakref
 from collections import Counter
@@ -18,15 +19,18 @@ from distexec.trace import registry
 from distexec.trace.arming import arm_hooks, disarmed
 from distexec.trace.cell import Cell
 from distexec.trace.cuts import WATCHED_FROM, Cutter
-from distexec.trace.errstate import ErrorState
+from distexec.trace.errstate import error_settings, is_strict
 from distexec.trace.excerpts import excerpt, is_excerpt, take_over_files, view_between_calls
 from distexec.trace.export import Export
 from distexec.trace.fallback import call_on_real, leaves
 from distexec.trace.frames import Site, calling_frame, is_guarded, is_our_file
-from distexec.trace.lazy import LazyArray, is_traceable, tracer_of
+from distexec.trace.lazy import LazyArray, tracer_of
 from distexec.trace.origins import Trust, origin_of_frame
 from distexec.trace.probe import in_memory_order
-from distexec.trace.registry import Untraceable
+from distexec.trace.recipe import DECLINED
+from distexec.trace.recording import Recording
+from distexec.trace.registry import REJECTIONS
+from distexec.trace.replay import replay
 from distexec.trace.rules import LATEST, Rules
 from distexec.trace.segment import Runner, Segment, StepFailed, ancestry, select
 from distexec.trace.values import Step, Value
@@ -39,10 +43,9 @@ SMALLEST_ADOPTED = 1 << 18
 """Bytes. NumPy takes about as long to pass over an array this large as the tracer to record that."""
 OPERATIONS_PER_CHECK = 2048
 """After each so many, the runner is asked whether the call is better left to NumPy."""
-_REJECTIONS = (Untraceable, TypeError, ValueError, IndexError, OverflowError)
 
 
-class Tracer:
+class Tracer(Recording):
     """One for each set of ranks. It records only during a call; lazy arrays that outlive one still work, by NumPy."""
 
     def __init__(self, runner: Runner) -> None:
@@ -54,7 +57,8 @@ class Tracer:
         self.rules = LATEST
         self.largest_stored = math.inf
         """Bytes. A larger value stays pending until it is asked for."""
-        self._errstate = ErrorState()
+        self._lenient_settings: object = None
+        """The latest of `np.errstate` that asked for no more than warnings."""
         self._running = False
         """Whether the runner or NumPy has control. Whatever they call back is not recorded."""
         self.site: Site = (Tracer.__init__.__code__, 0)
@@ -129,8 +133,9 @@ class Tracer:
                 return self._attempt(function, args, keywords)
             if self.sticky_error is not None:
                 raise self.sticky_error
-            self._frame = frame = calling_frame(self.outermost)
-            self.site = frame.f_code, frame.f_lasti
+            if (frame := sys._getframe(2)).f_code is not self._trusted:
+                frame = calling_frame(self.outermost)
+            self._frame, self.site = frame, (frame.f_code, frame.f_lasti)
             if frame.f_code is not self._trusted:
                 if self.is_foreign(frame):
                     return self._call_for_library(function, args, keywords)
@@ -145,7 +150,7 @@ class Tracer:
                     if self.operations % OPERATIONS_PER_CHECK == 0:
                         self._suspend_if_trivial()
                 self._depth, self._has_failed = 1, False
-                if not self.recording or self._errstate.is_strict():
+                if not self.recording or (error_settings() is not self._lenient_settings and self._is_strict()):
                     return self._leave_to_numpy(function, args, keywords)
                 result = self._attempt(function, args, keywords)
                 if self._flush_reason:
@@ -153,6 +158,10 @@ class Tracer:
                 return result
             finally:
                 self._depth, self._frame, self._first_step_now = 0, None, self._steps_ever
+
+    def _is_strict(self) -> bool:
+        self._lenient_settings = None if is_strict() else error_settings()
+        return self._lenient_settings is None
 
     def _call_for_library(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         self._frame = None
@@ -167,11 +176,13 @@ class Tracer:
         return call_on_real(self, function, args, keywords)
 
     def _attempt(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if (result := replay(self, function, args, keywords)) is not DECLINED:
+            return result
         spelling, leading = registry.find(function)
         if spelling is not None:
             try:
                 return spelling.record(self, *leading, *args, **keywords)
-            except _REJECTIONS:
+            except REJECTIONS:
                 if self._has_failed:  # it was a segment that raised, not the spelling
                     raise
         return self._leave_to_numpy(function, args, keywords)
@@ -202,23 +213,24 @@ class Tracer:
 
     def record(self, op: Op, inputs: list[tuple[Value, View]], types: Types = ()) -> list[Value]:
         types = types or op.result_types(tuple([ArrayType(view.shape, value.type.dtype) for value, view in inputs]))
-        step = Step(op, inputs, types, self.site, self._steps_ever, self.pins[-1])
-        self._steps_ever += 1
-        self._length += 1
+        step = Step(op, inputs, types, self.site, self.number_steps(1), self.pins[-1])
         for value, _ in inputs:
             if value.borrowed:
                 self._flush_reason = "a large array that is not an argument"
         if op.can_raise:
-            self._fallible.append(step)
-            if is_guarded(self._frame, self.outermost, self.pinning_blocks):
-                self._flush_reason = f"{op.name} inside try or with"
+            self.note_fallible(step)
         return [Value(types[0], step)] if len(types) == 1 else [Value(t, step, n) for n, t in enumerate(types)]
 
-    def apply(self, op: Op, *arrays: LazyArray) -> LazyArray:
-        return self.fresh(self.record(op, [self.read(array) for array in arrays])[0])
+    def number_steps(self, count: int) -> int:
+        """The number for the first of so many new steps."""
+        self._steps_ever += count
+        self._length += count
+        return self._steps_ever - count
 
-    def apply_all(self, op: Op, *arrays: LazyArray) -> list[LazyArray]:
-        return [self.fresh(value) for value in self.record(op, [self.read(array) for array in arrays])]
+    def note_fallible(self, step: Step) -> None:
+        self._fallible.append(step)
+        if is_guarded(self._frame, self.outermost, self.pinning_blocks):
+            self._flush_reason = f"{step.op.name} inside try or with"
 
     def fresh(self, value: Value, selection: View | None = None) -> LazyArray:
         """A new array that holds `value`."""
@@ -247,20 +259,6 @@ class Tracer:
         value.borrowed = borrowed
         self._length += 0 if borrowed else array.nbytes // _BYTES_A_STEP
         return value, selection
-
-    def lift(self, x: Any) -> LazyArray:
-        """An operand as a lazy array, to be read but neither written nor returned."""
-        if type(x) is LazyArray:
-            return x
-        if type(x) in (list, tuple):
-            x = self.call(np.array, (x,), {})
-            if type(x) is LazyArray:
-                return x
-        elif isinstance(x, (int, float, complex, np.generic)):
-            x = np.array(x)
-        if not is_traceable(x):
-            raise Untraceable
-        return self.fresh(*self.capture(x))
 
     def adopt(self, array: Array) -> LazyArray:
         """A lazy array that takes over the memory of a real one."""

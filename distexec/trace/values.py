@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copy
 import weakref
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any, Protocol
 
 from distexec.graph import Array, ArrayType, Op, Pin, Types, View
+from distexec.ops.update import Update
 from distexec.trace.frames import Site
 
 
@@ -17,17 +19,51 @@ class Owner(Protocol):
     def own(self, value: Value) -> None: ...
 
 
+class StepForm:
+    """What steps share that differ only in their operands' values and the starts of their views. Equal ones are one."""
+
+    __slots__ = ("__weakref__", "nbytes", "updates")
+
+    def __init__(self, nbytes: int, updates: bool) -> None:
+        self.nbytes = nbytes
+        """Of the first result."""
+        self.updates = updates
+        """Whether the operation has a target."""
+
+
+_step_forms: weakref.WeakValueDictionary[Hashable, StepForm] = weakref.WeakValueDictionary()
+
+
+def target_of(op: Op) -> View | None:
+    """The part of an array that an assignment writes."""
+    return op.pieces[0].view if type(op) is Update and op.has_base else None
+
+
 class Step:
     """One recorded operation."""
 
-    __slots__ = ("error", "inputs", "number", "op", "pin", "site", "types")
+    __slots__ = ("error", "form", "inputs", "number", "op", "pin", "site", "types")
 
     def __init__(
-        self, op: Op, inputs: list[tuple[Value, View]], types: Types, site: Site, number: int, pin: Pin = None
+        self,
+        op: Op,
+        inputs: list[tuple[Value, View]],
+        types: Types,
+        site: Site,
+        number: int,
+        pin: Pin = None,
+        form: StepForm | None = None,
     ) -> None:
         self.op, self.inputs, self.types, self.site, self.number = op, inputs, types, site, number
-        self.pin = pin
+        self.pin, self.form = pin, form
         self.error: BaseException | None = None
+
+    def find_form(self) -> StepForm:
+        """For a step that was not replayed."""
+        target = target_of(self.op)
+        key = (self.op if target is None else target[:3], self.types, *[view[:3] for _, view in self.inputs])
+        self.form = _step_forms.get(key) or _step_forms.setdefault(key, StepForm(self.types[0].nbytes, bool(target)))
+        return self.form
 
     def fail(self, error: BaseException) -> None:
         """Keeps a copy without the traceback, through which this step would keep the user's arrays alive."""
