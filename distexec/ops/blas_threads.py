@@ -1,10 +1,16 @@
 """BLAS's own threads. It starts one for each core that it sees, regardless of quotas and of other ranks."""
 
+import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+
+_SPIN_VARIABLE, _SPIN_CYCLES_LOG2 = "OPENBLAS_THREAD_TIMEOUT", 20
+_RESTART = "openblas_read_env", "blas_thread_shutdown_"
+_shortened: set[str] = set()
 
 
 def blas_libraries() -> list[Any]:
@@ -22,6 +28,27 @@ def _libraries(has_scipy: bool) -> list[Any]:
 def load_scipy_blas() -> None:
     """To be called before `blas_threads`, which holds back only what is loaded."""
     import scipy.linalg  # noqa: F401
+
+
+def shorten_spinning() -> None:
+    """After each call, OpenBLAS's threads spin for 0.1 s in the way of ours. This makes it less than a millisecond.
+
+    It reads that setting when it starts them. So they are stopped once, as at a fork, and start again when needed.
+    """
+    for library in blas_libraries():
+        if library.filepath in _shortened:
+            continue
+        if not all(x is threading.current_thread() or x.name.startswith("distexec") for x in threading.enumerate()):
+            return  # that one may be in BLAS
+        _shortened.add(library.filepath)
+        steps = [getattr(library.dynlib, name, None) for name in _RESTART]
+        if all(steps) and library.threading_layer == "pthreads" and _SPIN_VARIABLE not in os.environ:
+            os.environ[_SPIN_VARIABLE] = str(_SPIN_CYCLES_LOG2)
+            try:
+                for step in filter(None, steps):
+                    step()
+            finally:
+                del os.environ[_SPIN_VARIABLE]
 
 
 @contextmanager

@@ -9,6 +9,10 @@ import numpy as np
 
 from distexec.graph import WHOLE, Alias, Arrays, ArrayType, Op, Signature, Types, Work
 
+_WITH_OUT = (np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft)
+_IN_PLACE: dict[Callable[..., Any], Callable[..., None]] = {np.sort: np.ndarray.sort, np.partition: np.ndarray.partition}
+"""Each function copies its operand and calls that method."""
+
 
 @dataclass(frozen=True)
 class Call(Op):
@@ -51,10 +55,15 @@ class Call(Op):
                 outputs[0][...] = inputs[0]
             others = [x.copy() if np.may_share_memory(x, outputs[0]) else x for x in inputs[1:]]
             self.function(outputs[0], *others, **dict(self.keywords))
-            return
-        results = self.function(*inputs, **dict(self.keywords))
-        for output, result in zip(outputs, results if isinstance(results, tuple) else [results], strict=True):
-            output[...] = result
+        elif self.function in _WITH_OUT:
+            self.function(*inputs, **dict(self.keywords), out=outputs[0])
+        elif method := _IN_PLACE.get(self.function):
+            outputs[0][...] = inputs[0]
+            method(outputs[0], **dict(self.keywords))
+        else:
+            results = self.function(*inputs, **dict(self.keywords))
+            for output, result in zip(outputs, results if isinstance(results, tuple) else [results], strict=True):
+                output[...] = result
 
     def signature(self, inputs: Types) -> Signature:
         return Signature(self._extents(inputs), self.inputs, self.outputs, (self.combine,) * len(self.outputs))

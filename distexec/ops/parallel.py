@@ -3,7 +3,8 @@
 import numpy as np
 
 from distexec.graph import Array, Arrays, Op
-from distexec.ops.blas_threads import blas_threads, load_scipy_blas
+from distexec.ops.blas_threads import blas_threads, load_scipy_blas, shorten_spinning
+from distexec.ops.call import Call
 from distexec.ops.elementwise import Cast, Elementwise
 from distexec.ops.splitting import Cut, cut_for_threads
 from distexec.ops.threads import share_out
@@ -12,6 +13,7 @@ from distexec.ops.update import Update
 SMALLEST_THREADED = 96 << 10
 """Bytes of operands and results. For less, neither these threads nor BLAS's would pay."""
 _SMALLEST_ELEMENTWISE = 512 << 10
+_SHORTEST_SORTED_RUN = 50_000
 _MOST_STEPS_TO_TELL_OVERLAP = 1000
 
 
@@ -35,12 +37,16 @@ def run_on_threads(op: Op, inputs: Arrays, outputs: Arrays, threads: int) -> int
     cut = cut_for_threads(op, layouts, len(inputs), in_place, threads)
     if cut.uses_scipy:
         load_scipy_blas()
+    if cut.is_large:
+        shorten_spinning()
     if cut.parts and not _parts_interfere(cut, inputs, outputs):
         if not cut.uses_blas:
             return _run_parts(op, cut, inputs, outputs)
-        # BLAS's threads spin for many milliseconds after a call, in the way of ours.
         with blas_threads(1):
             return _run_parts(op, cut, inputs, outputs)
+    if cut.is_large and _is_long_sort(op, inputs):
+        run_on_threads(Cast(outputs[0].dtype), inputs, outputs, threads)
+        return _sort(outputs[0], min(threads, len(outputs[0]) // _SHORTEST_SORTED_RUN))
     if not cut.uses_blas:
         op.run(inputs, outputs)
         return 1
@@ -59,6 +65,32 @@ def _update_in_place(op: Update, inputs: Arrays, threads: int) -> int:
         else:
             used = max(used, run_on_threads(piece.op or Cast(result.dtype), operands, [target], threads))
     return used
+
+
+def _is_long_sort(op: Op, inputs: Arrays) -> bool:
+    """Of one line of real numbers, with no promise about the order of equal ones."""
+    if type(op) is not Call or op.function is not np.sort or dict(op.keywords).keys() != {"axis"}:
+        return False
+    return inputs[0].ndim == 1 and len(inputs[0]) >= 2 * _SHORTEST_SORTED_RUN and inputs[0].dtype.kind in "iuf"
+
+
+def _sort(line: Array, threads: int) -> int:
+    """The first levels of a quicksort leave a run for each thread, and nothing to merge."""
+    runs = [(line, threads)]
+
+    def divide(number: int) -> None:
+        run, takers = runs[number]
+        if takers > 1:
+            run.partition(len(run) * (takers // 2) // takers)
+
+    while len(runs) < threads:
+        share_out(divide, len(runs), threads)
+        halves = []
+        for run, takers in runs:
+            middle = len(run) * (takers // 2) // takers
+            halves += [(run[:middle], takers // 2), (run[middle:], takers - takers // 2)]
+        runs = [(run, takers) for run, takers in halves if takers]
+    return share_out(lambda number: runs[number][0].sort(), threads, threads)
 
 
 def _parts_interfere(cut: Cut, inputs: Arrays, outputs: Arrays) -> bool:

@@ -22,7 +22,7 @@ _NANOSECONDS = {
 }
 """For a unit of each kind of work, roughly, on a fast core. A kind that is not here is a user's task."""
 _NANOSECONDS_A_BYTE = 0.02
-_SHORTEST_SHARE, _SHORTEST_SPARE_PART = 50e3, 400e3
+_SHORTEST_SHARE, _SHORTEST_SPARE_PART = 70e3, 400e3
 """Nanoseconds: the work that pays for waking a thread, and for a further part that evens out the threads' speeds."""
 _MOST_PARTS_A_THREAD = 8
 _MOST_WASTE, _MOST_WASTE_FOR_SPARE_PARTS = 0.4, 0.02

@@ -70,6 +70,16 @@ def test_an_operation_on_threads_gives_what_numpy_does(case):
     np.testing.assert_allclose(result, expected(), rtol=1e-12, atol=1e-10)
 
 
+@pytest.mark.parametrize("threads", [2, 3, 5])
+def test_a_long_sort(threads):
+    line = np.round(X.ravel()[::4], 3)
+    line[::7], line[::11] = np.nan, -np.inf
+    op = Call(np.sort, (("axis", 0),), ((WHOLE,),), ((WHOLE,),), (ArrayType(line.shape, F8),), Work("sort", 1e7))
+    used, result = run(op, line, threads=threads)
+    assert used == threads
+    assert np.array_equal(result, np.sort(line), equal_nan=True)
+
+
 def test_a_lent_core_leaves_the_bits_as_they_are():
     op, x = Reduce(np.add, (0,)), X - 1.5
     with core_lent():
