@@ -6,7 +6,7 @@ import distexec.functions  # noqa: F401
 from distexec.graph import Alias
 from distexec.graph.reference import check
 from distexec.trace.invocation import Invocation
-from distexec.trace.segment import StepFailed
+from distexec.trace.segment import ALWAYS_WORTHWHILE, StepFailed
 from distexec.trace.structure import Structure
 from distexec.trace.tracer import Tracer
 
@@ -57,8 +57,8 @@ class ReferenceRunner:
         here = {n: value for n, value in enumerate(structure.inputs) if value.host is not None and not value.borrowed}
         return {n: value for n, value in here.items() if value.host.flags.writeable and not segment.outlives(value)}
 
-    def is_trivial(self, operations):
-        return False
+    def savings(self, pending):
+        return ALWAYS_WORTHWHILE
 
 
 def call(tracer, function, *args, gather=True, **keywords):

@@ -13,6 +13,7 @@ import numpy as np
 from distexec.api.session import using
 from distexec.cost.profile import Profile, Rank, Route
 from distexec.engine.session import Session
+from distexec.planning.tiers import Tier
 from distexec.runtime.worker import serve
 
 RATES = {
@@ -89,8 +90,8 @@ class StrictTransport:
 
 
 @contextmanager
-def ranks(count, profile=None):
-    """Within the block, `jit` uses this many ranks, and no sweep."""
+def ranks(count, profile=None, lowest_tier=Tier.SEARCHED):
+    """Within the block, `jit` uses this many ranks, and no sweep. By default it searches for every segment's plan."""
     sends, posts = {}, {(a, b): deque() for a in range(count) for b in range(count)}
     transports = [StrictTransport(rank, count, sends, posts) for rank in range(count)]
     threads = [threading.Thread(None, serve, "distexec rank", [transport], daemon=True) for transport in transports[1:]]
@@ -99,6 +100,7 @@ def ranks(count, profile=None):
     with using(Session(transports[0], lambda _: profile or described(["here"] * count))) as session:
         session.cluster.everywhere(use_one_thread)
         session.planner.corrects_profile = False  # threads' times say nothing of the described cluster
+        session.engine.lowest_tier = lowest_tier
         yield session
     for thread in threads:
         thread.join(10)

@@ -24,7 +24,6 @@ from distexec.graph import ArrayType, Region, View
 from distexec.ops.files import Read, Write
 from distexec.planning.peek import DryTracer
 from distexec.planning.settings import Settings
-from distexec.rewrite.passes import select
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import spells
 from distexec.trace.tracer import Tracer, current_tracer
@@ -94,7 +93,7 @@ def save(path: str | os.PathLike[str], array: ArrayLike) -> None:
     elif array.cell.tracer.recording:
         _save_lazy(file, array)
     else:
-        settings = Settings(select("fast_run"), memory_limit=current().limit_for(array))
+        settings = Settings(memory_limit=current().limit_for(array))
         Jitted(_save_lazy, settings, gather=False)(file, array)
 
 

@@ -14,18 +14,14 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 from distexec.api import session as sessions
 from distexec.engine.engine import CallRunner, Engine
-from distexec.engine.pipeline import Pipeline
 from distexec.engine.session import Session
 from distexec.engine.shortcut import Shortcut, sizes_of
 from distexec.errors import UsageError
 from distexec.files.sizes import parse_size
-from distexec.graph.export import to_networkx
 from distexec.planning.cache import PlanCache
 from distexec.planning.peek import peek
-from distexec.planning.settings import Settings
+from distexec.planning.settings import USUAL_MODE, Settings, checked_scheduler, passes_of
 from distexec.report.statistics import CallStatistics, RankStatistics
-from distexec.rewrite.passes import optimise, select, up_to
-from distexec.schedule import SCHEDULERS
 from distexec.trace.containers import lazy_arrays_in
 from distexec.trace.export import exported
 from distexec.trace.frames import line_of
@@ -35,6 +31,9 @@ from distexec.trace.tracer import Tracer, this_thread
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_PLAIN_SHARE = 0.1
+"""A call with lines that were left to NumPy counts as plain if its segments come to less than this share of it."""
 
 
 class Jitted(Generic[P, R]):
@@ -105,12 +104,13 @@ class Jitted(Generic[P, R]):
             try:
                 result: R = invocation.run(self._gather)
                 session.note_limit((args, keywords, result), self._settings.memory_limit)
-                statistics.is_plain = invocation.went_plain
-                must_trace = self._settings.check_passes or invocation.had_residents or runner.needs_tracing
+                seconds, ledger = time.perf_counter() - start, invocation.ledger
+                statistics.is_plain = bool(ledger.plain_below) and statistics.numpy_seconds < _PLAIN_SHARE * seconds
+                must_trace = self._settings.reproducible or invocation.had_residents or runner.needs_tracing
                 # With no later call to leave to NumPy, its notice holds only if this one was.
-                must_trace |= self._ends_the_process and not invocation.went_plain and invocation.operations > 0
+                must_trace |= self._ends_the_process and not statistics.is_plain and invocation.operations > 0
                 if self._gather and not must_trace and session.interceptor is None:
-                    self._shortcut.after_traced(sizes, time.perf_counter() - start, invocation.operations, statistics)
+                    self._shortcut.after_traced(sizes, seconds, invocation.operations, ledger.cost, statistics)
                 return result
             finally:
                 _note(invocation, statistics)
@@ -138,6 +138,8 @@ class Jitted(Generic[P, R]):
 
     def _pipelined(self, session: Session, calls: Iterator[tuple[Any, Any]]) -> Iterator[R]:
         """It leaves the rest of the calls, if they had better run one after another. It counts as one call."""
+        from distexec.engine.pipeline import Pipeline
+
         pipeline, statistics, seconds = Pipeline(session.tracer, self._function, self._gather), None, 0.0
         try:
             while not pipeline.is_over:
@@ -172,6 +174,9 @@ class Jitted(Generic[P, R]):
 
     def graph(self, *args: P.args, **keywords: P.kwargs) -> Any:
         """The unfused operations as a `networkx.DiGraph`, up to the first line that needs a value. Nothing runs."""
+        from distexec.graph.export import to_networkx
+        from distexec.rewrite.passes import optimise, up_to
+
         seen = peek(self._function, args, keywords)
         graph = to_networkx(optimise(seen.graph, up_to(self._settings.passes, "stabilise")))
         graph.graph["stopped_at"] = seen.stopped_at and str(seen.stopped_at)
@@ -191,6 +196,7 @@ class _Bound(functools.partial[Any]):
 
 
 def _note(invocation: Invocation, statistics: CallStatistics) -> None:
+    statistics.plain_lines += invocation.ledger.plain_below
     for ((code, offset), reason), count in invocation.forced.items():
         statistics.forced[code.co_filename, line_of(code, offset), reason] += count
 
@@ -217,21 +223,21 @@ def jit(  # type: ignore[misc]
     function: Callable[P, R] | None = None,
     /,
     *,
-    mode: str = "fast_run",
+    mode: str = USUAL_MODE,
     scheduler: str = "auto",
     spread: bool = False,
     gather: bool = True,
     memory_limit: int | str | None = None,
     check_passes: bool = False,
+    reproducible: bool = False,
 ) -> Any:
     """Make a NumPy function run on the ranks. It also works as a decorator, with or without keywords.
 
     `mode` selects the rewrites, and `scheduler` the scheduler. `spread` tiles everything over every rank, even where
     one would be quicker. With `gather=False`, results stay on the ranks. `memory_limit`, such as "2GB", bounds the
-    arrays on each rank. `check_passes` holds each stage of the compiler against the reference interpreter.
+    arrays on each rank. `check_passes` holds each stage of the compiler against the reference interpreter. With
+    `reproducible`, no choice depends on a timing or a cache, so every run gives the same bits.
     """
-    if scheduler not in SCHEDULERS:
-        raise UsageError(f"there is no scheduler {scheduler!r}; choose from {', '.join(SCHEDULERS)}")
     limit = None if memory_limit is None else parse_size(memory_limit)
-    settings = Settings(select(mode), scheduler, spread, check_passes, limit)
+    settings = Settings(passes_of(mode), checked_scheduler(scheduler), spread, check_passes, limit, reproducible)
     return Jitted(function, settings, gather) if function is not None else lambda f: Jitted(f, settings, gather)

@@ -14,7 +14,6 @@ from distexec.planning.cache import PlanCache
 from distexec.planning.peek import DryTracer
 from distexec.planning.settings import Settings
 from distexec.report.notices import say_once
-from distexec.rewrite.passes import select
 from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.segment import Runner, Segment, StepFailed, ancestry
 from distexec.trace.tracer import current_tracer
@@ -40,7 +39,7 @@ def put(array: ArrayLike) -> Any:
     value = Value.of(copy)
     with session.tracer.lock:
         resident = session.tracer.fresh(value)
-        if session.planner.network.size > 1 and copy.ndim:
+        if copy.ndim and session.planner.network.size > 1:
             _run(session.runner, Segment([], [value], set(), set()))
     return resident
 
@@ -63,7 +62,7 @@ def _copied_on_ranks(session: Session, array: LazyArray) -> LazyArray:
     steps = ancestry([copy.step])
     segment = Segment(steps, [copy], set(), {value for step in steps for value, _ in step.inputs if not value.step})
     limit = session.runner.call.settings.memory_limit if tracer.recording else session.limit_for(array)
-    _run(engine.runner_for(Settings(select("fast_run"), spread=True, memory_limit=limit), PlanCache()), segment)
+    _run(engine.runner_for(Settings(spread=True, memory_limit=limit), PlanCache()), segment)
     tracer.stored(segment)
     return tracer.fresh(copy)
 

@@ -10,6 +10,7 @@ from typing import Any, cast
 from distexec.engine.forks import prepare_for_forks
 from distexec.engine.session import Session
 from distexec.errors import UsageError
+from distexec.planning.settings import Settings
 from distexec.runtime.mpi import MpiTransport, was_launched
 from distexec.runtime.transport import NoNetwork, Transport
 from distexec.runtime.worker import serve, serve_and_exit
@@ -47,10 +48,11 @@ def init(ranks: int | None = None, profile: str | os.PathLike[str] | None = None
     session = start(ranks or 1)
     if ranks not in (None, session.size):
         raise UsageError(f"init was asked for {ranks} ranks, but {session.size} are running; restart to change that")
-    # Now, while the machine is quiet: once the user's own NumPy has run, its BLAS threads spin for a while.
     if profile is not None:
         session.use_profile(profile)
-    session.planner.profile  # noqa: B018
+    planner, means = session.planner, session.engine.means(Settings())
+    if means.cores > means.threads:  # now, while the machine is quiet: BLAS's threads spin for a while after any use
+        planner.profile  # noqa: B018
 
 
 def start(ranks: int = 1) -> Session:

@@ -71,8 +71,8 @@ def measure(cluster: Cluster, thorough: bool = False, advance: Callable[[int], o
 
 
 @activity("timing the ranks")
-def cached_profile(cluster: Cluster) -> Profile:
-    """Measured on first use of these ranks. Their memory, and their shares of their cores, are today's."""
+def cached_profile(cluster: Cluster, otherwise: Profile | None = None) -> Profile:
+    """Measured on first use, unless `otherwise` serves. The ranks' memory and shares of their cores are today's."""
     quiet, disturbed = _cache_files(cluster)
     for path in (quiet, disturbed):
         try:
@@ -83,7 +83,7 @@ def cached_profile(cluster: Cluster) -> Profile:
         # Messages and threads that were timed beside other processes are timed again once those have gone.
         if len(profile.ranks) == cluster.size and (path is quiet or _is_disturbed(surroundings)):
             return _under_load(profile, surroundings)
-    return measure(cluster).profile
+    return otherwise or measure(cluster).profile
 
 
 def _cache_files(cluster: Cluster) -> tuple[Path, Path]:

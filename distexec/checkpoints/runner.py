@@ -1,7 +1,7 @@
 """The runner that stands between the tracer and the engine: it skips the logged segments, and logs the others."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NoReturn
@@ -23,9 +23,9 @@ from distexec.planning.memory import TooLarge
 from distexec.report.notices import say_once
 from distexec.trace.frames import line_of
 from distexec.trace.rules import LATEST, Rules
-from distexec.trace.segment import Segment, StepFailed
+from distexec.trace.segment import ALWAYS_WORTHWHILE, Savings, Segment, StepFailed
 from distexec.trace.structure import Structure
-from distexec.trace.values import Value
+from distexec.trace.values import Step, Value
 
 _LONG_LOG = 1 << 30
 
@@ -89,11 +89,13 @@ class _Checkpointer:
             self._largest_stored = self._session.runner.largest_stored()
         return self._largest_stored
 
-    def is_trivial(self, operations: int) -> bool:
-        """Never, since plain NumPy has no segments to save between."""
-        if self._segments > 1 and not self._saved.segments and self._session.runner.is_trivial(operations):
+    def savings(self, pending: Sequence[Step]) -> Savings:
+        """Plain NumPy has no segments to save between."""
+        runner = self._session.runner
+        is_losing = runner.call.statistics.promised_seconds < 0 and not runner.needs_tracing
+        if self._segments > 1 and not self._saved.segments and is_losing:
             say_once("these operations are so small that the model may run much faster without --checkpoint")
-        return False
+        return ALWAYS_WORTHWHILE
 
     def run(self, segment: Segment) -> list[tuple[Value, Value]]:
         if self._divergence is not None:

@@ -16,7 +16,7 @@ from distexec.kernels.kernel import kernels_in
 from distexec.planning.forecast import forecast
 from distexec.planning.peek import peek
 from distexec.report.wording import duration
-from distexec.rewrite.passes import rewrites, up_to
+from distexec.rewrite.passes import rewrites, up_to, usable
 from distexec.tile.network import Network
 from distexec.tile.placement import Placement
 
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
     check_destinations({"--dot": options.dot}, sources)
     profile = session.current().planner.profile if options.profile is None else read_profile(options.profile)
     settings = settings_of(options)
-    passes = settings.usable_passes(profile)
+    passes = usable(settings.passes, profile)
     if options.after:
         passes = up_to(passes, options.after)
     (model,) = load_models([options.model], options.set, options.inputs, settings.memory_limit)

@@ -3,16 +3,14 @@
 import argparse
 
 from distexec.files.sizes import parse_size
-from distexec.planning.settings import Settings
-from distexec.rewrite.passes import select
-from distexec.schedule import SCHEDULERS
+from distexec.planning.settings import USUAL_MODE, Settings, checked_scheduler, passes_of
 
 
 def add_compiler_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--mode", default="fast_run", help="fast_run, fast_compile, stabilize or none; then ,+PASS or ,-PASS"
+        "--mode", default=USUAL_MODE, help="fast_run, fast_compile, stabilize or none; then ,+PASS or ,-PASS"
     )
-    parser.add_argument("--scheduler", choices=SCHEDULERS, default="auto", help="default: auto")
+    parser.add_argument("--scheduler", default="auto", help="auto, heft, cpop, peft, blevel, cluster or exact")
     parser.add_argument("--spread", action="store_true", help="tile and use every rank even where one would be faster")
 
 
@@ -23,4 +21,5 @@ def add_planning_arguments(parser: argparse.ArgumentParser, needs_profile: bool 
 
 def settings_of(options: argparse.Namespace) -> Settings:
     limit = None if options.memory_limit is None else parse_size(options.memory_limit)
-    return Settings(select(options.mode), options.scheduler, options.spread, memory_limit=limit)
+    scheduler, reproducible = checked_scheduler(options.scheduler), getattr(options, "reproducible", False)
+    return Settings(passes_of(options.mode), scheduler, options.spread, memory_limit=limit, reproducible=reproducible)

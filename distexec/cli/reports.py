@@ -4,16 +4,20 @@ import argparse
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distexec.api import session
 from distexec.api.jit import Jitted
 from distexec.cli.destinations import check_destinations
 from distexec.cli.outputs import Outputs
-from distexec.engine.engine import Engine, SegmentRun
+from distexec.engine.engine import Engine
+from distexec.planning.tiers import Tier
 from distexec.report.notices import say_once
 from distexec.report.progress import progress
 from distexec.report.statistics import CallStatistics
+
+if TYPE_CHECKING:
+    from distexec.engine.planned import SegmentRun
 
 Watching = Callable[[Jitted[..., Any]], AbstractContextManager[Any]]
 
@@ -51,18 +55,21 @@ def _other_files(options: argparse.Namespace) -> dict[str, str | None]:
 
 
 @contextmanager
-def _observing(engine: Engine, observer: Callable[[SegmentRun], None]) -> Iterator[None]:
-    engine.observers.append(observer)
+def _observing(engine: Engine, observer: Callable[["SegmentRun"], None]) -> Iterator[None]:
+    engine.plan_runner.observers.append(observer)
     try:
         yield
     finally:
-        engine.observers.remove(observer)
+        engine.plan_runner.observers.remove(observer)
 
 
 @contextmanager
 def _showing_progress(engine: Engine) -> Iterator[None]:
-    with progress("running segments") as advance, _observing(engine, lambda _: advance()):
-        yield
+    with progress("running segments") as engine.after_segment:
+        try:
+            yield
+        finally:
+            engine.after_segment = None
 
 
 class _Reporter:
@@ -70,6 +77,7 @@ class _Reporter:
         from distexec.report.recording import Recording
 
         engine.planner.profile  # noqa: B018  (a timing sweep within the first call would pass for the model's own Python)
+        engine.lowest_tier = Tier.SEARCHED  # the report holds each segment against its plan
         self.engine, self.options, self.recording = engine, options, Recording(engine.cluster)
         self.latest, self.failure, self.is_in_call = CallStatistics([]), "", False
 
@@ -86,7 +94,7 @@ class _Reporter:
             self.recording.end_call()
             self.latest, self.is_in_call = step._latest, False
 
-    def observe(self, run: SegmentRun) -> None:
+    def observe(self, run: "SegmentRun") -> None:
         if self.is_in_call:
             outcomes = dict(zip(run.plan.ranks, run.outcomes))
             self.recording.add_segment(

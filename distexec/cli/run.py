@@ -4,7 +4,6 @@ import argparse
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +52,7 @@ def _run(options: argparse.Namespace) -> int:
     kept = records.destinations(options)
     check_destinations({"--output": options.output} | kept, {"the profile": options.profile} | sources)
     check_destinations(kept, inputs)  # results may replace inputs, to carry a state on
-    settings = replace(settings_of(options), check_passes=options.check_passes)
+    settings = settings_of(options)._replace(check_passes=options.check_passes)
     records.prepare(options)
     models = load_models(options.models, options.set, options.inputs, settings.memory_limit)
     together = _Together([model.function for model in models])

@@ -1,51 +1,43 @@
-"""Running the tracer's segments on the cluster."""
+"""Running each of the tracer's segments in the cheapest way that serves, and in a quicker one once that is earned."""
 
+from __future__ import annotations
+
+import functools
+import math
 import threading
 import time
-import weakref
-from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from distexec.kernels.compiler import compiler
-from distexec.lower.program import SLOT_BYTES
-from distexec.planning.cache import TRIVIAL_SECONDS, PlanCache
-from distexec.planning.plan import Plan
-from distexec.planning.planner import Planned, Planner, Resident
-from distexec.planning.settings import CallContext, Settings
-from distexec.report.notices import say_once
+from distexec.cost.nominal import nominal_profile
+from distexec.cost.profile import Profile
+from distexec.engine.stepwise import run_stepwise
+from distexec.planning.cache import Family, PlanCache
+from distexec.planning.estimate import estimate
+from distexec.planning.settings import CallContext, Settings, largest_stored
+from distexec.planning.tiers import Means, Tier, seconds_saved
 from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.runtime.cluster import Cluster
-from distexec.runtime.executor import Outcome
-from distexec.runtime.worker import Worker, compile_kernels
-from distexec.tile.tasks import Shard
-from distexec.trace.segment import Segment, StepFailed
+from distexec.runtime.worker import Worker
+from distexec.trace.segment import Savings, Segment
 from distexec.trace.structure import Structure
-from distexec.trace.values import Value
+from distexec.trace.values import Step, Value
+
+if TYPE_CHECKING:
+    from distexec.engine.planned import PlanRunner
+    from distexec.planning.planner import Planner
 
 _BETWEEN_CALLS = Settings(())
 """For a segment that only fetches or lays out arrays."""
-
-
-class SegmentRun(NamedTuple):
-    """What the engine's observers are told. The times are rank 0's `perf_counter`."""
-
-    plan: Plan
-    outcomes: Sequence[Outcome]
-    """One for each of `plan.ranks`."""
-    asked: float
-    """When tracing stopped, and the plan was looked up or made."""
-    started: float
-    ended: float
+_SHARE_NEEDING_A_PLAN = 0.25
+"""Of rank 0's host's memory. Results of this size, on average, may fit only if they are fused or streamed."""
+_CORES_A_GPU = 64
 
 
 class CallRunner(NamedTuple):
     """The engine, as the tracer of one call sees it."""
 
-    engine: "Engine"
+    engine: Engine
     call: CallContext
 
     def run(self, segment: Segment) -> list[tuple[Value, Value]]:
@@ -53,27 +45,66 @@ class CallRunner(NamedTuple):
 
     def largest_stored(self) -> float:
         with self.engine.lock:  # the ranks may have to be timed first
-            return self.engine.planner.largest_stored(self.call.settings)
+            return self.engine.largest_stored(self.call.settings)
 
     @property
     def needs_tracing(self) -> bool:
         """Whether the call asks for something that plain NumPy would not honour."""
-        settings, prefers_gpus = self.call.settings, self.engine.planner.devices == "gpu"
-        return settings.spread or bool(settings.memory_limit) or prefers_gpus or self.call.statistics.needs_tracing
+        settings = self.call.settings
+        is_asked = settings.spread or settings.check_passes or bool(settings.memory_limit)
+        return is_asked or self.engine.devices == "gpu" or self.call.statistics.needs_tracing
 
-    def is_trivial(self, operations: int) -> bool:
-        return not self.needs_tracing and self.call.statistics.numpy_seconds <= TRIVIAL_SECONDS * operations
+    def savings(self, pending: Sequence[Step]) -> Savings:
+        ahead = estimate(pending)
+        if self.needs_tracing or ahead.demands or any(step.pin is not None for step in pending):
+            return Savings(self.call.statistics.promised_seconds, math.inf)
+        hoped = seconds_saved(ahead, Tier.LOCAL, self.engine.means(self.call.settings)) if pending else 0.0
+        return Savings(self.call.statistics.promised_seconds, hoped)
 
 
 class Engine:
-    def __init__(self, cluster: Cluster, planner: Planner) -> None:
-        self.cluster, self.planner = cluster, planner
+    def __init__(self, cluster: Cluster, measure: Callable[[], Profile], may_have_gpus: bool = False) -> None:
+        self.cluster, self._measure, self._may_have_gpus = cluster, measure, may_have_gpus
         self.lock = threading.RLock()
         """Calls on several threads take turns with their segments."""
-        self.observers: list[Callable[[SegmentRun], None]] = []
+        self.devices = "auto"
+        """Or "cpu", or "gpu"."""
+        self.lowest_tier = Tier.STEPWISE
         self.memory_limit: int | None = None
         """That of the ranks' pools."""
+        self.after_segment: Callable[[], object] | None = None
         self._plans_between_calls = PlanCache()
+
+    @functools.cached_property
+    def plan_runner(self) -> PlanRunner:
+        from distexec.engine.planned import PlanRunner  # a run that plans nothing does not wait for this import
+
+        return PlanRunner(self.cluster, self._measure, self.nominal_profile)
+
+    @property
+    def planner(self) -> Planner:
+        return self.plan_runner.planner
+
+    @property
+    def has_planner(self) -> bool:
+        return "plan_runner" in vars(self)
+
+    @functools.cached_property
+    def nominal_profile(self) -> Profile:
+        cluster = self.cluster
+        return nominal_profile(cluster.hosts, cluster.memories, cluster.shares, cluster.local.threads_alone)
+
+    def means(self, settings: Settings) -> Means:
+        cluster = self.cluster
+        gpus = self._may_have_gpus and self.devices != "cpu" and not settings.reproducible
+        is_calibrated = settings.reproducible or (self.has_planner and self.planner.has_profile)
+        threads = cluster.local.threads_alone
+        return Means(cluster.size, threads, max(cluster.cores_reached, threads) + _CORES_A_GPU * gpus, is_calibrated)
+
+    def largest_stored(self, settings: Settings) -> float:
+        is_measured = self.has_planner and self.planner.has_profile and not settings.reproducible
+        profile = self.planner.profile if is_measured else self.nominal_profile
+        return largest_stored(profile, settings.memory_limit)
 
     def runner_for(self, settings: Settings, plans: PlanCache, so_far: CallStatistics | None = None) -> CallRunner:
         self._limit_pools(settings)
@@ -84,131 +115,76 @@ class Engine:
         return self.runner_for(_BETWEEN_CALLS, self._plans_between_calls)
 
     def _limit_pools(self, settings: Settings) -> None:
-        if settings is not _BETWEEN_CALLS and settings.memory_limit != self.memory_limit:
+        if settings.memory_limit != self.memory_limit and settings is not _BETWEEN_CALLS:
             with self.lock:
                 self.memory_limit = settings.memory_limit
                 self.cluster.everywhere(_limit_pool, self.memory_limit)
 
     def run(self, segment: Segment, call: CallContext) -> list[tuple[Value, Value]]:
         with self.lock:
-            asked, structure = time.perf_counter(), Structure(segment)
-            self._limit_pools(call.settings)
-            if call.settings.check_passes and (away := [value for value in structure.inputs if value.host is None]):
-                self.run(Segment([], away, set(away), set(away)), replace(call, settings=_BETWEEN_CALLS))
-            planned = self.planner.plan(structure, call)
-            if planned.plan.name is None:
-                self._ship(planned.plan)
-                self.planner.rehearse(planned.plan, call.settings, self.cluster)
-            planned.add_to(call.statistics, len(segment.steps), self.planner.profile)
-            return self._execute(structure, planned, call, asked)
+            asked, structure, settings = time.perf_counter(), Structure(segment), call.settings
+            self._limit_pools(settings)
+            if settings.check_passes or settings.reproducible:
+                self._fetch_for(settings, structure.inputs, call.statistics)
+            family, means = call.plans.family(structure, call.number), self.means(settings)
+            tier = self._tier_of(structure, family, call, means)
+            if tier is Tier.STEPWISE:
+                in_place, seconds = self._run_stepwise(structure, family, call.statistics)
+            else:
+                in_place, seconds = self.plan_runner.run(structure, family, call, tier, asked)
+            self._account(family, tier, call, means, seconds)
+            if self.after_segment is not None:
+                self.after_segment()
+            return in_place
 
-    def _ship(self, plan: Plan) -> None:
-        programs = {rank: plan.lowered.programs[rank] for rank in plan.ranks}
-        on_cpus = (program for rank, program in programs.items() if rank < self.cluster.size)
-        if compile_kernels(on_cpus):  # here first, so that this host compiles once
-            if compiler().problem:
-                say_once(f"{compiler().problem}, so fused operations run as NumPy in blocks; CC names the compiler")
-            elif compiler().failure:
-                say_once(f"{compiler().failure}, so that one runs as NumPy in blocks")
-        self.cluster.ship(name := self.cluster.new_name(), programs)
-        plan.name = name
-        weakref.finalize(plan, self.cluster.forget, name, plan.ranks).atexit = False
+    def _fetch_for(self, settings: Settings, inputs: list[Value], statistics: CallStatistics) -> None:
+        """Passes are checked on rank 0, and a reproducible plan knows of no GPU."""
+        on_gpus = [x for x in inputs if x.remote and any(p.rank >= self.cluster.size for p in x.remote.pieces)]
+        if away := [value for value in (inputs if settings.check_passes else on_gpus) if value.host is None]:
+            self.run(Segment([], away, set(away), set(away)), CallContext(_BETWEEN_CALLS, PlanCache(), statistics))
+        for value in on_gpus if settings.reproducible else ():
+            value.remote = None
 
-    def _execute(
-        self, structure: Structure, planned: Planned, call: CallContext, asked: float
-    ) -> list[tuple[Value, Value]]:
-        segment, (plan, family, scalars, holdings) = structure.segment, planned
-        offsets = (np.array(structure.starts[entry], np.intp) for entry in sorted(family.moving))
-        known = {**plan.graph.constants, **scalars, **dict(enumerate(offsets, len(structure.inputs)))}
-        block = b"".join([known[value].tobytes().ljust(SLOT_BYTES) for value in plan.lowered.scalars])
+    def _tier_of(self, structure: Structure, family: Family, call: CallContext, means: Means) -> Tier:
+        settings, standing = call.settings, family.standing
+        estimate = standing.estimate
+        is_asked = settings.spread or settings.check_passes or settings.memory_limit or settings.scheduler != "auto"
+        is_placed = estimate.demands or family.is_pinned or not estimate.steps or self.devices == "gpu"
+        if is_asked or is_placed or estimate.nbytes > _SHARE_NEEDING_A_PLAN * self.cluster.memories[0] * estimate.steps:
+            return Tier.SEARCHED
+        for value in structure.inputs:
+            if value.host is None or value.remote:
+                return Tier.SEARCHED
+        standing.promote(means, call.budget)
+        return max(standing.tier, self.lowest_tier, Tier.STEPWISE if settings.chosen_passes is None else Tier.LOCAL)
 
-        cluster, store = self.cluster, self.cluster.local.store
-        inputs = [value.remote.name if value.remote else cluster.new_name() for value in structure.inputs]
-        results = [cluster.new_name() for _ in plan.lowered.results]
-        hosted = [n for n in holdings if structure.inputs[n].host is not None]
-        store.update((inputs[n], {0: structure.inputs[n].host}) for n in hosted)  # type: ignore[dict-item]
+    def _run_stepwise(
+        self, structure: Structure, family: Family, statistics: CallStatistics
+    ) -> tuple[list[tuple[Value, Value]], float]:
+        if family.standing.runs == 1:
+            family.note_changes(structure, structure.scalars())
         started = time.perf_counter()
-        try:
-            outcomes = cluster.on(plan.ranks, Worker.run, plan.name, block, inputs, results, not plan.uses_other_cores)
-        except BaseException as error:  # with rank 0 alone at work, as on Ctrl-C or when memory runs out
-            raise StepFailed(None, error) from None
-        finally:
-            cluster.local.forget(inputs[n] for n in hosted)
-        ended = time.perf_counter()
-        self._account(plan, outcomes, call.statistics)
-        values = structure.values_of(plan.graph, plan.lowered.results)
-        residents = [
-            self._resident(name, pieces, value) if _stays(value, pieces, segment) else None
-            for name, value, pieces in zip(results, values, plan.lowered.results.values())
-        ]
-        for observe in self.observers:
-            observe(SegmentRun(plan, outcomes, asked, started, ended))
-        try:
-            self._raise_first_error(segment, plan, outcomes)
-            self._keep(segment, plan, values, results, residents)
-        finally:
-            cluster.local.forget(name for name, resident in zip(results, residents) if resident is None)
-        self.planner.learn(planned, call.settings, outcomes, ended - started)
-        spare = [value for n in hosted if holdings[n].is_spare and (value := structure.inputs[n]).owner]
-        self._move_out(results, spare)
-        arrived = [value for value in segment.outputs if value.host is not None] if spare else []
-        return [(new, old) for old in spare for new in arrived if np.may_share_memory(new.host, old.host)]
+        tally = run_stepwise(structure.segment, self.cluster.local.threads_alone)
+        seconds, own = time.perf_counter() - started, statistics.ranks[0]
+        own.tasks += len(structure.segment.steps)
+        own.busy_seconds += seconds
+        own.peak_bytes, own.threads = max(own.peak_bytes, tally.peak_bytes), max(own.threads, tally.threads)
+        statistics.predicted_seconds += family.standing.expected_seconds
+        statistics.unplanned += 1
+        return tally.in_place, seconds
 
-    def _move_out(self, names: list[int], homes: list[Value]) -> None:
-        """A whole value may lie in the user's memory, since its cell can copy it out. No cell knows of a mere piece."""
-        for pieces in filter(None, map(self.cluster.local.store.get, names if homes else ())):
-            for number, piece in pieces.items():
-                if any(np.may_share_memory(piece, home.host) for home in homes):
-                    pieces[number] = piece.copy()
-
-    def _resident(self, name: int, pieces: list[Shard], value: Value) -> Resident:
-        resident = Resident(self.planner, name, pieces, value)
-        weakref.finalize(resident, self.cluster.forget, name, {piece.rank for piece in pieces}).atexit = False
-        return resident
-
-    def _account(self, plan: Plan, outcomes: list[Outcome], statistics: CallStatistics) -> None:
-        """A GPU's figures count towards the rank that drives it."""
-        peaks: Counter[int] = Counter()
-        for rank, outcome in zip(plan.ranks, outcomes):
-            (tasks, sent_bytes, peak_bytes), driver = plan.loads[rank], self.planner.network.driver[rank]
-            total = statistics.ranks[driver]
-            total.tasks, total.sent_bytes = total.tasks + tasks, total.sent_bytes + sent_bytes
-            total.busy_seconds += outcome.busy_seconds
-            peaks[driver] += self.planner.held[rank] + peak_bytes
-            total.peak_bytes = max(total.peak_bytes, peaks[driver])
-            total.device = "gpu" if driver != rank and tasks else total.device
-
-    def _raise_first_error(self, segment: Segment, plan: Plan, outcomes: list[Outcome]) -> None:
-        failures = [
-            (o.source.step, rank, o.source, o.error) for rank, o in zip(plan.ranks, outcomes) if o.error and o.source
-        ]
-        if failures:
-            step, rank, source, error = min(failures, key=lambda failure: failure[:2])
-            where = f"{'the GPU of ' * self.planner.network.is_gpu(rank)}rank {self.planner.network.driver[rank]}"
-            error.add_note(f"distexec: raised on {where}" + f", by the operation at {source}" * bool(source.line))
-            failures.clear()
-            for outcome in outcomes:  # a frame in the traceback has it, and that cycle would keep every array alive
-                outcome.error = None
-            raise StepFailed(segment.steps[step] if source.line else None, error)
-
-    def _keep(
-        self, segment: Segment, plan: Plan, values: list[Value], names: list[int], residents: list[Resident | None]
-    ) -> None:
-        for value, pieces, name, resident in zip(values, plan.lowered.results.values(), names, residents):
-            if value.reader and value.host is None and value not in segment.gathered:
-                self.planner.from_files.add(value)
-            elif pieces[0] == Shard.on_host(value.type.shape):
-                host = self.cluster.local.store.pop(name)[0]
-                value.host = host if value.host is None else value.host
-                self.planner.from_files.discard(value)
-            value.remote = resident
-
-
-def _stays(value: Value, pieces: list[Shard], segment: Segment) -> bool:
-    """Whether the ranks' stores keep a result. One that is whole on rank 0 and nowhere else is just an array."""
-    if value.reader and value.host is None and value not in segment.gathered:
-        return bool(pieces)
-    return pieces != [Shard.on_host(value.type.shape)]
+    def _account(self, family: Family, tier: Tier, call: CallContext, means: Means, seconds: float) -> None:
+        standing, statistics = family.standing, call.statistics
+        seconds = standing.estimate.seconds if call.settings.reproducible else seconds
+        standing.runs += 1
+        standing.seconds, standing.latest_seconds = standing.seconds + seconds, seconds
+        call.budget.earn(seconds)
+        statistics.segments += 1
+        statistics.numpy_seconds += standing.estimate.seconds
+        statistics.saved_seconds += (saved := seconds_saved(standing.estimate, tier, means))
+        if tier is Tier.STEPWISE and (family.runs > 1 or family.is_a_loop):  # it will get a plan, if it goes on
+            saved = max(saved, seconds_saved(standing.estimate, Tier.LOCAL, means))
+        statistics.promised_seconds += saved
 
 
 def _limit_pool(worker: Worker, nbytes: int | None) -> None:

@@ -3,17 +3,12 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from typing import cast
 
-from distexec.calibration.sweep import cached_profile
-from distexec.cost.clusters import resized
-from distexec.cost.profile import Profile
 from distexec.engine.engine import Engine
 from distexec.engine.session import Session
 from distexec.errors import UsageError
 from distexec.planning.cache import PlanCache
-from distexec.planning.planner import Planner
 from distexec.planning.settings import CallContext
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.transport import NoNetwork, Transport
@@ -45,27 +40,26 @@ def _gather(session: Session) -> None:
     tracer = session.tracer
     if tracer.is_busy or tracer.rules < Rules.BOUNDARY:
         return
-    held = [*tracer.named, *(value for value in session.planner.resident_values if value.holders)]
+    held = [*tracer.named, *(value for value in _residents(session) if value.holders)]
     wanted = [value for value in held if value.host is None and not is_out_of_reach(tracer, value)]
     with suppress(Exception):  # the tracer raises it at the next operation
         tracer.flush([value for value in wanted if not (value.step and value.step.error)], "the process forked")
 
 
+def _residents(session: Session) -> list[Value]:
+    return list(session.planner.resident_values) if session.engine.has_planner else []
+
+
 def _go_on_alone(session: Session) -> None:
-    parents, cluster = session.planner, Cluster(cast(Transport, NoNetwork()))
-    planner = Planner(lambda: _alone(parents.profile) if parents.has_profile else cached_profile(cluster))
+    """Without GPUs too, which do not survive a fork."""
     session.cluster.is_open = False
-    for value in list(parents.resident_values):
+    for value in _residents(session):
         if value.host is not None or value.reader:
             value.remote = None
-    session.attach(_ChildsEngine(cluster, planner))
+    engine: Engine = _ChildsEngine(Cluster(cast(Transport, NoNetwork())), lambda: engine.nominal_profile)
+    session.attach(engine)
     session.interceptor = None
-    session.use(session.engine.runner_for(session.runner.call.settings, PlanCache()))
-
-
-def _alone(profile: Profile) -> Profile:
-    """Without GPUs, which do not survive a fork."""
-    return resized(replace(profile, ranks=profile.ranks[: profile.cpus]), 1)
+    session.use(engine.runner_for(session.runner.call.settings, PlanCache()))
 
 
 class _ChildsEngine(Engine):

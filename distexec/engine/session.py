@@ -1,22 +1,21 @@
 """Some ranks, with the engine that runs on them and the tracer that feeds it."""
 
+from __future__ import annotations
+
 import functools
 import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol
 
 import distexec.functions  # noqa: F401  (registers the spellings)
-from distexec.calibration.sweep import cached_profile
-from distexec.cost.clusters import Misfit, matched
 from distexec.cost.profile import Profile
-from distexec.cost.profile_file import read_profile
 from distexec.engine.engine import CallRunner, Engine
 from distexec.errors import UsageError
 from distexec.gpu import discovery
-from distexec.planning.planner import Planner
 from distexec.report.notices import say_once
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.transport import Transport
@@ -25,6 +24,9 @@ from distexec.trace.containers import lazy_arrays_in
 from distexec.trace.lazy import LazyArray
 from distexec.trace.segment import Runner
 from distexec.trace.tracer import Tracer
+
+if TYPE_CHECKING:
+    from distexec.planning.planner import Planner
 
 
 class Interceptor(Runner, Protocol):
@@ -37,7 +39,8 @@ class Session:
     """Some ranks, as rank 0 sees them. Only `size` is public."""
 
     def __init__(self, transport: Transport, profile: Callable[[Cluster], Profile] | None = None) -> None:
-        self.attach(Engine(Cluster(transport), Planner(lambda: (profile or self._own_profile)(self.cluster))))
+        cluster, may_have_gpus = Cluster(transport), profile is None and not discovery.obstacle()
+        self.attach(Engine(cluster, lambda: (profile or self._own_profile)(cluster), may_have_gpus))
         self.runner = self.engine.between_calls()
         """Of the call in progress."""
         self.interceptor: Interceptor | None = None
@@ -49,7 +52,11 @@ class Session:
         """For `save`: the memory limit of the call that left an array on the ranks."""
 
     def attach(self, engine: Engine) -> None:
-        self.engine, self.cluster, self.planner, self.size = engine, engine.cluster, engine.planner, engine.cluster.size
+        self.engine, self.cluster, self.size = engine, engine.cluster, engine.cluster.size
+
+    @property
+    def planner(self) -> Planner:
+        return self.engine.planner
 
     def use(self, runner: CallRunner) -> None:
         self.runner, self.tracer.runner = runner, self.interceptor or runner
@@ -85,14 +92,18 @@ class Session:
         return limit if limit is not None and max(self.planner.held.values(), default=0) <= limit else None
 
     def _own_profile(self, cluster: Cluster) -> Profile:
-        return self.with_gpus(cached_profile(cluster), afresh=False)
+        from distexec.calibration.sweep import cached_profile
+
+        has_choices = cluster.size > 1 or bool(self._cards())
+        profile = cached_profile(cluster, otherwise=None if has_choices else self.engine.nominal_profile)
+        return self.with_gpus(profile, afresh=False)
 
     @functools.cached_property
     def _findings(self) -> list[discovery.HostGpus]:
         return discovery.find_gpus(self.cluster)
 
     def _cards(self) -> list[discovery.Card]:
-        findings = [] if self.planner.devices == "cpu" else self._findings
+        findings = [] if self.engine.devices == "cpu" else self._findings
         for obstacle in (finding.obstacle for finding in findings if finding.is_fault):
             say_once(f"{obstacle}, so the CPUs do its work")
         return [card for finding in findings for card in finding.cards]
@@ -101,13 +112,15 @@ class Session:
         """Before the profile is first needed. `kind` is "auto", "cpu" or "gpu"."""
         if kind == "gpu" and not any(finding.cards for finding in self._findings):
             raise UsageError(f"--devices gpu needs a GPU, but {self._findings[0].obstacle or 'there is none'}")
-        self.planner.devices = kind
+        self.engine.devices = kind
+        if kind == "gpu":
+            self.planner.prefers_gpus = True
 
     def with_gpus(self, profile: Profile, afresh: bool = True) -> Profile:
         """The MPI ranks' profile, and after them the GPUs that they drive, timed now or else taken from the cache."""
         cards = self._cards()
         timed, faults = discovery.measured(self.cluster, cards, afresh)
-        if faults and not timed and self.planner.devices == "gpu":
+        if faults and not timed and self.engine.devices == "gpu":
             raise UsageError(f"--devices gpu needs a GPU, but {faults[0]}")
         for fault in faults:
             say_once(f"{fault}, so the CPUs do its work")
@@ -117,16 +130,20 @@ class Session:
         """Less those of its GPUs that are not there."""
         described = profile.ranks[profile.cpus :]
         present = discovery.attached(self.cluster, profile, described, self._cards() if described else [])
-        if len(present.ranks) < len(profile.ranks) and self.planner.devices != "cpu":
+        if len(present.ranks) < len(profile.ranks) and self.engine.devices != "cpu":
             say_once(f"{len(profile.ranks) - len(present.ranks)} of the profile's GPUs are not here, and are left out")
-        if self.planner.devices == "gpu" and len(present.ranks) == present.cpus:
+        if self.engine.devices == "gpu" and len(present.ranks) == present.cpus:
             return self.with_gpus(present, afresh=False)
         return present
 
     def use_profile(self, path: str | os.PathLike[str]) -> None:
         """In place of the timing sweep, if it fits these ranks."""
+        from distexec.cost.clusters import Misfit, matched
+        from distexec.cost.profile_file import read_profile
+
         profile = read_profile(path)
         try:
-            self.planner.profile = self.with_present_gpus(matched(profile, self.cluster.hosts))
+            self.planner.profile = profile = self.with_present_gpus(matched(profile, self.cluster.hosts))
+            self.planner.fixed = replace(profile, ranks=profile.ranks[: profile.cpus])
         except Misfit as misfit:
             say_once(f"{path} {misfit}, so the ranks are measured afresh")

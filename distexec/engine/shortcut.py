@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from distexec.planning.cache import TRIVIAL_SECONDS
+from distexec.planning.estimate import TRIVIAL_SECONDS
 from distexec.report.notices import say_once
 from distexec.report.statistics import CallStatistics
 from distexec.trace.lazy import LazyArray
 
 _OPERATIONS_FOR_A_TRIAL = 500
+_BEARABLE_SECONDS, _BEARABLE_SHARE = 0.003, 0.06
 _TOO_SMALL = "is made of operations too small to gain from ranks"
 _NOTHING_TRACED = "does no operation of its own on a large array of numbers"
 
@@ -23,16 +24,22 @@ class Shortcut:
         self._limits: dict[Hashable, float] = {}
         """The seconds beyond which a plain call shows that tracing is the better after all."""
         self._tried: set[Hashable] = set()
+        self._rests: dict[Hashable, float] = {}
+        """The seconds of plain calls that are to pass before tracing is tried again."""
 
     def applies(self, sizes: Hashable) -> bool:
-        return sizes in self._limits
+        return sizes in self._limits or sizes in self._rests
 
-    def after_traced(self, sizes: Hashable, seconds: float, operations: int, call: CallStatistics) -> None:
+    def after_traced(self, sizes: Hashable, seconds: float, operations: int, cost: float, call: CallStatistics) -> None:
+        """`cost` is the seconds that tracing took."""
         if call.is_plain or call.numpy_seconds <= TRIVIAL_SECONDS * operations:
             self._limits[sizes] = 4 * seconds + 0.01  # its work may grow in a way that the sizes do not show
             self._cause = _TOO_SMALL if operations else _NOTHING_TRACED
             self._say_why()
             return
+        loss = cost - (call.promised_seconds if call.planned else call.saved_seconds)
+        if loss > _BEARABLE_SECONDS + _BEARABLE_SHARE * seconds:
+            self._rests[sizes] = loss / _BEARABLE_SHARE / 2
         # A little above that limit, only a trial can tell.
         useful = max(call.numpy_seconds, *(rank.busy_seconds for rank in call.ranks))
         if (
@@ -46,7 +53,10 @@ class Shortcut:
             self._limits[sizes] = seconds
 
     def after_plain(self, sizes: Hashable, seconds: float) -> None:
-        if seconds > self._limits[sizes]:
+        if sizes in self._rests:
+            if (left := self._rests.pop(sizes) - seconds) > 0:
+                self._rests[sizes] = left
+        elif seconds > self._limits[sizes]:
             del self._limits[sizes]
         else:
             self._say_why()

@@ -1,5 +1,6 @@
 """Compiling kernels for this host, once each. Kernels travel as source, so every host builds what it can run."""
 
+import ctypes
 import hashlib
 import json
 import os
@@ -8,18 +9,20 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from distexec.files.cache import cache_folder
-from distexec.files.temporary import temporary_folder
+from distexec.files.cache import cache_folder, keep_within, mark_used
+from distexec.files.temporary import temporary_folder, until_exit
 from distexec.kernels import trial
+from distexec.kernels.background import Background, batches
 from distexec.kernels.c_preamble import preamble, vector_functions
 from distexec.kernels.library import Function, fetch, load, store
+from distexec.ops.cores import usable_cores
 
 # No -ffast-math and no contraction into FMA: both would change NumPy's results.
 _FLAGS = (
@@ -29,6 +32,7 @@ _MODELS = ("-fp-model=precise", "")
 """Intel's compilers are inexact without the first, which others reject. It allows FMA, so it precedes the flags."""
 _TARGETS = ("-march=native -mprefer-vector-width=512", "-march=native", "-mcpu=native", "")
 """Tried in turn, since compilers and processors differ in what they accept."""
+_CACHE_BYTES = 256 << 20
 _PROCESSOR_FIELDS = {"model name", "flags", "Features", "CPU implementer", "CPU part", "cpu", "isa", "facilities"}
 """Of /proc/cpuinfo, on x86, Arm, POWER, RISC-V and IBM Z."""
 
@@ -53,30 +57,60 @@ class Compiler:
         self.command = command
         self.failure: str | None = None
         """What went wrong with the first kernel that a usable compiler could not build."""
+        self.has_news = False
+        """Whether it has been at work since this was last cleared."""
+        self._background = Background(self._build)
+        self._processes: set[subprocess.Popen[bytes]] = set()
+        self._is_over = False
         self._loaded: dict[str, Function | None] = {}
         self._path = shutil.which(command[0])
         host = processor(), platform.libc_ver(), preamble()
         flags = _MODELS, _FLAGS, _TARGETS
         self.identity = repr((command, self._path and os.stat(self._path).st_mtime, flags, host))
         """All that the code depends on besides its source, so that unlike hosts can share a cache."""
+        until_exit().callback(self._give_up)
 
     @property
     def problem(self) -> str | None:
         """Why no kernel at all is compiled."""
         return self._verdict.problem
 
+    @property
+    def may_be_usable(self) -> bool:
+        """As far as is known without waiting for its trial."""
+        return self._path is not None and not ("_verdict" in vars(self) and self.problem)
+
     def function(self, source: str) -> Function | None:
-        """`None` if it cannot be compiled."""
+        """`None` if it cannot be compiled, or is still being compiled in the background."""
         if source not in self._loaded:
-            self._loaded[source] = None if self.problem else self._find_or_build(source)
+            if source in self._background.queue:
+                self._background.add()  # in case a fork has paused it
+                return None
+            self.prepare([source])
         return self._loaded[source]
 
     def prepare(self, sources: Iterable[str]) -> None:
-        """Compile these side by side."""
+        """Compile these side by side, and wait for them."""
+        if missing := self._not_cached(sources):
+            self._background.pause()
+            self._verdict  # noqa: B018  (once, and not on each thread)
+            lots = batches(source for source in missing if source not in self._loaded)
+            with ThreadPoolExecutor(len(usable_cores()), "distexec-compiler") as pool:
+                list((pool.map if len(lots) > 1 else map)(self._build, lots))
+
+    def start(self, sources: Iterable[str]) -> None:
+        """Compile these in the background."""
+        self._background.add(self._not_cached(sources))
+
+    def _not_cached(self, sources: Iterable[str]) -> list[str]:
+        """Loads the others."""
         missing = [source for source in dict.fromkeys(sources) if source not in self._loaded]
-        if missing and not self.problem:
-            with ThreadPoolExecutor(min(len(missing), os.cpu_count() or 1)) as pool:
-                list(pool.map(self.function, missing))
+        for source in missing:
+            with suppress(OSError):
+                path = self._entry(source, ".so")
+                self._loaded[source] = load(path, fetch(path))[_symbol(path)]
+                mark_used(path)
+        return [source for source in missing if source not in self._loaded]
 
     @cached_property
     def _verdict(self) -> _Verdict:
@@ -101,7 +135,7 @@ class Compiler:
             except OSError:
                 if model == _MODELS[-1]:
                     raise
-        if inexact := trial.first_inexact(lambda: _keep_and_load(self._entry(trial.SOURCE, ".so"), code)):
+        if inexact := trial.first_inexact(lambda: _keep_and_load([self._entry(trial.SOURCE, ".so")], code).kernel):
             command = shlex.join(self.command)
             return _Verdict(problem=f"refused {command}, whose arithmetic is not exact (it gets `{inexact}` wrong)")
         return _Verdict(model)
@@ -109,38 +143,72 @@ class Compiler:
     def _entry(self, source: str, suffix: str) -> Path:
         return cache_folder("kernels") / (hashlib.sha256((self.identity + source).encode()).hexdigest()[:32] + suffix)
 
-    def _find_or_build(self, source: str) -> Function | None:
-        path = self._entry(source, ".so")
-        with suppress(OSError):
-            return load(path, fetch(path))
+    def _build(self, sources: Sequence[str]) -> None:
+        """As one library, which is kept under the name of each."""
+        paths = {source: self._entry(source, ".so") for source in sources if source not in self._loaded}
         try:
-            return _keep_and_load(path, self._compile(source, self._verdict.model))
+            if paths and not self.problem:
+                text = "".join(_renamed(source, _symbol(path)) for source, path in paths.items())
+                library = _keep_and_load(list(paths.values()), self._compile(text, self._verdict.model))
+                self._loaded.update({source: library[_symbol(path)] for source, path in paths.items()})
+                keep_within(cache_folder("kernels"), _CACHE_BYTES)
         except OSError as error:
-            self.failure = self.failure or f"{self.command[0]} could not build a kernel ({error})"
-            return None
+            if len(paths) == 1:
+                self.failure = self.failure or f"{self.command[0]} could not build a kernel ({error})"
+            for source in paths if len(paths) > 1 else ():
+                self._build([source])
+        for source in paths:
+            self._loaded.setdefault(source, None)
+        self.has_news = True
 
     def _compile(self, source: str, model: str) -> bytes:
         libraries = ["-lmvec", "-lm"] if vector_functions() else ["-lm"]
-        with tempfile.TemporaryDirectory(dir=temporary_folder()) as folder:
+        with tempfile.TemporaryDirectory(dir=temporary_folder(), ignore_cleanup_errors=True) as folder:
             output = Path(folder, "kernel.so")
             for target in _TARGETS:
-                done = subprocess.run(
-                    [*self.command, *f"{model} {_FLAGS} {target}".split(), "-x", "c", "-", "-o", output, *libraries],
-                    input=(preamble() + source).encode(),
-                    env=os.environ | {"TMPDIR": folder},  # a killed compiler leaves its own files there
-                    capture_output=True,
-                    check=False,
-                )
-                if done.returncode == 0:
+                flags = [*f"{model} {_FLAGS} {target}".split(), "-x", "c", "-", "-o", str(output), *libraries]
+                status, messages = self._run(flags, preamble() + source, folder)
+                if status == 0:
                     return output.read_bytes()
-        errors = [line for line in done.stderr.decode(errors="replace").splitlines() if "error" in line]
-        raise OSError(errors[0] if errors else f"status {done.returncode}")
+        errors = [line for line in messages.decode(errors="replace").splitlines() if "error" in line]
+        raise OSError(errors[0] if errors else f"status {status}")
+
+    def _run(self, flags: list[str], source: str, folder: str) -> tuple[int, bytes]:
+        if self._is_over:
+            raise OSError("the program has ended")
+        environment = os.environ | {"TMPDIR": folder}  # a killed compiler leaves its own files there
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            [*self.command, *flags], stdin=pipe, stdout=pipe, stderr=pipe, env=environment
+        ) as process:
+            self._processes.add(process)
+            try:
+                _, messages = process.communicate(source.encode())
+            finally:
+                self._processes.discard(process)
+                process.kill()
+        return process.returncode, messages
+
+    def _give_up(self) -> None:
+        """The program does not wait for kernels that it will never run."""
+        self._is_over = bool(self._background.queue)
+        for process in list(self._processes):
+            process.kill()
 
 
-def _keep_and_load(path: Path, code: bytes) -> Function:
-    with suppress(OSError):  # the cache may be full
-        store(path, code)
-    return load(path, code)
+def _symbol(path: Path) -> str:
+    return f"kernel_{path.stem}"
+
+
+def _renamed(source: str, symbol: str) -> str:
+    return f"#define kernel {symbol}\n#define compute inner_{symbol}\n{source}\n#undef kernel\n#undef compute\n"
+
+
+def _keep_and_load(paths: Sequence[Path], code: bytes) -> ctypes.CDLL:
+    for path in paths:
+        with suppress(OSError):  # the cache may be full
+            store(path, code)
+    return load(paths[0], code)
 
 
 @cache

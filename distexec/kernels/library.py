@@ -38,17 +38,17 @@ def fetch(path: Path) -> bytes:
     return code
 
 
-def load(path: Path, code: bytes) -> Function:
+def load(path: Path, code: bytes) -> ctypes.CDLL:
     """From a copy: changing a loaded file ends the process, and on NFS so does another host's replacing it."""
     try:
         with tempfile.NamedTemporaryFile(dir=temporary_folder(), suffix=path.name) as copy:
             copy.write(code)
             copy.flush()
-            return ctypes.CDLL(copy.name).kernel
+            return ctypes.CDLL(copy.name)
     except OSError:  # temporary folders are often mounted without leave to execute
         path = path.resolve()
         if all(map(_keeps_others_out, path.parents)) and fetch(path) == code:
-            return ctypes.CDLL(str(path)).kernel
+            return ctypes.CDLL(str(path))
         raise
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from distexec.graph import WHOLE, Alias, Arrays, ArrayType, Op, Signature, Types, Work
 
 _WITH_OUT = (np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft)
-_IN_PLACE: dict[Callable[..., Any], Callable[..., None]] = {np.sort: np.ndarray.sort, np.partition: np.ndarray.partition}
+_IN_PLACE: dict[Any, Callable[..., None]] = {np.sort: np.ndarray.sort, np.partition: np.ndarray.partition}
 """Each function copies its operand and calls that method."""
 
 

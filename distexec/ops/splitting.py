@@ -14,16 +14,10 @@ import numpy as np
 from distexec.graph import WHOLE, ArrayType, Op, Region, Shape, Signature, Types
 from distexec.ops.linalg import Eliminate, Factor, SolveTriangular
 from distexec.ops.product import Gemm
+from distexec.ops.rates import NOMINAL_RATES
 
-_NANOSECONDS = {
-    **{"arithmetic": 0.005, "division": 0.04, "function": 0.12},
-    **{"numpy arithmetic": 0.02, "numpy division": 0.08, "numpy function": 0.4},
-    **{"product": 0.005, "factor": 0.02, "sequential": 2.0, "sort": 0.5, "fft": 0.5, "call": 0.0},
-}
-"""For a unit of each kind of work, roughly, on a fast core. A kind that is not here is a user's task."""
-_NANOSECONDS_A_BYTE = 0.02
-_SHORTEST_SHARE, _SHORTEST_SPARE_PART = 70e3, 400e3
-"""Nanoseconds: the work that pays for waking a thread, and for a further part that evens out the threads' speeds."""
+SHORTEST_SHARE, _SHORTEST_SPARE_PART = 70e-6, 400e-6
+"""Seconds: the work that pays for waking a thread, and for a further part that evens out the threads' speeds."""
 _MOST_PARTS_A_THREAD = 8
 _MOST_WASTE, _MOST_WASTE_FOR_SPARE_PARTS = 0.4, 0.02
 """Shares of the work that cutting may add."""
@@ -63,16 +57,16 @@ def cut_for_threads(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: b
     types = tuple(ArrayType(shape, dtype) for shape, _, dtype in layouts[:arity])
     work = op.work(types)
     kinds = {kind for kind, _ in work}
-    if op.touches_files or not kinds <= _NANOSECONDS.keys():
+    if op.touches_files or not kinds <= NOMINAL_RATES.keys():
         return Cut()
     traffic = op.traffic(types, in_place) or sum(map(_distinct_bytes, layouts))
-    nanoseconds = traffic * _NANOSECONDS_A_BYTE + sum(amount * _NANOSECONDS[kind] for kind, amount in work)
-    threads = min(threads, int(nanoseconds / _SHORTEST_SHARE))
+    seconds = traffic * NOMINAL_RATES["cache"] + sum(amount * NOMINAL_RATES[kind] for kind, amount in work)
+    threads = min(threads, int(seconds / SHORTEST_SHARE))
     whole = Cut((), 1, not kinds.isdisjoint(("product", "factor")), _uses_scipy(op), threads > 1)
     if threads < 2:
         return whole
     signature = op.signature(types)
-    counts = _counts(signature, layouts, arity, nanoseconds, threads)
+    counts = _counts(signature, layouts, arity, seconds, threads)
     if math.prod(counts) == 1:
         return whole
     parts = list(_parts(op, types, signature, counts))
@@ -89,7 +83,7 @@ def _distinct_bytes(layout: Layout) -> int:
     return math.prod(extent for extent, stride in zip(shape, strides) if stride) * dtype.itemsize
 
 
-def _counts(signature: Signature, layouts: Sequence[Layout], arity: int, nanoseconds: float, threads: int) -> list[int]:
+def _counts(signature: Signature, layouts: Sequence[Layout], arity: int, seconds: float, threads: int) -> list[int]:
     """Into how many parts each loop is cut: a prime factor at a time, along the loop where that wastes least."""
     extents, results = signature.extents, list(zip(signature.outputs, layouts[arity:]))
     arrays = [*zip(signature.inputs, layouts), *results]
@@ -110,7 +104,7 @@ def _counts(signature: Signature, layouts: Sequence[Layout], arity: int, nanosec
             repeats = _repeats(counts, [loop for loop, _ in moving])
             nbytes += _distinct_bytes(layout) * (repeats - 1 + ends * _BYTES_LOST_A_RUN)
         uneven = math.prod(math.ceil(extent / count) * count / extent for extent, count in zip(extents, counts))
-        return nbytes * _NANOSECONDS_A_BYTE / nanoseconds + uneven - 1
+        return nbytes * NOMINAL_RATES["cache"] / seconds + uneven - 1
 
     def finer(counts: list[int], factor: int, most_waste: float) -> list[int]:
         options = [[*counts[:n], min(counts[n] * factor, extents[n]), *counts[n + 1 :]] for n in loops]
@@ -121,7 +115,7 @@ def _counts(signature: Signature, layouts: Sequence[Layout], arity: int, nanosec
     for factor in _prime_factors(threads):
         counts = finer(counts, factor, _MOST_WASTE * math.prod(counts) * (factor - 1))
     most_waste = waste(counts) + _MOST_WASTE_FOR_SPARE_PARTS
-    while 2 * math.prod(counts) <= min(_MOST_PARTS_A_THREAD * threads, nanoseconds / _SHORTEST_SPARE_PART):
+    while 2 * math.prod(counts) <= min(_MOST_PARTS_A_THREAD * threads, seconds / _SHORTEST_SPARE_PART):
         counts, before = finer(counts, 2, most_waste), counts
         if counts == before:
             break

@@ -1,40 +1,52 @@
 """Finding a plan again when its segment recurs."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from distexec.cost.profile import Load, Profile, Rank
-from distexec.graph import Array, ArrayType
-from distexec.planning.plan import Plan
+from distexec.graph import Array
+from distexec.planning.estimate import estimate
+from distexec.planning.tiers import Standing
 from distexec.trace.structure import Structure
-from distexec.trace.values import Step
 
-TRIVIAL_SECONDS = 10e-6
-"""Operations that average less than this cost more to trace than they could gain."""
+if TYPE_CHECKING:
+    from distexec.planning.plan import Plan
+
 _MOST_FAMILIES, _MOST_PLANS = 256, 16
 
 
-@dataclass(eq=False)
 class Family:
     """The plans for segments of one structure. Offsets and scalars are built in until they are seen to change."""
 
-    starts: Array
-    numpy_seconds: float
-    moving: frozenset[int] = frozenset()
-    varying: frozenset[int] = frozenset()
-    plans: dict[Hashable, Plan] = field(default_factory=dict)
-    call: int = -1
-    runs: int = 0
-    """In that call."""
-    surprises: int = 0
-    """How often its plans were dropped because their prediction was far off."""
+    def __init__(self, structure: Structure) -> None:
+        steps = structure.segment.steps
+        self.standing = Standing(estimate(steps))
+        self.is_pinned = any(step.pin is not None for step in steps)
+        self.is_a_loop = 3 * len({step.form for step in steps}) < len(steps)
+        self.can_raise = any(step.op.can_raise for step in steps)
+        self.moving: frozenset[int] = frozenset()
+        self.varying: frozenset[int] = frozenset()
+        self.plans: dict[Hashable, Plan] = {}
+        self.call = -1
+        self.runs = 0
+        """In that call."""
+        self.surprises = 0
+        """How often its plans were dropped because their prediction was far off."""
+        self._starts = structure.starts
+        self._scalars = {n: scalar.tobytes() for n, scalar in structure.scalars().items()}
 
-    def find(self, key: Hashable, structure: Structure, scalars: Mapping[int, Array]) -> Plan | None:
-        if changed := set(np.flatnonzero(self.starts != np.array(structure.starts)).tolist()) - self.moving:
-            self.moving |= structure.with_kin(changed)
-            self.plans.clear()
+    def note_changes(self, structure: Structure, scalars: Mapping[int, Array]) -> None:
+        """Since its first run."""
+        if structure.starts != self._starts:
+            differing = {n for n, (first, now) in enumerate(zip(self._starts, structure.starts)) if first != now}
+            if changed := differing - self.moving:
+                self.moving |= structure.with_kin(changed)
+                self.plans.clear()
+        if not self.plans:
+            self.varying |= {n for n, scalar in scalars.items() if scalar.tobytes() != self._scalars.get(n)}
+
+    def find(self, key: Hashable, scalars: Mapping[int, Array]) -> Plan | None:
         plan = self.plans.get(key)
         if plan and (changed := {n for n, assumed in plan.assumed.items() if scalars[n].tobytes() != assumed}):
             self.varying |= changed
@@ -48,26 +60,23 @@ class Family:
 
 
 class PlanCache:
+    """Of one function."""
+
     def __init__(self) -> None:
+        self.calls = 0
         self._families: dict[Hashable, Family] = {}
 
-    def family(self, structure: Structure, profile: Profile) -> Family:
+    def family(self, structure: Structure, call: int) -> Family:
+        """For a run in the call of that number."""
         family = self._families.get(structure.key)
         if family is None:
             if len(self._families) >= _MOST_FAMILIES:
-                del self._families[min(self._families, key=lambda key: self._families[key].call)]
-            family = self._families[structure.key] = Family(
-                np.array(structure.starts),
-                sum(numpy_seconds(step, profile, profile.alone) for step in structure.segment.steps),
-            )
+                self._drop_some()
+            family = self._families[structure.key] = Family(structure)
+        family.call, family.runs = call, family.runs + 1 if family.call == call else 1
         return family
 
-
-def numpy_seconds(step: Step, profile: Profile, rank: Rank) -> float:
-    types = tuple(ArrayType(view.shape, value.type.dtype) for value, view in step.inputs)
-    traffic = step.op.traffic(types, True)
-    if traffic is None:
-        traffic = sum(view.distinct_size * value.type.dtype.itemsize for value, view in step.inputs)
-        traffic += sum(type.nbytes for type in step.types)
-    load = Load(step.op.work(types), traffic, step.types[0].dtype.name)
-    return profile.seconds(rank, load) - rank.rates["task"]
+    def _drop_some(self) -> None:
+        """Those without plans first, and among equals those of the earliest calls."""
+        by_worth = sorted(self._families.items(), key=lambda item: (bool(item[1].plans), item[1].call, item[1].runs))
+        self._families = dict(by_worth[_MOST_FAMILIES // 4 :])

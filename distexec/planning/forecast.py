@@ -9,7 +9,7 @@ from distexec.planning.cache import PlanCache
 from distexec.planning.peek import DryTracer
 from distexec.planning.plan import Plan
 from distexec.planning.planner import Planner, Resident
-from distexec.planning.settings import CallContext, Settings
+from distexec.planning.settings import CallContext, Settings, largest_stored
 from distexec.report.statistics import CallStatistics
 from distexec.trace.segment import Segment
 from distexec.trace.structure import Structure
@@ -39,8 +39,11 @@ class _PlanningTracer(DryTracer):
         if not segment.steps and not segment.outputs:
             return
         structure = Structure(segment)
-        planned = self.planner.plan(structure, self.context)
-        planned.add_to(self.context.statistics, len(segment.steps), self.planner.profile)
+        family, statistics = self.context.plans.family(structure, self.context.number), self.context.statistics
+        planned = self.planner.plan(structure, family, self.context)
+        planned.add_to(statistics, len(segment.steps))
+        statistics.segments += 1
+        statistics.numpy_seconds += family.standing.estimate.seconds
         self.plans.append(plan := planned.plan)
         results = plan.lowered.results
         for value, pieces in zip(structure.values_of(plan.graph, results), results.values()):
@@ -58,9 +61,9 @@ class _PlanningTracer(DryTracer):
 
 
 def forecast(function: Callable[..., Any], keywords: dict[str, Any], profile: Profile, settings: Settings) -> Forecast:
-    planner, call = Planner(lambda: profile), CallContext(settings, PlanCache(), CallStatistics([]))
+    planner, call = Planner(lambda: profile, profile), CallContext(settings, PlanCache(), CallStatistics([]))
     planner.saved.recorded = []
     tracer = _PlanningTracer(planner, call)
-    tracer.largest_stored = planner.largest_stored(settings)
+    tracer.largest_stored = largest_stored(profile, settings.memory_limit)
     stopped_at = tracer.trace(function, (), keywords)
     return Forecast(planner, tracer.plans, stopped_at, call.statistics)

@@ -9,13 +9,12 @@ from distexec.errors import UsageError
 from distexec.files.sizes import size_text
 from distexec.lower.lowering import lower
 from distexec.planning.plan import Plan
+from distexec.planning.settings import memory_limits
 from distexec.tile.network import Network
 from distexec.tile.placement import Placement
 from distexec.tile.search import Search
 from distexec.tile.tasks import Boundary
 
-_USABLE_SHARE = 0.8
-"""Of a rank's memory, when no limit is given. The interpreter and the caller's arrays need some too."""
 _MOST_TASKS_TRIED = 10_000
 
 
@@ -27,10 +26,7 @@ class Room:
     def __init__(self, network: Network, limit: int | None, held: Mapping[int, int]) -> None:
         """`held` has the bytes that lie on each rank already."""
         self.network, self.is_given, self.held = network, limit is not None, held
-        self.limits = [
-            limit if limit is not None and not rank.gpu else int(_USABLE_SHARE * rank.memory)
-            for rank in network.profile.ranks
-        ]
+        self.limits = memory_limits(network.profile, limit)
 
     def spare(self, plan: Plan, rank: int) -> int:
         return self.limits[rank] - self.held.get(rank, 0) - plan.loads[rank][2]

@@ -1,6 +1,6 @@
 """Tracing a function without running it, as far as the first line that needs a value."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,10 +13,10 @@ from distexec.trace.containers import copied
 from distexec.trace.frames import calling_frame, line_of
 from distexec.trace.invocation import Invocation
 from distexec.trace.lazy import LazyArray
-from distexec.trace.segment import Segment
+from distexec.trace.segment import ALWAYS_WORTHWHILE, Savings, Segment
 from distexec.trace.structure import Structure
 from distexec.trace.tracer import Tracer
-from distexec.trace.values import Value
+from distexec.trace.values import Step, Value
 
 
 class Peek(NamedTuple):
@@ -58,8 +58,8 @@ class DryTracer(Tracer):
             value.host = result
         return ()
 
-    def is_trivial(self, operations: int) -> bool:
-        return False
+    def savings(self, pending: Sequence[Step]) -> Savings:
+        return ALWAYS_WORTHWHILE
 
     def flush(self, wanted: Iterable[Value] = (), reason: str | None = None) -> None:
         if self._is_over:

@@ -14,7 +14,7 @@ from distexec.trace.segment import Segment
 
 class Plan:
     def __init__(self, placement: Placement, lowered: Lowered, boundary: Boundary, network: Network) -> None:
-        self.placement, self.lowered, self.boundary = placement, lowered, boundary
+        self.placement, self.lowered, self.boundary, self.network = placement, lowered, boundary, network
         self.graph, programs = placement.tiled.graph, lowered.programs
         self.ranks = [rank for rank, p in enumerate(programs) if not rank or p.instructions or p.kept]
         self.loads = [(p.tasks, p.sent_bytes, p.peak_bytes) for p in programs]
@@ -35,6 +35,8 @@ class Plan:
         self.drift = 0.0
         """The seconds by which those runs differed from it, together."""
         self.planning_seconds = 0.0
+        self.is_measured = True
+        """Whether its times come from the measured profile, which its runs then correct."""
 
     @property
     def seconds(self) -> float:

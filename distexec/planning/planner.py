@@ -7,22 +7,26 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from distexec.cost.profile import Profile
 from distexec.graph import Array
+from distexec.kernels.compiler import compiler
 from distexec.lower.verify import verify
 from distexec.planning import learning
-from distexec.planning.cache import TRIVIAL_SECONDS, Family
+from distexec.planning.cache import Family
 from distexec.planning.checking import check_tiling, optimise_checked
+from distexec.planning.estimate import TRIVIAL_SECONDS
 from distexec.planning.memory import Room, TooLarge
 from distexec.planning.plan import Plan, boundary_of
 from distexec.planning.saved import SavedPlans
 from distexec.planning.settings import CallContext, Settings
+from distexec.planning.tiers import Tier
 from distexec.report.statistics import CallStatistics
-from distexec.rewrite.passes import optimise
+from distexec.rewrite.passes import optimise, usable
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.runtime.lookout import activity
@@ -38,7 +42,6 @@ _TASKS_TO_TRACE = 7
 """Recording an operation, and finding its plan again, takes about as long as starting this many tasks."""
 _WARM_UP_SHARE, _MOST_TASKS_TO_WARM_UP = 0.15, 500
 """Kernels push the interpreter out of the processor's caches. Its return costs a share of their time, up to a bound."""
-_STORED_SHARE = 0.4
 _MOST_SURPRISES = 3
 """After this many, a segment's time is taken to vary by itself, and replanning to be no use."""
 
@@ -66,24 +69,27 @@ class Planned(NamedTuple):
     scalars: Mapping[int, Array]
     holdings: Mapping[int, Holding]
 
-    def add_to(self, statistics: CallStatistics, steps: int, profile: Profile) -> None:
-        plan, task = self.plan, profile.ranks[0].rates["task"]
-        warming_up = min(_WARM_UP_SHARE * plan.seconds, _MOST_TASKS_TO_WARM_UP * task)
-        statistics.segments += 1
-        statistics.predicted_seconds += plan.seconds + _TASKS_TO_TRACE * task * steps + warming_up
-        statistics.numpy_seconds += self.family.numpy_seconds
+    def add_to(self, statistics: CallStatistics, steps: int) -> None:
+        plan, standing = self.plan, self.family.standing
+        task = plan.network.profile.ranks[0].rates["task"]
+        seconds = plan.seconds if plan.is_measured or not standing.runs else standing.latest_seconds
+        warming_up = min(_WARM_UP_SHARE * seconds, _MOST_TASKS_TO_WARM_UP * task)
+        statistics.predicted_seconds += seconds + _TASKS_TO_TRACE * task * steps + warming_up
         statistics.needs_tracing |= plan.needs_tracing
         statistics.is_guessed |= plan.is_guessed
-        statistics.untiled.update((source[:2], name) for source, name in plan.untiled)
+        if plan.untiled:
+            statistics.untiled.update((source[:2], name) for source, name in plan.untiled)
 
 
 class Planner:
-    def __init__(self, measure: Callable[[], Profile]) -> None:
+    def __init__(self, measure: Callable[[], Profile], fixed: Profile) -> None:
         self._measure = measure
+        self.fixed = fixed
+        """For plans that must not depend on any measurement."""
         self.corrects_profile = True
         """Whether the kernels' real times are taken into the profile. Those of users' tasks always are."""
-        self.devices = "auto"
-        """With "gpu", whatever a GPU can run goes there."""
+        self.prefers_gpus = False
+        """Whether whatever a GPU can run goes there."""
         self.saved = SavedPlans()
         self.held: Counter[int] = Counter()
         """By rank: the bytes of resident values."""
@@ -106,57 +112,77 @@ class Planner:
             self._network = Network(self.profile)
         return self._network
 
-    def room(self, settings: Settings) -> Room:
-        return Room(self.network, settings.memory_limit, self.held)
+    @functools.cached_property
+    def _fixed_network(self) -> Network:
+        return Network(self.fixed)
 
-    def largest_stored(self, settings: Settings) -> float:
-        """Bytes. A larger value is better made again than kept between segments."""
-        return _STORED_SHARE * sum(self.room(settings).limits)
+    @functools.cached_property
+    def _local_network(self) -> Network:
+        """Rank 0, with its host's memory."""
+        fixed = self.fixed
+        memory = sum(rank.memory for rank in fixed.ranks if rank.host == fixed.ranks[0].host)
+        return Network(replace(fixed, ranks=(replace(fixed.alone, memory=memory, role="cpu"),)))
 
-    @activity("planning")
-    def plan(self, structure: Structure, call: CallContext) -> Planned:
-        family = call.plans.family(structure, self.profile)
-        family.call, family.runs = call.number, family.runs + 1 if family.call == call.number else 1
+    def room(self, settings: Settings, tier: Tier = Tier.SEARCHED) -> Room:
+        if tier is Tier.LOCAL:
+            return Room(self._local_network, settings.memory_limit, self.held)
+        return Room(self._fixed_network if settings.reproducible else self.network, settings.memory_limit, self.held)
+
+    def plan(self, structure: Structure, family: Family, call: CallContext, tier: Tier = Tier.SEARCHED) -> Planned:
         try:
-            return self._find(structure, family, call)
+            return self._find(structure, family, call, tier)
         except TooLarge:
+            if tier is Tier.LOCAL:
+                family.standing.tier = Tier.SEARCHED
+                return self.plan(structure, family, call)
             if not (cached := [value for value in self.from_files if value.remote]):
                 raise
             for value in cached:
                 value.remote = None
-            return self._find(structure, family, call)
+            return self._find(structure, family, call, tier)
 
-    def _find(self, structure: Structure, family: Family, call: CallContext) -> Planned:
-        settings, holdings = call.settings, _holdings(structure, scalars := structure.scalars())
-        stays = any(x.remote or (x.reader and x.holders) for x in structure.inputs)
-        key = tuple(holdings.values()), _REPEATS if stays else 1
-        plan = family.find(key, structure, scalars)
-        if family.runs > 2 and self.network.size > 1 and (plan is None or plan.placement.is_alone):
-            key = key[0], _REPEATS
-            plan = family.find(key, structure, scalars)
-        if plan is None or settings.check_passes or not self.room(settings).allows(plan):
-            is_trivial = family.numpy_seconds <= TRIVIAL_SECONDS * len(structure.segment.steps)
-            goal = Goal(settings.scheduler, settings.spread, key[1], self.devices == "gpu")
+    def _find(self, structure: Structure, family: Family, call: CallContext, tier: Tier) -> Planned:
+        settings, scalars = call.settings, structure.scalars()
+        holdings = _holdings(structure, scalars, may_overwrite=not family.can_raise)
+        family.note_changes(structure, scalars)
+        stays = tier is Tier.SEARCHED and any(x.remote or (x.reader and x.holders) for x in structure.inputs)
+        key = tuple(holdings.values()), tier, _REPEATS if stays else 1
+        plan = family.find(key, scalars)
+        if plan is not None and tier is Tier.LOCAL:
+            return Planned(plan, family, scalars, holdings)
+        room = self.room(settings, tier)
+        if family.runs > 2 and room.network.size > 1 and (plan is None or plan.placement.is_alone):
+            key = key[0], tier, _REPEATS
+            plan = family.find(key, scalars)
+        if plan is None or settings.check_passes or not room.allows(plan):
+            estimate = family.standing.estimate
+            goal = Goal(settings.scheduler, settings.spread, key[2], self.prefers_gpus)
+            is_trivial = estimate.seconds <= TRIVIAL_SECONDS * estimate.steps and tier is Tier.SEARCHED
             is_worthwhile = settings.spread or goal.prefer_gpus or stays or not is_trivial
             with _without_collecting():
                 started = time.perf_counter()
-                plan = self._make(structure, family, holdings, settings, goal, is_worthwhile)
+                plan = self._make(structure, family, holdings, settings, room, goal, is_worthwhile)
                 plan.planning_seconds = time.perf_counter() - started
+            plan.is_measured = room.network is self._network
             family.add(key, plan)
             call.statistics.planned += 1
         return Planned(plan, family, scalars, holdings)
 
+    @activity("planning")
     def _make(
         self,
         structure: Structure,
         family: Family,
         holdings: Mapping[int, Holding],
         settings: Settings,
+        room: Room,
         goal: Goal,
         is_worthwhile: bool,
     ) -> Plan:
-        graph, network, room = structure.graph(family.moving, family.varying), self.network, self.room(settings)
-        passes, inputs = settings.usable_passes(self.profile), None
+        graph, network = structure.graph(family.moving, family.varying), room.network
+        if network is not self._local_network or settings.reproducible:
+            compiler().problem  # noqa: B018  (the passes depend on it, and this plan waits for its kernels anyway)
+        passes, inputs = usable(settings.passes, network.profile), None
         if settings.check_passes:
             offsets = [np.array(structure.starts[entry], np.intp) for entry in sorted(family.moving)]
             inputs = [value.host for value in structure.inputs if value.host is not None] + offsets
@@ -177,13 +203,15 @@ class Planner:
     def rehearse(self, plan: Plan, settings: Settings, cluster: Cluster) -> None:
         """Correct the prediction of a plan that has just been shipped, where memory leaves room for that."""
         has_room = settings.memory_limit is None and plan.placement.prefetches and not settings.spread
-        if self.corrects_profile and has_room:
+        if self.corrects_profile and has_room and plan.is_measured:
             before, self.profile = self.profile, learning.time_kernels(plan, self.profile, cluster)
             if self.profile is not before:
                 plan.placement = plan.placement.timed(self.network)
 
     def learn(self, planned: Planned, settings: Settings, outcomes: list[Outcome], seconds: float) -> None:
         """From a run. When the prediction was far off, the next such segment is planned anew."""
+        if not planned.plan.is_measured:
+            return
         plan, family, before = planned.plan, planned.family, self.profile
         self.profile = before.with_learnt([timing for outcome in outcomes for timing in outcome.timed])
         is_new = self.profile is not before
@@ -201,9 +229,9 @@ class Planner:
 
     def _homes(self, structure: Structure, room: Room) -> Sequence[int]:
         """Where `put` lays an array: on the GPUs, if it leaves them room to work."""
-        gpus, nbytes = self.network.gpus, sum(value.type.nbytes for value in structure.segment.outputs)
+        gpus, nbytes = room.network.gpus, sum(value.type.nbytes for value in structure.segment.outputs)
         fits = all(2 * nbytes / len(gpus) <= room.limits[gpu] - self.held[gpu] for gpu in gpus)
-        return gpus if gpus and fits else self.network.cpus
+        return gpus if gpus and fits else room.network.cpus
 
 
 @contextmanager
@@ -218,11 +246,9 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def _holdings(structure: Structure, scalars: Mapping[int, Array]) -> dict[int, Holding]:
-    segment = structure.segment
-    # After an error the program may go on, with its arrays as they were.
-    may_overwrite = not any(step.op.can_raise for step in segment.steps)
-    holdings = {}
+def _holdings(structure: Structure, scalars: Mapping[int, Array], may_overwrite: bool) -> dict[int, Holding]:
+    """After an error the program may go on, with its arrays as they were. So not every segment `may_overwrite`."""
+    segment, holdings = structure.segment, {}
     for n, value in enumerate(structure.inputs):
         if n not in scalars:
             is_kept = (segment.outlives(value) and not value.borrowed) or value in segment.gathered

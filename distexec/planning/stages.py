@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from distexec.planning.cache import TRIVIAL_SECONDS, numpy_seconds
+from distexec.cost.profile import work_seconds
+from distexec.planning.estimate import TRIVIAL_SECONDS, load_of
 from distexec.planning.memory import Room
 from distexec.trace.values import Step, Value
 
@@ -57,7 +58,11 @@ class _Chain:
 
     def __init__(self, steps: Sequence[Step], results: Sequence[Value], room: Room) -> None:
         self.steps, self.room, self.network, profile = steps, room, room.network, room.network.profile
-        self.elapsed = [0.0, *itertools.accumulate(numpy_seconds(step, profile, profile.ranks[0]) for step in steps)]
+        rates = profile.ranks[0].rates
+        self.elapsed = [
+            0.0,
+            *itertools.accumulate(work_seconds(rates, load_of(step), profile.learnt) for step in steps),
+        ]
         position = {step: n for n, step in enumerate(steps)}
         last_use = {value: n for n, step in enumerate(steps) for value, _ in step.inputs}
         changes = [0] * (len(steps) + 1)

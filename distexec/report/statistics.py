@@ -22,6 +22,12 @@ class CallStatistics:
     predicted_seconds: float = 0.0
     segments: int = 0
     planned: int = 0
+    unplanned: int = 0
+    """The segments that ran step by step."""
+    saved_seconds: float = 0.0
+    """By its segments over NumPy, as estimated, with the cost of tracing left out."""
+    promised_seconds: float = 0.0
+    """By its segments, if those that recur had their plans already."""
     numpy_seconds: float = 0.0
     """What plain NumPy is expected to take for the recorded operations."""
     is_plain: bool = False
@@ -32,5 +38,7 @@ class CallStatistics:
     """It had pins or files, so it cannot be left to NumPy."""
     forced: Counter[tuple[str, int, str]] = field(default_factory=Counter)
     """The files and lines that ended a segment, with the reasons."""
+    plain_lines: list[tuple[str, int]] = field(default_factory=list)
+    """The files and lines that were left to NumPy."""
     untiled: dict[tuple[str, int], str] = field(default_factory=dict)
     """The files and lines of costly operations that cannot be split, with their names."""

@@ -38,7 +38,7 @@ class Pass(NamedTuple):
 
 def _has_compiler(profile: Profile) -> bool:
     """BLAS beats a product that NumPy spells out."""
-    return not compiler().problem
+    return compiler().may_be_usable
 
 
 def _splits_factors(profile: Profile) -> bool:
@@ -99,6 +99,13 @@ def select(mode: str) -> tuple[Pass, ...]:
             raise UsageError(f"{change!r} is not + or - before a stage or a pass: {', '.join(names())}")
         chosen = chosen | named if change[0] == "+" else chosen - named
     return tuple(p for p in PASSES if p.name in chosen)
+
+
+USUAL = select("fast_run")
+
+
+def usable(passes: Sequence[Pass], profile: Profile) -> list[Pass]:
+    return [p for p in passes if p.pays(profile)]
 
 
 def names() -> list[str]:

@@ -70,11 +70,12 @@ class Cluster:
         """The MPI rank that drives each GPU."""
         self._names = itertools.count()
         self._forgotten: list[list[int]] = [[] for _ in range(self.size)]
-        self.allowances, versions = zip(*self.everywhere(Worker.introduce))
+        self.allowances, self.memories, versions = zip(*self.everywhere(Worker.introduce))
         self.hosts, self.cores = tuple(own.host for own in self.allowances), tuple(own.cores for own in self.allowances)
         self.shares = shares_of_cores(self.allowances)
         """Each rank's threads, while all work."""
-        self.ranks_add_cores = cores_reached(self.allowances) > self.local.threads_alone
+        self.cores_reached = cores_reached(self.allowances)
+        self.ranks_add_cores = self.cores_reached > self.local.threads_alone
         """Whether the ranks together reach cores that rank 0's threads cannot."""
         if len(set(versions)) > 1:
             self.close()

@@ -14,9 +14,8 @@ from typing import Any, Protocol
 import cloudpickle
 import numpy as np
 
+from distexec.files.memory import usable_memory
 from distexec.graph import Array
-from distexec.kernels.compiler import compiler
-from distexec.kernels.kernel import kernels_in
 from distexec.lower.program import SCALARS, Program, Run
 from distexec.ops.blas_threads import blas_threads
 from distexec.ops.cores import Allowance, own_allowance
@@ -62,8 +61,8 @@ class Worker:
         """Its share, while they all work."""
         self.gpus: Gpus | None = None
 
-    def introduce(self) -> tuple[Allowance, str]:
-        return self.allowance, "Python {}.{}, distexec {}".format(*sys.version_info[:2], __version__)
+    def introduce(self) -> tuple[Allowance, int, str]:
+        return self.allowance, usable_memory(), "Python {}.{}, distexec {}".format(*sys.version_info[:2], __version__)
 
     def set_threads(self, shares: Sequence[int]) -> None:
         self.threads = shares[self.transport.rank]
@@ -91,7 +90,8 @@ class Worker:
         """Its own, and those of its GPUs."""
         for rank, program in programs.items():
             if rank == self.transport.rank:
-                compile_kernels([program])
+                if rank:
+                    compile_kernels([program], waits=True)
                 self.programs[name] = program
             elif self.gpus is not None:
                 self.gpus.load(name, rank, program)
@@ -143,13 +143,13 @@ def _blas_held_to(threads: int) -> Iterator[int]:
 
 
 @activity("compiling")
-def compile_kernels(programs: Iterable[Program]) -> bool:
-    """Returns whether there are any."""
+def compile_kernels(programs: Iterable[Program], waits: bool) -> None:
+    from distexec.kernels.compiler import compiler  # a rank that is never given a program does without these
+    from distexec.kernels.kernel import kernels_in
+
     ops = (run.op for program in programs for run in program.instructions if type(run) is Run)
-    sources = [kernel.source for kernel in kernels_in(ops)]
-    if sources:
-        compiler().prepare(sources)
-    return bool(sources)
+    if sources := [kernel.source for kernel in kernels_in(ops)]:
+        (compiler().prepare if waits else compiler().start)(sources)
 
 
 Command = tuple[list[int], Callable[..., Any] | None, tuple[Any, ...], bool]

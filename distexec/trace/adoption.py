@@ -15,6 +15,8 @@ from distexec.trace.containers import rebuilt
 from distexec.trace.lazy import is_traceable
 from distexec.trace.tracer import Tracer
 
+SMALLEST_ADOPTED = 1 << 18
+"""Bytes. NumPy takes about as long to pass over an array this large as the tracer to record that."""
 _LONG = 256
 """Members. A result with more is not searched for arrays."""
 _GROWTH = 8
@@ -70,13 +72,19 @@ def lazy_if_growing(tracer: Tracer, operands: tuple[Any, ...], is_outer: bool = 
     """Lazy copies of two real arrays that broadcast to a large and much larger one, as all pairs of particles do."""
     a, b = operands
     size = a.size * b.size
-    if size * a.itemsize >= tracer.smallest_adopted and not is_outer:
+    if size * a.itemsize >= SMALLEST_ADOPTED and not is_outer:
         size = math.prod(map(max, itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1)))
-    grows = size * a.itemsize >= tracer.smallest_adopted and size >= _GROWTH * max(a.size, b.size)
+    grows = size * a.itemsize >= SMALLEST_ADOPTED and size >= _GROWTH * max(a.size, b.size)
     if not grows or not tracer.is_adopting or not all(map(is_traceable, operands)):
+        return operands
+    if not tracer.pays_here(size * a.itemsize):
         return operands
     return tuple([tracer.adopt_foreign(x.copy("K")) for x in operands])
 
 
+def is_large(x: Any) -> bool:
+    return type(x) is np.ndarray and x.nbytes >= SMALLEST_ADOPTED and is_traceable(x) and x.flags.aligned
+
+
 def is_worth_tracing(tracer: Tracer, x: Any) -> bool:
-    return type(x) is np.ndarray and x.nbytes >= tracer.smallest_adopted and is_traceable(x) and x.flags.aligned
+    return is_large(x) and tracer.pays_here(x.nbytes)

@@ -20,6 +20,8 @@ _MOST_SITES = 16384
 
 Site = tuple[CodeType, int]
 """A place in the user's program: its code, and the offset of the instruction."""
+Line = tuple[str, int]
+"""A file, and a line of it."""
 Place = tuple[str, int, tuple[int | None, ...]]
 """The same by file, function's line, and lines and columns. An offset moves when Python specialises the instruction."""
 
@@ -70,6 +72,11 @@ def _by_site(function: Callable[[CodeType, int], T]) -> Callable[[CodeType, int]
 @_by_site
 def line_of(code: CodeType, offset: int) -> int:
     return next((line for start, stop, line in code.co_lines() if start <= offset < stop and line), code.co_firstlineno)
+
+
+@_by_site
+def line_at(code: CodeType, offset: int) -> Line:
+    return code.co_filename, line_of(code, offset)
 
 
 @_by_site

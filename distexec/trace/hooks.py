@@ -212,6 +212,9 @@ class _CallHook(_ExportingHook):
             if tracer is None and (this_thread.tracer is None or not this_thread.tracer.recording):
                 self.note_idle()
             return function
+        if not tracer.pays_here(0):  # a large result is adopted when it arrives
+            self.note_idle()
+            return function
         return lambda *args, **keywords: tracer.call(function, args, keywords)
 
 

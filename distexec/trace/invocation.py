@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from distexec.graph import Array
-from distexec.trace.adoption import has_private_memory, is_mapped, is_worth_tracing
+from distexec.trace.adoption import has_private_memory, is_large, is_mapped
 from distexec.trace.cell import Cell
 from distexec.trace.containers import Substitution, lazy_arrays_in
 from distexec.trace.escapes import replace_escaped
@@ -20,6 +20,7 @@ from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach
 from distexec.trace.frames import Site
 from distexec.trace.hooks import call_across, instrumenting, patcher
 from distexec.trace.lazy import LazyArray, in_numpys_words, is_traceable
+from distexec.trace.ledger import DERIVATION_WEIGHT, Ledger
 from distexec.trace.origins import counted_as_users
 from distexec.trace.reach import Reach, Variable
 from distexec.trace.rules import Rules
@@ -46,10 +47,11 @@ class Invocation:
         self._by_memory: dict[Any, Cell] = {}
         self._left_real: list[Array] = []
         self._made: weakref.WeakSet[Cell] = weakref.WeakSet()
-        self.went_plain = self._has_failed = False
+        self._has_failed = False
         self.had_residents = False
         """Whether an argument was on the ranks already."""
         self.operations = 0
+        self.ledger = Ledger()
         self.forced: Counter[tuple[Site, str]] = Counter()
         self.deferred: tuple[list[Step], list[Value]] | None = None
         """The steps that it has left for the caller to run, and the values that are its results."""
@@ -62,7 +64,6 @@ class Invocation:
         try:
             try:
                 result = self._call()
-                self.went_plain = not self.tracer.recording
                 if may_defer and self.tracer.segments == segments and self._defer(result):
                     return result
                 return self._finish(result, gather)
@@ -86,7 +87,7 @@ class Invocation:
 
     def _take_variables(self, reach: Reach) -> bool:
         """Large arrays in globals and closures count as arguments, unless another thread could meet them there."""
-        large = {id(x) for x in reach.arrays if is_worth_tracing(self.tracer, x) and has_private_memory(x)}
+        large = {id(x) for x in reach.arrays if is_large(x) and has_private_memory(x)}
         others = (x for x in threading.enumerate() if x is not threading.current_thread())
         if not large or not self.tracer.is_adopting or not all(x.name.startswith("distexec") for x in others):
             return False
@@ -151,7 +152,7 @@ class Invocation:
         pending = {cell: cell.value for cell in roots if cell.value and cell.value.step and cell.home is None}
         values = list(dict.fromkeys(pending.values()))
         has_effects = set(tracer.named) != set(values) or sum(value.holders for value in values) > len(pending)
-        if has_effects or not tracer.recording or not set(pending) <= set(cells):
+        if has_effects or tracer.ledger.plain_below or not set(pending) <= set(cells):
             return False
         tracer.recording, self.deferred = False, (tracer.hand_over(values), values)
         tracer.release([cell for cell in cells if cell.root not in pending])
@@ -173,7 +174,7 @@ class Invocation:
         for x in lazy_arrays_in(result) if gather else ():
             if x.cell.home is None and is_out_of_reach(tracer, x.cell.value) and is_excerpt(tracer, x):
                 x.become(excerpt(tracer, x))
-        tracer.recording = tracer.is_suspended = False
+        tracer.recording = False
         staying: set[Cell] = set()
         if not gather:
             roots = (x.cell.root for x in lazy_arrays_in(result) if not x.is_scalar)
@@ -186,7 +187,7 @@ class Invocation:
     def _write_back_after(self, error: BaseException) -> BaseException:
         """Changed arguments are written back also after an error. Returns the error that NumPy would have met first."""
         tracer = self.tracer
-        tracer.recording = tracer.is_suspended = False
+        tracer.recording = False
         while True:
             error, tracer.sticky_error = tracer.sticky_error or error, None
             with suppress(BaseException):
@@ -219,7 +220,8 @@ class Invocation:
         _replace_in(self._variables if self._took_variables else [], self._make_real)
         self._given = ((), {}, None)
         self._made.update(cell for reference in tracer.cells if (cell := reference()) is not None)
-        self.operations, self.forced = tracer.operations, tracer.forced
+        self.operations, self.forced, self.ledger = tracer.operations, tracer.forced, tracer.ledger
+        self.ledger.close(tracer.operations + tracer.derivations * DERIVATION_WEIGHT)
         tracer.reset(None)
 
     def tidy(self) -> None:

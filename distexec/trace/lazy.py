@@ -14,6 +14,7 @@ import numpy as np
 from distexec.graph import Array, Op, Shape, View
 from distexec.trace.cell import Cell, Recorder
 from distexec.trace.frames import Site, asks_for_an_abstract_class, names_attribute, site_of
+from distexec.trace.ledger import Ledger
 from distexec.trace.rules import Rules
 from distexec.trace.values import Value
 
@@ -28,6 +29,7 @@ class ArrayRecorder(Recorder, Protocol):
     """The tracer, as lazy arrays and the tracer's own helpers know it."""
 
     rules: Rules
+    ledger: Ledger
     largest_stored: float
 
     def apply(self, op: Op, *arrays: LazyArray) -> LazyArray: ...
@@ -61,7 +63,7 @@ class LazyArray:
         self.form = form
         """Its token from `forms`, once that is known."""
         self._real: Any = None
-        """What it stands for, once its cell is exposed for good."""
+        """What it stands for, once its cell is exposed for good, or while its line is left to NumPy."""
         self._asked_at: Site | None = None
         """The last call that asked whether it is of an abstract class, such as `Sequence`."""
 
@@ -200,7 +202,7 @@ class LazyArray:
         return item.copy() if is_shuffled and type(key) is int and self.ndim > 1 else item
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._real is not None and not self.cell.tracer.recording:
+        if self._real is not None and (not (t := tracer_of(self)).recording or t.ledger.plain_below):
             self._real[key] = value
         else:
             self.cell.tracer.call(operator.setitem, (self, key, value), {})

@@ -112,10 +112,9 @@ class Recipe:
                 number += 1
                 if can_raise:
                     t.note_fallible(step)
-                index = 0
-                for result_type in types:
-                    slots.append((Value(result_type, step, index), _SCALAR))
-                    index += 1
+                slots.append((Value(types[0], step), _SCALAR))
+                if len(types) > 1:
+                    slots += [(Value(types[index], step, index), _SCALAR) for index in range(1, len(types))]
 
         if (target := self.target) is not None:
             origin, starts = self.origins[target], slots[target][1].starts

@@ -34,7 +34,7 @@ CREATORS: set[int] = set()
 
 FIRST_OPERAND: dict[Any, int] = {np.power: 2}
 """By function, the place from which on a number is only converted and computed with, so that a recipe serves for any
-other of its type. For a ufunc that is not listed, it is 0. Elsewhere a recipe is for the very numbers it was made with."""
+other of its type. For a ufunc that is not listed, it is 0. Elsewhere a recipe is for the very same numbers."""
 
 RECIPES: dict[Hashable, Any] = {}
 """What `replay` has learnt of the spellings."""

@@ -52,17 +52,15 @@ def replay(t: Replayer, function: Callable[..., Any], args: tuple[Any, ...], key
 
     key = tuple(forms)
     if type(recipe := RECIPES.get(key)) is not Recipe:
-        if (recipe := _earn(t, key, function, args, keywords, operands)) is None:
-            return DECLINED
-    if recipe.target is not None:
+        recipe = _earn(t, key, function, args, keywords, operands)
+    if recipe is not None and recipe.target is not None:
         target = operands[recipe.target]
         if target.cell.overlap_group:
             return DECLINED
-        if aliases := _aliases(target, operands):
-            key += aliases
-            if type(recipe := RECIPES.get(key)) is not Recipe:
-                if (recipe := _earn(t, key, function, args, keywords, operands, target.cell)) is None:
-                    return DECLINED
+        if (aliases := _aliases(target, operands)) and type(recipe := RECIPES.get(key + aliases)) is not Recipe:
+            recipe = _earn(t, key + aliases, function, args, keywords, operands, target.cell)
+    if recipe is None:
+        return DECLINED
     return recipe.replay(t, operands)
 
 

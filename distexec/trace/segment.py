@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from distexec.ops.elementwise import Pointwise
 from distexec.trace.values import Step, Value
@@ -47,14 +47,26 @@ class StepFailed(Exception):
         return error
 
 
+class Savings(NamedTuple):
+    """Seconds less than NumPy would take, by an estimate."""
+
+    so_far: float
+    """By the segments of this call."""
+    ahead: float
+    """By the pending steps. It is infinite if plain NumPy could not do what the call asks."""
+
+
+ALWAYS_WORTHWHILE = Savings(0.0, math.inf)
+
+
 class Runner(Protocol):
     """What the tracer is handed to run its segments."""
 
     def run(self, segment: Segment) -> Iterable[tuple[Value, Value]]:
         """Set `host` or `remote` of each output. Returns each output that lies in an input's memory, with it."""
 
-    def is_trivial(self, operations: int) -> bool:
-        """Whether the segments so far, which took this many operations to record, are better left to NumPy."""
+    def savings(self, pending: Sequence[Step]) -> Savings:
+        """They must not depend on timing, or the ends of segments would."""
 
 
 def select(wanted: list[Value], named: list[Value], must_run: list[Step], largest: float = math.inf) -> Segment:

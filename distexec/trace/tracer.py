@@ -20,11 +20,12 @@ from distexec.trace.arming import arm_hooks, disarmed
 from distexec.trace.cell import Cell
 from distexec.trace.cuts import WATCHED_FROM, Cutter
 from distexec.trace.errstate import error_settings, is_strict
-from distexec.trace.excerpts import excerpt, is_excerpt, take_over_files, view_between_calls
+from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach, take_over_files, view_between_calls
 from distexec.trace.export import Export
-from distexec.trace.fallback import call_on_real, leaves
-from distexec.trace.frames import Site, calling_frame, is_guarded, is_our_file
+from distexec.trace.fallback import call_on_real, leaves, nested_map
+from distexec.trace.frames import Site, calling_frame, is_guarded, is_our_file, line_at
 from distexec.trace.lazy import LazyArray, tracer_of
+from distexec.trace.ledger import DERIVATION_WEIGHT, OPERATIONS_PER_REVIEW, Ledger
 from distexec.trace.origins import Trust, origin_of_frame
 from distexec.trace.probe import in_memory_order
 from distexec.trace.recipe import DECLINED
@@ -39,10 +40,8 @@ LARGEST_SNAPSHOT = 1 << 20
 """Bytes. A real array up to this size is copied when it meets a lazy one. A larger one is used at once."""
 _BYTES_A_STEP = 1 << 18
 """Copies and adopted arrays count towards a segment's length, so that a long loop cannot pile them up."""
-SMALLEST_ADOPTED = 1 << 18
-"""Bytes. NumPy takes about as long to pass over an array this large as the tracer to record that."""
-OPERATIONS_PER_CHECK = 2048
-"""After each so many, the runner is asked whether the call is better left to NumPy."""
+_CONTAINERS = frozenset({tuple, list, dict})
+_MOST_CELLS_UNSWEPT = 2048
 
 
 class Tracer(Recording):
@@ -70,16 +69,20 @@ class Tracer(Recording):
         self.arguments: list[Cell] = []
         self.callback_arguments: list[Cell] = []
         """The arguments of the callbacks in progress."""
-        self.smallest_adopted = SMALLEST_ADOPTED
-        self.is_suspended = False
-        """Whether it has left the call to NumPy until a large array turns up."""
+        self.ledger = Ledger()
+        self._next_review = OPERATIONS_PER_REVIEW
+        self._forwarding: list[weakref.ref[LazyArray]] = []
+        """Lazy arrays that stand for lent memory, until an operation is traced again."""
         self.cells: list[weakref.ref[Cell]] = []
         """Those made during this call."""
+        self._cells_swept = 0
         self.pins: list[Pin] = [None]
         """The last is in force."""
         self.pinning_blocks = 0
         """How many of the `with` statements around the present operation only set a pin."""
         self.operations = self.assignments = 0
+        self.derivations = 0
+        """How often a spelling had to run, or NumPy, since no recipe served."""
         self.uncut_operations = 0
         """Up to this many, only the need for a value ends a segment."""
         self.forced: Counter[tuple[Site, str]] = Counter()
@@ -109,7 +112,7 @@ class Tracer(Recording):
     @property
     def is_adopting(self) -> bool:
         """Whether a large real array that reaches the user's code is to be traced."""
-        return (self.recording or self.is_suspended) and not self.is_busy and self.rules >= Rules.BOUNDARY
+        return self.recording and not self.is_busy and self.rules >= Rules.BOUNDARY
 
     @property
     def moment(self) -> tuple[int, int, int]:
@@ -140,6 +143,8 @@ class Tracer(Recording):
                 if self.is_foreign(frame):
                     return self._call_for_library(function, args, keywords)
                 self._trusted = frame.f_code
+            if (ledger := self.ledger).is_alert and self._is_too_small(function, args, keywords):
+                return self._call_plainly(function, args, keywords)
             if disarmed:
                 arm_hooks()
             self.operations += 1
@@ -147,14 +152,16 @@ class Tracer(Recording):
                 if self.operations > self.uncut_operations:
                     if self._length >= WATCHED_FROM and self._cutter.is_due(self.site, self._length, self._live_bytes):
                         self.flush()
-                    if self.operations % OPERATIONS_PER_CHECK == 0:
-                        self._suspend_if_trivial()
+                    if self.operations + self.derivations * DERIVATION_WEIGHT >= self._next_review:
+                        self._review()
                 self._depth, self._has_failed = 1, False
-                if not self.recording or (error_settings() is not self._lenient_settings and self._is_strict()):
+                if error_settings() is not self._lenient_settings and self._is_strict():
                     return self._leave_to_numpy(function, args, keywords)
                 result = self._attempt(function, args, keywords)
                 if self._flush_reason:
                     self.flush(reason=self._flush_reason)
+                if ledger.is_watching and type(result) is LazyArray:
+                    ledger.note(line_at(*self.site), result.nbytes)
                 return result
             finally:
                 self._depth, self._frame, self._first_step_now = 0, None, self._steps_ever
@@ -178,6 +185,7 @@ class Tracer(Recording):
     def _attempt(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if (result := replay(self, function, args, keywords)) is not DECLINED:
             return result
+        self.derivations += 1
         spelling, leading = registry.find(function)
         if spelling is not None:
             try:
@@ -199,15 +207,53 @@ class Tracer(Recording):
     def _live_bytes(self) -> int:
         return sum(value.type.nbytes for value in list(self.named))
 
-    def _suspend_if_trivial(self) -> None:
-        """Leave the call to NumPy, if its operations are too small to be worth recording."""
-        self.cells = [cell for cell in self.cells if cell() is not None]
-        if self.runner.is_trivial(self.operations):
-            self.flush()
-            if self.runner.is_trivial(self.operations):
-                self.release(self.live_cells())
-                self.recording, self.is_suspended = False, True
-                self.smallest_adopted *= 4  # so that a loop with one large array among many small ones settles
+    # Leaving lines to NumPy
+
+    def _review(self) -> None:
+        if len(self.cells) > _MOST_CELLS_UNSWEPT + 2 * self._cells_swept:
+            self.cells = [cell for cell in self.cells if cell() is not None]
+            self._cells_swept = len(self.cells)
+        effort = self.operations + self.derivations * DERIVATION_WEIGHT
+        pending = lambda: ancestry([value.step for value in list(self.named)])  # noqa: E731
+        self._next_review = effort + self.ledger.review(effort, self.runner, pending)
+
+    def pays_here(self, nbytes: int) -> bool:
+        """Whether an array of this size is worth tracing on the user's present line."""
+        if not self.ledger.is_alert:
+            return True
+        frame = calling_frame(self.outermost)
+        return self.ledger.admits(line_at(frame.f_code, frame.f_lasti), nbytes)
+
+    def _is_too_small(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        """For this line. What lies on other ranks or in a file, or is pinned, never is."""
+        nbytes, may_stay = 0, self.pins[-1] is None
+        for x in leaves((args, keywords)) if keywords or not _CONTAINERS.isdisjoint(map(type, args)) else args:
+            if type(x) is LazyArray:
+                nbytes, value = max(nbytes, x.nbytes), x.cell.root.value
+                may_stay &= x.cell.tracer is self and not (value and (value.remote or is_out_of_reach(self, value)))
+        if not self.ledger.admits(line_at(*self.site), nbytes) and may_stay:
+            return True
+        self._stop_forwarding()
+        return False
+
+    def _call_plainly(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """On real arrays, which its lazy operands then stand for."""
+        self._frame = None
+        lazies = [x for x in leaves((args, keywords)) if type(x) is LazyArray]
+        if lent := [x for x in lazies if x._real is None]:
+            self._prepare_to_expose([x.cell.root for x in lent], None)
+            for x in lent:
+                x._real = self.hand_out(x, to_write=True)
+            self._forwarding += [weakref.ref(x) for x in lent if not x.is_scalar]
+        args, keywords = nested_map(lambda x: x._real if type(x) is LazyArray else x, (args, keywords))
+        result = (function if lazies else getattr(function, "_implementation", function))(*args, **keywords)
+        return next((x for x in lazies if x._real is result), result)
+
+    def _stop_forwarding(self) -> None:
+        """A cell can then be traced again, once the program has dropped the real views of it."""
+        while self._forwarding:
+            if (array := self._forwarding.pop()()) is not None:
+                array._real = None
 
     # Recording
 
@@ -271,7 +317,8 @@ class Tracer(Recording):
     def adopt_foreign(self, array: Array) -> LazyArray:
         """Adopt a large array that has come from foreign code, and that has no other name."""
         with self.lock:
-            self.recording, self.is_suspended = True, False
+            self._stop_forwarding()
+            self.derivations += 1
             self._length += array.nbytes // _BYTES_A_STEP
             arm_hooks()
             return self.adopt(array)

@@ -22,13 +22,15 @@ class Owner(Protocol):
 class StepForm:
     """What steps share that differ only in their operands' values and the starts of their views. Equal ones are one."""
 
-    __slots__ = ("__weakref__", "nbytes", "updates")
+    __slots__ = ("__weakref__", "estimate", "nbytes", "updates")
 
     def __init__(self, nbytes: int, updates: bool) -> None:
         self.nbytes = nbytes
         """Of the first result."""
         self.updates = updates
         """Whether the operation has a target."""
+        self.estimate: Any = None
+        """The runner's note of what such a step takes."""
 
 
 _step_forms: weakref.WeakValueDictionary[Hashable, StepForm] = weakref.WeakValueDictionary()

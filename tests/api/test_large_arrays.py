@@ -239,7 +239,7 @@ def test_a_later_save_keeps_to_the_limit_of_the_call_that_made_its_array(file, t
         y = jit(np.exp, memory_limit="1MB", gather=False)(load(file))
         jit(lambda: None, memory_limit="2MB")()
         peaks = []
-        session.engine.observers.append(lambda run: peaks.extend(peak for *_, peak in run.plan.loads))
+        session.engine.plan_runner.observers.append(lambda run: peaks.extend(peak for *_, peak in run.plan.loads))
         save(tmp_path / "y.npy", y)
         assert 0 < max(peaks) <= 1e6
         jit(np.sum)(X)  # which has the room to store y

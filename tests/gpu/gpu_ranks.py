@@ -43,11 +43,11 @@ def places_of(session, action):
         for task, rank in zip(run.plan.placement.tiled.tasks, run.plan.placement.rank):
             names["gpu" if rank >= session.size else "cpu"].append(task.op.name)
 
-    session.engine.observers.append(note)
+    session.engine.plan_runner.observers.append(note)
     try:
         return action(), names
     finally:
-        session.engine.observers.remove(note)
+        session.engine.plan_runner.observers.remove(note)
 
 
 def on_gpu(device, function, *arguments, **options):

@@ -96,7 +96,7 @@ def test_resident_arrays_stay_on_the_gpu_until_they_are_dropped():
 
 def test_a_gpus_times_cover_each_task_and_wait(device):
     with ranks_with(device) as session:
-        session.engine.observers.append((runs := []).append)
+        session.engine.plan_runner.observers.append((runs := []).append)
         spread(shuffled)(X)
     (run,) = runs
     outcome, program = run.outcomes[-1], run.plan.lowered.programs[-1]

@@ -46,7 +46,7 @@ def sends_of_each_plan(session):
         programs = enumerate(run.plan.lowered.programs)
         found.append([(rank, x) for rank, program in programs for x in program.instructions if type(x) is Send])
 
-    session.engine.observers.append(observe)
+    session.engine.plan_runner.observers.append(observe)
     return found
 
 

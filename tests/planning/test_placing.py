@@ -181,7 +181,9 @@ def test_kernels_are_timed_at_their_real_shapes_before_the_first_run():
     with ranks(2) as session:
         session.planner.corrects_profile = True
         a = RNG.standard_normal((1200, 1200))
-        session.engine.observers.append(lambda _: labels.extend(label for _, label in session.planner.profile.factors))
+        session.engine.plan_runner.observers.append(
+            lambda _: labels.extend(label for _, label in session.planner.profile.factors)
+        )
         labels = []
         np.testing.assert_allclose(jit(lambda a: a @ a[::-1])(a), a @ a[::-1], atol=1e-9)
     assert any(label.startswith("matmul float64[1200,1200]") for label in labels)

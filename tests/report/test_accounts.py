@@ -35,7 +35,7 @@ def recorded(session):
         outcomes = dict(zip(run.plan.ranks, run.outcomes))
         recording.add_segment(run.plan, session.planner.profile, outcomes, run.asked, run.started, run.ended)
 
-    session.engine.observers.append(observe)
+    session.engine.plan_runner.observers.append(observe)
     recording.begin_call()
     yield recording, plans
     recording.end_call()

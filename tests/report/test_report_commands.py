@@ -183,7 +183,7 @@ def plan():
     scope, plans = {}, []
     exec(compile("def f(x):\n    return (x @ x).sum()", '<b>&amp;"\\N.py', "exec"), scope)
     with ranks(2) as session:
-        session.engine.observers.append(lambda run: plans.append(run.plan))
+        session.engine.plan_runner.observers.append(lambda run: plans.append(run.plan))
         distexec.jit(scope["f"], spread=True, mode="none")(np.ones((20, 20)))
     return plans[0]
 

@@ -10,7 +10,8 @@ from reference import ReferenceRunner, call, traced
 
 from distexec.trace import cuts, invocation
 from distexec.trace.lazy import LazyArray
-from distexec.trace.tracer import OPERATIONS_PER_CHECK, Tracer
+from distexec.trace.segment import Savings
+from distexec.trace.tracer import Tracer
 from distexec.trace.values import Value
 
 left_behind = {}
@@ -106,17 +107,17 @@ def test_a_long_loop_takes_constant_memory(tracer, runner, monkeypatch):
 def test_trivial_work_goes_over_to_numpy(tracer, runner):
     def program(a, b):
         total, alias = np.zeros(3), a[1]
-        for step in range(OPERATIONS_PER_CHECK):
+        for step in range(10_000):
             a[step % 3, step % 2] += b[step % 3] / 2
             total += a[:, 0]
         return total, alias
 
-    runner.is_trivial = lambda operations: True
+    runner.savings = lambda pending: Savings(0.0, 0.0)
     ours, theirs = ([np.zeros((3, 2)), np.arange(3.0)] for _ in range(2))
     run = invocation.Invocation(tracer, program, ours, {})
     total, alias = run.run()
-    assert run.went_plain
-    assert sum(len(graph.nodes) for graph in runner.graphs) < 2 * OPERATIONS_PER_CHECK
+    assert len(run.ledger.plain_below) == 2
+    assert sum(len(graph.nodes) for graph in runner.graphs) < 10_000
     np.testing.assert_array_equal(total, program(*theirs)[0])
     np.testing.assert_array_equal(ours[0], theirs[0])
     assert type(alias) is np.ndarray and np.shares_memory(alias, ours[0])

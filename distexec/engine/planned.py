@@ -1,0 +1,175 @@
+"""Running a segment by a plan: shipping it to the ranks, starting them, and keeping what they leave."""
+
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from distexec.cost.profile import Profile
+from distexec.kernels.compiler import compiler
+from distexec.lower.program import SLOT_BYTES
+from distexec.planning.cache import Family
+from distexec.planning.plan import Plan
+from distexec.planning.planner import Planned, Planner, Resident
+from distexec.planning.settings import CallContext
+from distexec.planning.tiers import Tier
+from distexec.report.notices import say_once
+from distexec.report.statistics import CallStatistics
+from distexec.runtime.cluster import Cluster
+from distexec.runtime.executor import Outcome
+from distexec.runtime.worker import Worker, compile_kernels
+from distexec.tile.tasks import Shard
+from distexec.trace.segment import Segment, StepFailed
+from distexec.trace.structure import Structure
+from distexec.trace.values import Value
+
+
+class SegmentRun(NamedTuple):
+    """What the engine's observers are told. The times are rank 0's `perf_counter`."""
+
+    plan: Plan
+    outcomes: Sequence[Outcome]
+    """One for each of `plan.ranks`."""
+    asked: float
+    """When tracing stopped, and the plan was looked up or made."""
+    started: float
+    ended: float
+
+
+class PlanRunner:
+    def __init__(self, cluster: Cluster, measure: Callable[[], Profile], nominal: Profile) -> None:
+        self.cluster, self.planner = cluster, Planner(measure, nominal)
+        self.observers: list[Callable[[SegmentRun], None]] = []
+
+    def run(
+        self, structure: Structure, family: Family, call: CallContext, tier: Tier, asked: float
+    ) -> tuple[list[tuple[Value, Value]], float]:
+        """Returns each output that lies in an input's memory, with it, and the seconds that the ranks took."""
+        planned = self.planner.plan(structure, family, call, tier)
+        if planned.plan.name is None:
+            self._ship(planned.plan, waits=tier is Tier.SEARCHED or call.settings.reproducible)
+            self.planner.rehearse(planned.plan, call.settings, self.cluster)
+        if compiler().has_news:
+            _pass_on_compilers_news()
+        planned.add_to(call.statistics, len(structure.segment.steps))
+        return self._execute(structure, planned, call, asked)
+
+    def _ship(self, plan: Plan, waits: bool) -> None:
+        """Unless it `waits`, the kernels are compiled meanwhile."""
+        programs = {rank: plan.lowered.programs[rank] for rank in plan.ranks}
+        # Here first, so that this host compiles once.
+        compile_kernels((program for rank, program in programs.items() if rank < self.cluster.size), waits)
+        self.cluster.ship(name := self.cluster.new_name(), programs)
+        plan.name = name
+        weakref.finalize(plan, self.cluster.forget, name, plan.ranks).atexit = False
+
+    def _execute(
+        self, structure: Structure, planned: Planned, call: CallContext, asked: float
+    ) -> tuple[list[tuple[Value, Value]], float]:
+        segment, (plan, family, scalars, holdings) = structure.segment, planned
+        known = {**plan.graph.constants, **scalars}
+        if family.moving:
+            offsets = (np.array(structure.starts[entry], np.intp) for entry in sorted(family.moving))
+            known.update(enumerate(offsets, len(structure.inputs)))
+        block = b"".join([known[value].tobytes().ljust(SLOT_BYTES) for value in plan.lowered.scalars])
+
+        cluster, store = self.cluster, self.cluster.local.store
+        inputs = [value.remote.name if value.remote else cluster.new_name() for value in structure.inputs]
+        results = [cluster.new_name() for _ in plan.lowered.results]
+        hosted = [n for n in holdings if structure.inputs[n].host is not None]
+        store.update((inputs[n], {0: structure.inputs[n].host}) for n in hosted)  # type: ignore[dict-item]
+        started = time.perf_counter()
+        try:
+            outcomes = cluster.on(plan.ranks, Worker.run, plan.name, block, inputs, results, not plan.uses_other_cores)
+        except BaseException as error:  # with rank 0 alone at work, as on Ctrl-C or when memory runs out
+            raise StepFailed(None, error) from None
+        finally:
+            cluster.local.forget(inputs[n] for n in hosted)
+        ended = time.perf_counter()
+        self._account(plan, outcomes, call.statistics)
+        values = structure.values_of(plan.graph, plan.lowered.results)
+        residents = [
+            self._resident(name, pieces, value) if _stays(value, pieces, segment) else None
+            for name, value, pieces in zip(results, values, plan.lowered.results.values())
+        ]
+        for observe in self.observers:
+            observe(SegmentRun(plan, outcomes, asked, started, ended))
+        try:
+            self._raise_first_error(segment, plan, outcomes)
+            self._keep(segment, plan, values, results, residents)
+        finally:
+            cluster.local.forget(name for name, resident in zip(results, residents) if resident is None)
+        self.planner.learn(planned, call.settings, outcomes, ended - started)
+        spare = [value for n in hosted if holdings[n].is_spare and (value := structure.inputs[n]).owner]
+        self._move_out(results, spare)
+        arrived = [value for value in segment.outputs if value.host is not None] if spare else []
+        in_place = [(new, old) for old in spare for new in arrived if np.may_share_memory(new.host, old.host)]
+        return in_place, ended - started
+
+    def _move_out(self, names: list[int], homes: list[Value]) -> None:
+        """A whole value may lie in the user's memory, since its cell can copy it out. No cell knows of a mere piece."""
+        for pieces in filter(None, map(self.cluster.local.store.get, names if homes else ())):
+            for number, piece in pieces.items():
+                if any(np.may_share_memory(piece, home.host) for home in homes):
+                    pieces[number] = piece.copy()
+
+    def _resident(self, name: int, pieces: list[Shard], value: Value) -> Resident:
+        resident = Resident(self.planner, name, pieces, value)
+        weakref.finalize(resident, self.cluster.forget, name, {piece.rank for piece in pieces}).atexit = False
+        return resident
+
+    def _account(self, plan: Plan, outcomes: list[Outcome], statistics: CallStatistics) -> None:
+        """A GPU's figures count towards the rank that drives it."""
+        peaks: Counter[int] = Counter()
+        for rank, outcome in zip(plan.ranks, outcomes):
+            (tasks, sent_bytes, peak_bytes), driver = plan.loads[rank], plan.network.driver[rank]
+            total = statistics.ranks[driver]
+            total.tasks, total.sent_bytes = total.tasks + tasks, total.sent_bytes + sent_bytes
+            total.busy_seconds += outcome.busy_seconds
+            total.threads = max(total.threads, outcome.threads if tasks else 0)
+            peaks[driver] += self.planner.held[rank] + peak_bytes
+            total.peak_bytes = max(total.peak_bytes, peaks[driver])
+            total.device = "gpu" if driver != rank and tasks else total.device
+
+    def _raise_first_error(self, segment: Segment, plan: Plan, outcomes: list[Outcome]) -> None:
+        failures = [
+            (o.source.step, rank, o.source, o.error) for rank, o in zip(plan.ranks, outcomes) if o.error and o.source
+        ]
+        if failures:
+            step, rank, source, error = min(failures, key=lambda failure: failure[:2])
+            where = f"{'the GPU of ' * plan.network.is_gpu(rank)}rank {plan.network.driver[rank]}"
+            error.add_note(f"distexec: raised on {where}" + f", by the operation at {source}" * bool(source.line))
+            failures.clear()
+            for outcome in outcomes:  # a frame in the traceback has it, and that cycle would keep every array alive
+                outcome.error = None
+            raise StepFailed(segment.steps[step] if source.line else None, error)
+
+    def _keep(
+        self, segment: Segment, plan: Plan, values: list[Value], names: list[int], residents: list[Resident | None]
+    ) -> None:
+        for value, pieces, name, resident in zip(values, plan.lowered.results.values(), names, residents):
+            if value.reader and value.host is None and value not in segment.gathered:
+                self.planner.from_files.add(value)
+            elif pieces[0] == Shard.on_host(value.type.shape):
+                host = self.cluster.local.store.pop(name)[0]
+                value.host = host if value.host is None else value.host
+                self.planner.from_files.discard(value)
+            value.remote = resident
+
+
+def _stays(value: Value, pieces: list[Shard], segment: Segment) -> bool:
+    """Whether the ranks' stores keep a result. One that is whole on rank 0 and nowhere else is just an array."""
+    if value.reader and value.host is None and value not in segment.gathered:
+        return bool(pieces)
+    return pieces != [Shard.on_host(value.type.shape)]
+
+
+def _pass_on_compilers_news() -> None:
+    compiler().has_news = False
+    if compiler().problem:
+        say_once(f"{compiler().problem}, so fused operations run as NumPy in blocks; CC names the compiler")
+    elif compiler().failure:
+        say_once(f"{compiler().failure}, so that one runs as NumPy in blocks")

@@ -1,0 +1,64 @@
+"""What NumPy would take for some steps, and how much of that each way of running them could save."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from distexec.cost.profile import Load, work_seconds
+from distexec.graph import ArrayType, Types
+from distexec.ops.elementwise import Pointwise
+from distexec.ops.layout import Reshape
+from distexec.ops.rates import NOMINAL_RATES
+from distexec.ops.reduction import ArgReduce, Reduce
+from distexec.ops.splitting import SHORTEST_SHARE
+from distexec.ops.update import Update
+from distexec.trace.values import Step
+
+TRIVIAL_SECONDS = 10e-6
+"""Operations that average less than this cost more to trace than they could gain."""
+_FUSIBLE = (Pointwise, Reduce, ArgReduce, Update, Reshape)
+_BLAS_KINDS = frozenset({"product", "factor"})
+
+
+class Estimate(NamedTuple):
+    """By the nominal rates."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    fusible: float = 0.0
+    """The seconds of the steps that kernels can join."""
+    threaded: float = 0.0
+    """Of those that threads can share, where NumPy has one."""
+    in_blas: float = 0.0
+    """Of those for which NumPy has threads too."""
+    nbytes: int = 0
+    """Of the first result of each."""
+    demands: int = 0
+    """How many steps only a plan on measured times can place: users' tasks, and reads and writes of files."""
+
+
+def estimate(steps: Iterable[Step]) -> Estimate:
+    return Estimate(*map(sum, zip(*map(_of_step, steps))))
+
+
+def load_of(step: Step) -> Load:
+    types = _operand_types(step)
+    if (traffic := step.op.traffic(types, True)) is None:
+        traffic = sum([view.distinct_size * value.type.dtype.itemsize for value, view in step.inputs])
+        traffic += sum([type.nbytes for type in step.types])
+    return Load(step.op.work(types), traffic, step.types[0].dtype.name)
+
+
+def _operand_types(step: Step) -> Types:
+    return tuple([ArrayType(view.shape, value.type.dtype) for value, view in step.inputs])
+
+
+def _of_step(step: Step) -> Estimate:
+    form = step.form or step.find_form()
+    if form.estimate is None:
+        op, load = step.op, load_of(step)
+        seconds, kinds = work_seconds(NOMINAL_RATES, load, {}), {kind for kind, _ in load.work}
+        is_demanding, is_in_blas = op.touches_files or not kinds <= NOMINAL_RATES.keys(), bool(kinds & _BLAS_KINDS)
+        is_threaded = seconds >= 2 * SHORTEST_SHARE and not is_in_blas and op.signature(_operand_types(step)).extents
+        fusible, threaded, in_blas = (seconds * bool(x) for x in (isinstance(op, _FUSIBLE), is_threaded, is_in_blas))
+        form.estimate = Estimate(1, seconds, fusible, threaded, in_blas, form.nbytes, is_demanding)
+    return form.estimate  # type: ignore[no-any-return]

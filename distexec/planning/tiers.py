@@ -1,0 +1,114 @@
+"""The ways to run a segment, and when a dearer one has been earned.
+
+As in renting skis: a tier is bought once it would have saved its price on the runs so far, the present one included.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from distexec.planning.estimate import Estimate
+
+
+class Tier(IntEnum):
+    STEPWISE = 0
+    """No plan: step by step through NumPy, on rank 0's threads."""
+    LOCAL = 1
+    """Rewritten and fused for rank 0's threads. Its kernels run as NumPy in blocks until they are compiled."""
+    SEARCHED = 2
+    """The quickest of several tilings over the ranks, by measured times."""
+
+
+# Shares of a step's time.
+_SAVED_BY_FUSING, _SAVED_BY_REWRITING, _SAVED_BY_THREADS, _SAVED_BY_SPREADING = 0.6, 0.15, 0.3, 0.2
+# Seconds.
+_STEP, _FUSED_STEP, _SEGMENT = 4e-6, 1e-6, 40e-6
+_PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
+_SEARCH, _SEARCH_A_STEP_AND_RANK, _CALIBRATION = 0.1, 0.3e-3, 2.0
+_MOST_RANKS_PRICED = 16
+
+_STAKES, _STAKED_SHARE = (0.15, 0.01), 0.12
+"""A function's first and second call may spend these seconds on plans, and this share of what their work takes."""
+
+
+class Means(NamedTuple):
+    """What the ranks offer."""
+
+    ranks: int
+    threads: int
+    """Rank 0's, while the others sleep."""
+    cores: float
+    """All the ranks' together, with a GPU as many more."""
+    is_calibrated: bool
+
+
+@dataclass
+class Standing:
+    """Of the segments of one structure."""
+
+    estimate: Estimate
+    tier: Tier = Tier.STEPWISE
+    runs: int = 0
+    seconds: float = 0.0
+    """What its runs at this tier have taken."""
+    latest_seconds: float = 0.0
+
+    @property
+    def expected_seconds(self) -> float:
+        return self.seconds / self.runs if self.runs else self.estimate.seconds
+
+    def promote(self, means: Means, budget: Budget) -> None:
+        """Before a run."""
+        estimate = self.estimate
+        if self.tier is Tier.SEARCHED or not estimate.seconds:
+            return
+        so_far = self.seconds + self.expected_seconds
+        if means.ranks > 1 or means.cores > means.threads:
+            price = _SEARCH + _SEARCH_A_STEP_AND_RANK * estimate.steps * min(means.ranks, _MOST_RANKS_PRICED)
+            price += 0 if means.is_calibrated else _CALIBRATION
+            if price <= so_far * _share_saved_by_search(estimate, means) and budget.spend(price, so_far):
+                self._enter(Tier.SEARCHED)
+        if self.tier is Tier.STEPWISE:
+            price = _PLAN + _PLAN_A_STEP * estimate.steps
+            saved = so_far * _seconds_saved_by_plan(estimate) / estimate.seconds
+            if estimate.steps > 1 and price <= saved and budget.spend(price, so_far):
+                self._enter(Tier.LOCAL)
+
+    def _enter(self, tier: Tier) -> None:
+        self.tier, self.runs, self.seconds = tier, 0, 0.0
+
+
+class Budget:
+    """Of one call. A short program is not to wait for plans that only a longer one would repay."""
+
+    def __init__(self, earlier_calls: int) -> None:
+        self.left = _STAKES[earlier_calls] if earlier_calls < len(_STAKES) else float("inf")
+
+    def earn(self, seconds_of_work: float) -> None:
+        self.left += _STAKED_SHARE * seconds_of_work
+
+    def spend(self, price: float, at_stake: float) -> bool:
+        is_affordable = price <= self.left + _STAKED_SHARE * at_stake
+        self.left -= price * is_affordable
+        return is_affordable
+
+
+def _share_saved_by_search(estimate: Estimate, means: Means) -> float:
+    """Ranks bring their own cores, and can run side by side what threads cannot cut."""
+    serial = 1 - (estimate.threaded + estimate.in_blas) / estimate.seconds
+    return max(1 - means.threads / means.cores, _SAVED_BY_SPREADING * serial)
+
+
+def _seconds_saved_by_plan(estimate: Estimate) -> float:
+    return _SAVED_BY_FUSING * estimate.fusible + _SAVED_BY_REWRITING * estimate.in_blas
+
+
+def seconds_saved(estimate: Estimate, tier: Tier, means: Means) -> float:
+    """Over NumPy, by one run. It is negative where the steps are too small to pay for their handling."""
+    if tier is Tier.STEPWISE:
+        return _SAVED_BY_THREADS * estimate.threaded * (means.threads > 1) - _STEP * estimate.steps - _SEGMENT
+    by_threads = _SAVED_BY_THREADS * max(estimate.threaded - estimate.fusible, 0) * (means.cores > 1)
+    by_ranks = estimate.seconds * (1 - means.threads / means.cores) / 2 if tier is Tier.SEARCHED else 0
+    return _seconds_saved_by_plan(estimate) + by_threads + by_ranks - _FUSED_STEP * estimate.steps - _SEGMENT
