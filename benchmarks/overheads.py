@@ -5,7 +5,7 @@ import statistics
 import sys
 import time
 import timeit
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -19,10 +19,10 @@ from distexec.lower.program import Allocate, Free, Instruction, Program, Run, Wi
 from distexec.ops.elementwise import Cast
 from distexec.runtime.executor import execute
 from distexec.trace.invocation import Invocation
-from distexec.trace.segment import Segment
+from distexec.trace.segment import ALWAYS_WORTHWHILE, Savings, Segment
 from distexec.trace.structure import Structure
 from distexec.trace.tracer import Tracer
-from distexec.trace.values import Value
+from distexec.trace.values import Step, Value
 
 TASKS = 2000
 REPEATS = 31
@@ -54,8 +54,8 @@ class KeysOnly:
             output.host = np.empty(*output.type)
         return []
 
-    def is_trivial(self, operations: int) -> bool:
-        return False
+    def savings(self, pending: Sequence[Step]) -> Savings:
+        return ALWAYS_WORTHWHILE
 
 
 def tracing(model: Path) -> tuple[float, int]:

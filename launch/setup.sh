@@ -38,6 +38,8 @@ fi
 extras=$(IFS=,; echo "$*")
 echo "Installing distexec[$extras] in $PWD/$venv" >&2
 "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --editable ".[$extras]" </dev/null >&2
+# As pip does for any other installation. Where Python may not write bytecode, each rank would compile it at each start.
+"$venv/bin/python" -m compileall -q distexec >&2
 for extra; do # last, so that an interrupted installation is taken up again
     echo "$wanted" >"$venv/installed-$extra"
 done

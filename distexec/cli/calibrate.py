@@ -6,8 +6,8 @@ from collections.abc import Callable
 from distexec.api import session as sessions
 from distexec.api.jit import jit
 from distexec.calibration import sweep
-from distexec.cli.destinations import check_destinations, input_files, model_files
-from distexec.cli.model_file import Model, add_model_arguments, load_models
+from distexec.cli.destinations import check_destinations
+from distexec.cli.model_file import Model, add_model_arguments, input_files, load_models, model_files
 from distexec.cli.outputs import Outputs
 from distexec.cost.profile_file import write_profile
 from distexec.errors import UsageError

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Sequence
 
+from rich.console import Console
 from rich.table import Table
 
 from distexec.calibration.links import LinkKind
 from distexec.calibration.sweep import Calibration
 from distexec.cost.fitting import Fit, Timings, fit_rates, fits_of, grouped, typical_error
 from distexec.cost.profile import Profile, Rank, Route
-from distexec.report.summary import console, size
+from distexec.report.wording import size
 
 _MOST_LISTED = 3
 
 
 def print_tables(calibration: Calibration, profile: Profile) -> None:
     """`profile` is the calibration's, with the GPUs and whatever models have added."""
-    out = console()
+    out = _console()
     out.width = max(out.width, 120)  # wrapped figures are harder to read than long lines
     out.print(_ranks_table(calibration, profile))
     if calibration.links or profile.cpus < len(profile.ranks):
@@ -128,3 +129,8 @@ def _spans(numbers: Sequence[int]) -> str:
     """As in 0-3, 8."""
     runs = grouped(enumerate(numbers), lambda item: item[1] - item[0])
     return _listed(f"{run[0][1]}-{run[-1][1]}" if len(run) > 1 else str(run[0][1]) for run in runs)
+
+
+def _console() -> Console:
+    """Users' names and paths are text, never markup. No styles, since Open MPI passes off a file as a terminal."""
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, color_system=None)

@@ -1,19 +1,16 @@
 """`--checkpoint`."""
 
 import argparse
-import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from distexec.api import session
-from distexec.checkpoints.digests import digest
-from distexec.checkpoints.runner import checkpointed
-from distexec.cli.model_file import Model, split_model
 from distexec.errors import UsageError
-from distexec.files.checkpoint import CheckpointFolder, Identity
-from distexec.files.names import distinctly_named
-from distexec.version import __version__
+
+if TYPE_CHECKING:
+    from distexec.cli.model_file import Model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def applied(options: argparse.Namespace, identity: Callable[[], Identity]) -> Iterator[None]:
+def applied(options: argparse.Namespace, program: "bytes | Sequence[Model]", words: Sequence[str]) -> Iterator[None]:
+    """For a script's source and arguments, or for models and their files."""
     interval = options.checkpoint_interval
     if interval is not None and (options.checkpoint is None or not interval >= 0):
         raise UsageError("--checkpoint-interval must be at least 0, and needs --checkpoint DIR")
@@ -36,31 +34,17 @@ def applied(options: argparse.Namespace, identity: Callable[[], Identity]) -> It
         return
     if not options.checkpoint:  # as from a shell variable that is not set
         raise UsageError("--checkpoint needs the name of a folder")
+    from distexec.checkpoints.runner import checkpointed  # other runs start sooner without these
+    from distexec.cli.identities import of_models, of_script
+    from distexec.files.checkpoint import CheckpointFolder
+
     with (
         closing(CheckpointFolder(Path(options.checkpoint))) as folder,
-        checkpointed(session.current(), folder, identity(), interval),
+        checkpointed(
+            session.current(),
+            folder,
+            of_script(program, words) if isinstance(program, bytes) else of_models(words, program),
+            interval,
+        ),
     ):
         yield
-
-
-def of_script(source: bytes, arguments: Sequence[str]) -> Identity:
-    return Identity(__version__, digest(_bare(source)).hex(), {"sys.argv": digest(list(arguments)).hex()})
-
-
-def of_models(specs: Sequence[str], models: Sequence[Model]) -> Identity:
-    inputs = distinctly_named(
-        (f"{model.stem}.{name}" if len(models) > 1 else name, digest(argument).hex())
-        for model in models
-        for name, argument in model.arguments.items()
-    )
-    return Identity(__version__, digest([_code(spec) for spec in specs]).hex(), inputs)
-
-
-def _code(spec: str) -> tuple[str, str]:
-    path, name = split_model(spec)
-    return name, _bare(path.read_bytes())
-
-
-def _bare(source: bytes) -> str:
-    """Without comments and layout."""
-    return ast.unparse(ast.parse(source))

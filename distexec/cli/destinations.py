@@ -1,12 +1,10 @@
 """Checking, before any work, the files that a command is to write."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from distexec.cli.model_file import split_model
 from distexec.errors import UsageError
 from distexec.files.atomic import check_writable
-from distexec.files.inputs import split_input
 
 
 def check_destinations(destinations: Mapping[str, str | None], others: Mapping[str, str | None]) -> None:
@@ -18,11 +16,3 @@ def check_destinations(destinations: Mapping[str, str | None], others: Mapping[s
             is_device = os.path.exists(path) and not os.path.isfile(path)
             if (name := taken.setdefault(os.path.realpath(path), flag)) != flag and not is_device:
                 raise UsageError(f"{flag} would overwrite {name}; choose another path than {path}")
-
-
-def model_files(specs: Iterable[str]) -> dict[str, str]:
-    return {f"the model {spec}": str(split_model(spec)[0]) for spec in specs}
-
-
-def input_files(specs: Iterable[str]) -> dict[str, str]:
-    return {f"the input {spec}": str(split_input(spec)[1]) for spec in specs}

@@ -1,6 +1,7 @@
 """`distexec COMMAND ...`. Status 1 means that the model, the run or the check failed; 2, a wrong call or set-up."""
 
 import argparse
+import importlib
 import logging
 import os
 import signal
@@ -11,12 +12,10 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 import distexec
 from distexec.api import session
-from distexec.cli import calibrate, doctor, explain, plan, run, schedule, script
 from distexec.cli.outputs import forgiving
 from distexec.errors import InternalError, UsageError
 from distexec.report.notices import logger
@@ -24,7 +23,8 @@ from distexec.runtime import launcher
 
 
 class _Command(NamedTuple):
-    module: ModuleType
+    """Its code is the module of its name, which is imported only when it is called."""
+
     purpose: str
     examples: list[str]
     uses_ranks: bool = True
@@ -32,7 +32,6 @@ class _Command(NamedTuple):
 
 _COMMANDS = {
     "run": _Command(
-        run,
         "plan and run a model",
         [
             "mpirun -n 4 distexec run model.py --check --repeat 3",
@@ -41,7 +40,6 @@ _COMMANDS = {
         ],
     ),
     "script": _Command(
-        script,
         "run an ordinary script as python would, with its NumPy on the ranks",
         [
             "mpirun -n 4 distexec script analysis.py data.h5 --steps 100",
@@ -49,12 +47,10 @@ _COMMANDS = {
         ],
     ),
     "explain": _Command(
-        explain,
         "print the rewrites, graph, kernels and placement of a model",
         ["mpirun -n 4 distexec explain model.py", "distexec explain model.py --set n=100 --after trace"],
     ),
     "calibrate": _Command(
-        calibrate,
         "time these ranks and their links",
         [
             "mpirun -n 4 distexec calibrate --output cluster.json",
@@ -62,7 +58,6 @@ _COMMANDS = {
         ],
     ),
     "plan": _Command(
-        plan,
         "plan a model for a described cluster, and predict its time",
         [
             "distexec plan model.py --profile cluster.json --output plan.json",
@@ -71,7 +66,6 @@ _COMMANDS = {
         uses_ranks=False,
     ),
     "schedule": _Command(
-        schedule,
         "schedule abstract task graphs",
         [
             "distexec schedule graph.json --output schedule.json",
@@ -80,7 +74,7 @@ _COMMANDS = {
         uses_ranks=False,
     ),
     "doctor": _Command(
-        doctor, "check the launcher, the libraries and the ranks", ["mpirun -n 4 distexec doctor", "distexec doctor"]
+        "check the launcher, the libraries and the ranks", ["mpirun -n 4 distexec doctor", "distexec doctor"]
     ),
 }
 
@@ -90,7 +84,7 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}; see {self.prog} --help")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(called: str) -> argparse.ArgumentParser:
     def described(description: str, examples: list[str]) -> dict[str, Any]:
         epilog, formatter = "\n  ".join(["examples:", *examples]), argparse.RawDescriptionHelpFormatter
         return {"description": description, "epilog": epilog, "formatter_class": formatter, "allow_abbrev": False}
@@ -101,8 +95,10 @@ def _parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, command in _COMMANDS.items():
         subparser = subparsers.add_parser(name, help=command.purpose, **described(command.purpose, command.examples))
-        command.module.add_arguments(subparser)
-        subparser.set_defaults(run=command.module.run)
+        if name == called:
+            module = importlib.import_module(f"distexec.cli.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
     return parser
 
 
@@ -155,7 +151,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
             if not is_doctor:
                 raise
             refusal = error
-    options = _parser().parse_args(arguments, argparse.Namespace(refusal=refusal))
+    called = next((word for word in arguments if word in _COMMANDS), "")
+    options = _parser(called).parse_args(arguments, argparse.Namespace(refusal=refusal))
     if getattr(options, "quiet", False):
         logger.setLevel(logging.ERROR)
     return int(options.run(options))

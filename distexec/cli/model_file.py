@@ -8,14 +8,14 @@ import importlib.util
 import inspect
 import symtable
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from distexec.api.files import load_if_large
 from distexec.cli.planning_flags import add_compiler_arguments
 from distexec.errors import UsageError
-from distexec.files.inputs import read_inputs
+from distexec.files.inputs import read_inputs, split_input
 from distexec.report.notices import say_once
 from distexec.trace.containers import lazy_arrays_in
 from distexec.trace.lazy import tracer_of
@@ -84,6 +84,14 @@ def _parse_setting(setting: str) -> tuple[str, Any]:
         except (ValueError, SyntaxError, TypeError):
             continue
     return name.strip(), text
+
+
+def model_files(specs: Iterable[str]) -> dict[str, str]:
+    return {f"the model {spec}": str(split_model(spec)[0]) for spec in specs}
+
+
+def input_files(specs: Iterable[str]) -> dict[str, str]:
+    return {f"the input {spec}": str(split_input(spec)[1]) for spec in specs}
 
 
 def split_model(spec: str) -> tuple[Path, str]:

@@ -4,9 +4,9 @@ import argparse
 import os
 from collections import Counter
 
-from distexec.cli.destinations import check_destinations, input_files, model_files
+from distexec.cli.destinations import check_destinations
 from distexec.cli.launch_files import write_launch_files
-from distexec.cli.model_file import add_model_arguments, load_models
+from distexec.cli.model_file import add_model_arguments, input_files, load_models, model_files
 from distexec.cli.outputs import Outputs
 from distexec.cli.planning_flags import add_planning_arguments, settings_of
 from distexec.cost.clusters import resized

@@ -1,21 +1,25 @@
 """The `run` command."""
 
 import argparse
+import os
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from distexec.api import session
 from distexec.api.jit import Jitted, jit
 from distexec.cli import checkpoint, records, reports, timeout
-from distexec.cli.destinations import check_destinations, input_files, model_files
-from distexec.cli.model_file import Arguments, add_model_arguments, load_models
+from distexec.cli.destinations import check_destinations
+from distexec.cli.model_file import Arguments, add_model_arguments, input_files, load_models, model_files
+from distexec.cli.numpy_alone import Job, numpy_seconds
 from distexec.cli.outputs import Outputs
 from distexec.cli.planning_flags import add_planning_arguments, settings_of
 from distexec.cli.result_names import named_results, real
 from distexec.errors import UsageError
 from distexec.files.results import write_results
+from distexec.planning.tiers import Tier
+from distexec.report import summary
 from distexec.report.differences import difference
 from distexec.report.notices import say_once
 from distexec.report.wording import duration
@@ -44,8 +48,6 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from distexec.report import summary  # rich is slow to import, and only rank 0 gets here
-
     if options.repeat < 1 or (options.tolerance is not None and not options.tolerance >= 0):
         raise UsageError("--repeat must be at least 1, and --tolerance at least 0")
     sources, inputs = model_files(options.models), input_files(options.inputs)
@@ -54,13 +56,16 @@ def _run(options: argparse.Namespace) -> int:
     check_destinations(kept, inputs)  # results may replace inputs, to carry a state on
     settings = settings_of(options)._replace(check_passes=options.check_passes)
     records.prepare(options)
+    if options.repeat > 1:  # the later calls are to show the speed that it settles at
+        session.current().engine.lowest_tier = Tier.SEARCHED
+    folder = os.getcwd()  # the model may leave it
     models = load_models(options.models, options.set, options.inputs, settings.memory_limit)
     together = _Together([model.function for model in models])
     step, outputs = Jitted(together.function, settings, gather=True), Outputs()
     title = ", ".join(Path(model).name for model in options.models)
     with (
         reports.applied(options, title, sources | inputs, outputs) as watching,
-        checkpoint.applied(options, lambda: checkpoint.of_models(options.models, models)),
+        checkpoint.applied(options, models, options.models),
     ):
         for _ in range(options.repeat):
             results: Any = None  # so that two sets are never held at once
@@ -80,16 +85,24 @@ def _run(options: argparse.Namespace) -> int:
         return outputs.status
 
     arguments = [Substitution(real)(model.copied_arguments()) for model in models]
-    start = time.perf_counter()
     returned = together.call(together.function, arguments)
-    seconds, ours = time.perf_counter() - start, step.stats["seconds"][-1]
     faults = list(_faults(results, named_results(models, returned, arguments), options.tolerance))
     for fault in faults:
         print(f"distexec: check failed: {fault}", file=sys.stderr)
     if not faults and not options.quiet:
-        hint = "; --repeat 2 leaves out planning and compiling" if options.repeat == 1 else ""
-        print(f"check passed: NumPy took {duration(seconds)}, speed-up {seconds / ours:.2f}x{hint}")
+        del results, returned, arguments
+        job = Job(options.models, options.set, options.inputs, options.repeat, folder)
+        print(f"check passed: {_against_numpy(job, step.stats['seconds'][-1])}")
     return outputs.status or int(bool(faults))
+
+
+def _against_numpy(job: Job, ours: float) -> str:
+    cluster = session.current().cluster
+    cores = frozenset().union(*(own.cores for own in cluster.allowances if own.host == cluster.hosts[0]))
+    if (seconds := numpy_seconds(job, cores)) is None:
+        return "no speed-up is given, since the model failed when it was timed in a process of its own"
+    hint = "; --repeat 2 leaves out planning and compiling" if job.calls == 1 else ""
+    return f"NumPy took {duration(seconds)}, speed-up {seconds / ours:.2f}x{hint}"
 
 
 class _Together:

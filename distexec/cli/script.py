@@ -21,6 +21,7 @@ from distexec.cli.planning_flags import add_compiler_arguments, add_planning_arg
 from distexec.errors import InternalError, UsageError
 from distexec.files.temporary import until_exit
 from distexec.report.notices import logger
+from distexec.report.summary import print_summary
 from distexec.trace.hooks import patcher
 
 _OUR_FRAMES = 50
@@ -66,14 +67,12 @@ def _run(options: argparse.Namespace, script: "_Script") -> int:
     step, outputs = Jitted(script, settings_of(options), gather=True, ends_the_process=True), Outputs()
     with (
         reports.applied(options, script.__name__, sources, outputs, shows_progress=False) as watching,
-        checkpoint.applied(options, lambda: checkpoint.of_script(script.source, script.argv[1:])),
+        checkpoint.applied(options, script.source, script.argv[1:]),
         watching(step),
     ):
         status = step()
     records.write(options, step, outputs)
     if not options.quiet:
-        from distexec.report.summary import print_summary  # rich is slow to import
-
         print_summary(step.stats["seconds"], step._latest, sys.__stderr__)
     return status or outputs.status
 

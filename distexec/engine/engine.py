@@ -170,7 +170,6 @@ class Engine:
         own.busy_seconds += seconds
         own.peak_bytes, own.threads = max(own.peak_bytes, tally.peak_bytes), max(own.threads, tally.threads)
         statistics.predicted_seconds += family.standing.expected_seconds
-        statistics.unplanned += 1
         return tally.in_place, seconds
 
     def _account(self, family: Family, tier: Tier, call: CallContext, means: Means, seconds: float) -> None:
@@ -180,6 +179,7 @@ class Engine:
         standing.seconds, standing.latest_seconds = standing.seconds + seconds, seconds
         call.budget.earn(seconds)
         statistics.segments += 1
+        statistics.searched += tier is Tier.SEARCHED
         statistics.numpy_seconds += standing.estimate.seconds
         statistics.saved_seconds += (saved := seconds_saved(standing.estimate, tier, means))
         if tier is Tier.STEPWISE and (family.runs > 1 or family.is_a_loop):  # it will get a plan, if it goes on

@@ -6,19 +6,21 @@ the edges: affine maps of indices, which compose. `Op` is all that later stages 
 checks a graph's types and interprets it node by node, which defines what it means.
 """
 
-from distexec.graph.graph import Graph, Node, Operand, Pin, Source
+from distexec.graph.graph import NO_LINE, Graph, Line, Node, Operand, Pin, Source
 from distexec.graph.op import WHOLE, Alias, Array, Arrays, ArrayType, Op, Signature, Tile, Types, Work
 from distexec.graph.region import Region, Shape
 from distexec.graph.view import FIXED, View, dense_strides
 
 __all__ = [
     "FIXED",
+    "NO_LINE",
     "WHOLE",
     "Alias",
     "Array",
     "ArrayType",
     "Arrays",
     "Graph",
+    "Line",
     "Node",
     "Op",
     "Operand",

@@ -27,6 +27,11 @@ class Source(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+Line = tuple[str, int]
+"""A file, and a line of it."""
+NO_LINE: Line = Source()[:2]
+
+
 class Operand(NamedTuple):
     """A value, seen through a view."""
 

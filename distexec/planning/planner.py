@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import sys
 import time
 import weakref
 from collections import Counter
@@ -146,19 +147,24 @@ class Planner:
         holdings = _holdings(structure, scalars, may_overwrite=not family.can_raise)
         family.note_changes(structure, scalars)
         stays = tier is Tier.SEARCHED and any(x.remote or (x.reader and x.holders) for x in structure.inputs)
-        key = tuple(holdings.values()), tier, _REPEATS if stays else 1
+        if tier is Tier.LOCAL:
+            family.standing.weigh_scipy(call.budget, "scipy.linalg" in sys.modules and not settings.reproducible)
+        with_scipy = tier is Tier.SEARCHED or family.standing.may_use_scipy or settings.chosen_passes is not None
+        key = tuple(holdings.values()), (tier, with_scipy), _REPEATS if stays else 1
         plan = family.find(key, scalars)
         if plan is not None and tier is Tier.LOCAL:
             return Planned(plan, family, scalars, holdings)
         room = self.room(settings, tier)
         if family.runs > 2 and room.network.size > 1 and (plan is None or plan.placement.is_alone):
-            key = key[0], tier, _REPEATS
+            key = key[0], key[1], _REPEATS
             plan = family.find(key, scalars)
         if plan is None or settings.check_passes or not room.allows(plan):
             estimate = family.standing.estimate
             goal = Goal(settings.scheduler, settings.spread, key[2], self.prefers_gpus)
             is_trivial = estimate.seconds <= TRIVIAL_SECONDS * estimate.steps and tier is Tier.SEARCHED
             is_worthwhile = settings.spread or goal.prefer_gpus or stays or not is_trivial
+            if not with_scipy:
+                settings = settings._replace(chosen_passes=tuple(p for p in settings.passes if not p.needs_scipy))
             with _without_collecting():
                 started = time.perf_counter()
                 plan = self._make(structure, family, holdings, settings, room, goal, is_worthwhile)

@@ -27,7 +27,8 @@ _SAVED_BY_FUSING, _SAVED_BY_REWRITING, _SAVED_BY_THREADS, _SAVED_BY_SPREADING = 
 _STEP, _FUSED_STEP, _SEGMENT = 4e-6, 1e-6, 40e-6
 _PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
 _SEARCH, _SEARCH_A_STEP_AND_RANK, _CALIBRATION = 0.1, 0.3e-3, 2.0
-_MOST_RANKS_PRICED = 16
+_SCIPY = 0.3
+_MOST_RANKS_PRICED, _SHARE_FOR_SCIPY = 16, 0.2
 
 _STAKES, _STAKED_SHARE = (0.15, 0.01), 0.12
 """A function's first and second call may spend these seconds on plans, and this share of what their work takes."""
@@ -54,6 +55,7 @@ class Standing:
     seconds: float = 0.0
     """What its runs at this tier have taken."""
     latest_seconds: float = 0.0
+    may_use_scipy: bool = False
 
     @property
     def expected_seconds(self) -> float:
@@ -75,6 +77,11 @@ class Standing:
             saved = so_far * _seconds_saved_by_plan(estimate) / estimate.seconds
             if estimate.steps > 1 and price <= saved and budget.spend(price, so_far):
                 self._enter(Tier.LOCAL)
+
+    def weigh_scipy(self, budget: Budget, is_imported: bool) -> None:
+        """Before a run at `Tier.LOCAL`. Some rewrites of products and solves need it, and it is slow to import."""
+        if not self.may_use_scipy and self.estimate.in_blas > _SHARE_FOR_SCIPY * self.estimate.seconds:
+            self.may_use_scipy = is_imported or budget.spend(_SCIPY, self.seconds + self.expected_seconds)
 
     def _enter(self, tier: Tier) -> None:
         self.tier, self.runs, self.seconds = tier, 0, 0.0

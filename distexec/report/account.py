@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from distexec.cost.profile import Profile
+from distexec.graph import Line
 from distexec.report.critical_path import Stretch, critical_path
-from distexec.report.outline import Cause, Line, Outline, PlanLike, Spans, outline_of, resident_bytes
+from distexec.report.outline import Cause, Outline, PlanLike, Spans, outline_of, resident_bytes
 from distexec.report.prediction import lines_bound_by_memory, predicted_spans
 from distexec.report.timeline import HOST_LANE, Label, Timeline
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from distexec.cost.profile import Profile
+from distexec.graph import NO_LINE
 from distexec.report.account import Account
-from distexec.report.outline import NO_LINE, Cause
+from distexec.report.outline import Cause
 from distexec.report.wording import counted, duration, location, share, shortened, size
 
 _WORTH_SAYING = 0.05

@@ -7,15 +7,11 @@ from enum import Enum
 from typing import NamedTuple, Protocol
 
 from distexec.cost.profile import Profile
-from distexec.graph import Source
+from distexec.graph import NO_LINE, Line, Source
 from distexec.lower.lowering import Lowered
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait
 from distexec.tile.placement import Placement
 from distexec.tile.tasks import Boundary, Shard
-
-Line = tuple[str, int]
-"""A file, and a line in it."""
-NO_LINE: Line = Source()[:2]
 
 Spans = Sequence[float]
 """The start and the end of each of a rank's steps in turn. Empty if they were not timed."""

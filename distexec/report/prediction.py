@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from distexec.cost.profile import Profile
-from distexec.report.outline import Line, Outline, RankStep, Spans
+from distexec.graph import Line
+from distexec.report.outline import Outline, RankStep, Spans
 from distexec.tile.placement import Placement
 
 _BOUND_BY_MEMORY = 0.75

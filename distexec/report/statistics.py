@@ -22,8 +22,8 @@ class CallStatistics:
     predicted_seconds: float = 0.0
     segments: int = 0
     planned: int = 0
-    unplanned: int = 0
-    """The segments that ran step by step."""
+    searched: int = 0
+    """The segments whose plans were chosen from several tilings."""
     saved_seconds: float = 0.0
     """By its segments over NumPy, as estimated, with the cost of tracing left out."""
     promised_seconds: float = 0.0

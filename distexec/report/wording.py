@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from distexec.report.outline import NO_LINE, Line
+from distexec.graph import NO_LINE, Line
 
 _LONGEST_NAME = 60
 

@@ -15,13 +15,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from distexec.graph import Line
+
 T = TypeVar("T")
 _MOST_SITES = 16384
 
 Site = tuple[CodeType, int]
 """A place in the user's program: its code, and the offset of the instruction."""
-Line = tuple[str, int]
-"""A file, and a line of it."""
 Place = tuple[str, int, tuple[int | None, ...]]
 """The same by file, function's line, and lines and columns. An offset moves when Python specialises the instruction."""
 

@@ -8,7 +8,7 @@ twice the size that they had. It counts and never times, so a program is cut int
 import math
 from collections.abc import Callable
 
-from distexec.trace.frames import Line
+from distexec.graph import Line
 from distexec.trace.segment import Runner
 from distexec.trace.values import Step
 
