@@ -38,13 +38,7 @@ def applied(options: argparse.Namespace, program: "bytes | Sequence[Model]", wor
     from distexec.cli.identities import of_models, of_script
     from distexec.files.checkpoint import CheckpointFolder
 
-    with (
-        closing(CheckpointFolder(Path(options.checkpoint))) as folder,
-        checkpointed(
-            session.current(),
-            folder,
-            of_script(program, words) if isinstance(program, bytes) else of_models(words, program),
-            interval,
-        ),
-    ):
-        yield
+    with closing(CheckpointFolder(Path(options.checkpoint))) as folder:
+        identity = of_script(program, words) if isinstance(program, bytes) else of_models(words, program)
+        with checkpointed(session.current(), folder, identity, interval):
+            yield

@@ -164,7 +164,7 @@ class Engine:
         if family.standing.runs == 1:
             family.note_changes(structure, structure.scalars())
         started = time.perf_counter()
-        tally = run_stepwise(structure.segment, self.cluster.local.threads_alone)
+        tally = run_stepwise(structure.segment, self.cluster.local.pool, self.cluster.local.threads_alone)
         seconds, own = time.perf_counter() - started, statistics.ranks[0]
         own.tasks += len(structure.segment.steps)
         own.busy_seconds += seconds

@@ -20,7 +20,7 @@ from distexec.report.notices import say_once
 from distexec.report.statistics import CallStatistics
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
-from distexec.runtime.worker import Worker, compile_kernels
+from distexec.runtime.worker import Worker, compile_now, kernel_sources
 from distexec.tile.tasks import Shard
 from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.structure import Structure
@@ -49,19 +49,27 @@ class PlanRunner:
     ) -> tuple[list[tuple[Value, Value]], float]:
         """Returns each output that lies in an input's memory, with it, and the seconds that the ranks took."""
         planned = self.planner.plan(structure, family, call, tier)
-        if planned.plan.name is None:
-            self._ship(planned.plan, waits=tier is Tier.SEARCHED or call.settings.reproducible)
-            self.planner.rehearse(planned.plan, call.settings, self.cluster)
+        plan = planned.plan
+        if plan.uncompiled is None:
+            programs = (plan.lowered.programs[rank] for rank in plan.ranks if rank < self.cluster.size)
+            plan.uncompiled = kernel_sources(programs)
+            compiler().defer(plan.uncompiled)
+        if plan.uncompiled and (tier is Tier.SEARCHED or call.settings.reproducible):
+            compile_now(plan.uncompiled)  # here first, so that this host compiles once
+            plan.uncompiled = []
+        elif plan.uncompiled and family.standing.may_compile:
+            compiler().start(plan.uncompiled)
+            plan.uncompiled = []
+        if plan.name is None:
+            self._ship(plan)
+            self.planner.rehearse(plan, call.settings, self.cluster)
         if compiler().has_news:
             _pass_on_compilers_news()
         planned.add_to(call.statistics, len(structure.segment.steps))
         return self._execute(structure, planned, call, asked)
 
-    def _ship(self, plan: Plan, waits: bool) -> None:
-        """Unless it `waits`, the kernels are compiled meanwhile."""
+    def _ship(self, plan: Plan) -> None:
         programs = {rank: plan.lowered.programs[rank] for rank in plan.ranks}
-        # Here first, so that this host compiles once.
-        compile_kernels((program for rank, program in programs.items() if rank < self.cluster.size), waits)
         self.cluster.ship(name := self.cluster.new_name(), programs)
         plan.name = name
         weakref.finalize(plan, self.cluster.forget, name, plan.ranks).atexit = False

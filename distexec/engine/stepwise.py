@@ -9,6 +9,8 @@ from distexec.graph import Alias, Array, ArrayType, View, dense_strides
 from distexec.ops.elementwise import Cast, Pointwise
 from distexec.ops.layout import Reshape
 from distexec.ops.parallel import SMALLEST_THREADED, run_on_threads
+from distexec.runtime.executor import LARGEST_OWNING_RESULT
+from distexec.runtime.pool import SMALLEST_POOLED, Pool
 from distexec.trace.frames import line_of
 from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.values import Step, Value, target_of
@@ -24,10 +26,10 @@ class Tally(NamedTuple):
     peak_bytes: int
 
 
-def run_stepwise(segment: Segment, threads: int) -> Tally:
+def run_stepwise(segment: Segment, pool: Pool, threads: int) -> Tally:
     """All its inputs are whole on this rank. So are its outputs afterwards."""
     with np.errstate(all="ignore"):
-        return _Walk(segment, threads).run()
+        return _Walk(segment, pool, threads).run()
 
 
 @lru_cache(maxsize=8192)
@@ -45,8 +47,8 @@ def _through(view: View, value: Value, array: Array) -> Array:
 
 
 class _Walk:
-    def __init__(self, segment: Segment, threads: int) -> None:
-        self.segment, self.threads = segment, threads
+    def __init__(self, segment: Segment, pool: Pool, threads: int) -> None:
+        self.segment, self.pool, self.threads = segment, pool, threads
         self.arrays: dict[Value, Array] = {}
         self.last_use: dict[Value, int] = {}
         self.results: dict[tuple[Step | None, int], Value] = {}
@@ -68,6 +70,7 @@ class _Walk:
         self.viewed: dict[Value, Value] = {}
         """The value of which a result is only a reshaped view."""
         self.viewed_until: dict[Value, int] = {}
+        self.pooled: set[Value | None] = set()
         self.most_threads, self.live_bytes, self.peak_bytes = 1, 0, 0
 
     def run(self) -> Tally:
@@ -89,9 +92,12 @@ class _Walk:
             position += 1
         in_place = []
         for value in self.segment.outputs:
-            value.host = arrays[value]
-            if (home := self.homes.get(value)) is not None and home.owner is not None:
+            value.host = arrays.pop(value)
+            if value in self.pooled and value.type.nbytes < LARGEST_OWNING_RESULT:
+                value.host = value.host.copy()
+            elif (home := self.homes.get(value)) is not None and home.owner is not None:
                 in_place.append((value, home))
+        self.pool.trim()
         return Tally(in_place, self.most_threads, self.peak_bytes)
 
     def _run_from(self, position: int, step: Step) -> int:
@@ -103,6 +109,8 @@ class _Walk:
             if result is not None and self._writes_into_place(position, result, inputs):
                 return 2
             donor = self._donor(position, step, inputs)
+            if donor in self.pooled and self._is_kept(result) and inputs[0].nbytes < LARGEST_OWNING_RESULT:
+                donor = None  # the caller may get it, and expects an array that owns its memory
             if donor is not None and type(op) is Cast:
                 return self._pass_on(donor, result, inputs[0])
         elif op.alias is Alias.OVERWRITES:
@@ -119,14 +127,23 @@ class _Walk:
                 self.viewed_until[source] = max(self.viewed_until.get(source, -1), self.last_use[result])
                 return self._pass_on(None, result, inputs[0].reshape(op.shape))
 
-        if donor is None:
-            outputs = [np.empty(*type) for type in step.types]
-        else:
-            outputs = [arrays[donor], *[np.empty(*type) for type in step.types[1:]]]
+        outputs = [self._memory_for(step, result) if donor is None else arrays[donor]]
+        if len(step.types) > 1:
+            outputs += [np.empty(*type) for type in step.types[1:]]
         self._compute(step, inputs, outputs)
         for index in range(1, len(outputs)):
             self._pass_on(None, self.results.get((step, index)), outputs[index])
         return self._pass_on(donor, result, outputs[0])
+
+    def _memory_for(self, step: Step, result: Value | None) -> Array:
+        type = step.types[0]
+        if (nbytes := type.nbytes) < SMALLEST_POOLED or (nbytes < LARGEST_OWNING_RESULT and self._is_kept(result)):
+            return np.empty(*type)
+        self.pooled.add(result)
+        return np.ndarray(*type, self.pool.take(nbytes))
+
+    def _is_kept(self, result: Value | None) -> bool:
+        return result is not None and self.last_use[result] == _KEPT
 
     def _compute(self, step: Step, inputs: list[Array], outputs: list[Array]) -> None:
         if step.form is not None and step.form.nbytes < SMALLEST_THREADED // 4 and isinstance(step.op, Pointwise):
@@ -144,6 +161,8 @@ class _Walk:
                 self.peak_bytes = self.live_bytes
             if donor is not None and (home := donor if donor.step is None else self.homes.get(donor)) is not None:
                 self.homes[result] = home
+            elif donor is not None and donor in self.pooled:
+                self.pooled.add(result)
         return 1
 
     def _is_spare(self, value: Value, position: int, last_use: int | None = None) -> bool:

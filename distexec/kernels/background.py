@@ -37,7 +37,7 @@ class Background:
                 try:
                     thread.start()
                     self._thread = thread
-                except RuntimeError:  # the system allows no more threads, so each is built when it is first run
+                except RuntimeError:  # the system allows no more threads, so NumPy goes on running them
                     self.queue.clear()
 
     def pause(self) -> None:

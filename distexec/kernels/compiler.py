@@ -61,6 +61,7 @@ class Compiler:
         """Whether it has been at work since this was last cleared."""
         self._background = Background(self._build)
         self._processes: set[subprocess.Popen[bytes]] = set()
+        self._deferred: set[str] = set()
         self._is_over = False
         self._loaded: dict[str, Function | None] = {}
         self._path = shutil.which(command[0])
@@ -81,9 +82,9 @@ class Compiler:
         return self._path is not None and not ("_verdict" in vars(self) and self.problem)
 
     def function(self, source: str) -> Function | None:
-        """`None` if it cannot be compiled, or is still being compiled in the background."""
+        """`None` if it cannot be compiled, or has been deferred and is not ready yet."""
         if source not in self._loaded:
-            if source in self._background.queue:
+            if source in self._deferred:
                 self._background.add()  # in case a fork has paused it
                 return None
             self.prepare([source])
@@ -98,9 +99,13 @@ class Compiler:
             with ThreadPoolExecutor(len(usable_cores()), "distexec-compiler") as pool:
                 list((pool.map if len(lots) > 1 else map)(self._build, lots))
 
+    def defer(self, sources: Iterable[str]) -> None:
+        """Nothing is to wait for these. Those that are in the cache are loaded."""
+        self._deferred.update(self._not_cached(sources))
+
     def start(self, sources: Iterable[str]) -> None:
-        """Compile these in the background."""
-        self._background.add(self._not_cached(sources))
+        """Compile these deferred ones in the background."""
+        self._background.add(source for source in sources if source not in self._loaded)
 
     def _not_cached(self, sources: Iterable[str]) -> list[str]:
         """Loads the others."""

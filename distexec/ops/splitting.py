@@ -23,7 +23,7 @@ _MOST_WASTE, _MOST_WASTE_FOR_SPARE_PARTS = 0.4, 0.02
 """Shares of the work that cutting may add."""
 _BYTES_LOST_A_RUN = 512
 """Where a cut shortens the runs of memory, each end costs about as much as this many bytes."""
-_ALIGNMENT = 16
+_ALIGNMENT, _CACHE_LINE = 16, 64
 _FREE_PARTIAL_BYTES = 1 << 20
 
 Layout = tuple[Shape, tuple[int, ...], np.dtype[Any]]
@@ -59,7 +59,7 @@ def cut_for_threads(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: b
     kinds = {kind for kind, _ in work}
     if op.touches_files or not kinds <= NOMINAL_RATES.keys():
         return Cut()
-    traffic = op.traffic(types, in_place) or sum(map(_distinct_bytes, layouts))
+    traffic = op.traffic(types, in_place) or sum(map(_touched_bytes, layouts))
     seconds = traffic * NOMINAL_RATES["cache"] + sum(amount * NOMINAL_RATES[kind] for kind, amount in work)
     threads = min(threads, int(seconds / SHORTEST_SHARE))
     whole = Cut((), 1, not kinds.isdisjoint(("product", "factor")), _uses_scipy(op), threads > 1)
@@ -81,6 +81,13 @@ def _uses_scipy(op: Op) -> bool:
 def _distinct_bytes(layout: Layout) -> int:
     shape, strides, dtype = layout
     return math.prod(extent for extent, stride in zip(shape, strides) if stride) * dtype.itemsize
+
+
+def _touched_bytes(layout: Layout) -> int:
+    """Memory is read and written in whole lines of the cache."""
+    shape, strides, dtype = layout
+    nearest = min((abs(stride) for extent, stride in zip(shape, strides) if stride and extent > 1), default=0)
+    return _distinct_bytes(layout) * max(1, min(nearest, _CACHE_LINE) // dtype.itemsize)
 
 
 def _counts(signature: Signature, layouts: Sequence[Layout], arity: int, seconds: float, threads: int) -> list[int]:

@@ -30,6 +30,8 @@ class Plan:
         """Operations that take a good part of the time on one rank alone."""
         self.name: int | None = None
         """What the ranks know its programs by, once they are shipped."""
+        self.uncompiled: list[str] | None = None
+        """The sources of its kernels, once they are written and until the compiler is given them."""
         self.runs = self.misses = 0
         """How often it has run, and how many of the latest runs were far from the prediction."""
         self.drift = 0.0

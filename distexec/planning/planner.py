@@ -25,7 +25,7 @@ from distexec.planning.memory import Room, TooLarge
 from distexec.planning.plan import Plan, boundary_of
 from distexec.planning.saved import SavedPlans
 from distexec.planning.settings import CallContext, Settings
-from distexec.planning.tiers import Tier
+from distexec.planning.tiers import Standing, Tier
 from distexec.report.statistics import CallStatistics
 from distexec.rewrite.passes import optimise, usable
 from distexec.runtime.cluster import Cluster
@@ -73,7 +73,7 @@ class Planned(NamedTuple):
     def add_to(self, statistics: CallStatistics, steps: int) -> None:
         plan, standing = self.plan, self.family.standing
         task = plan.network.profile.ranks[0].rates["task"]
-        seconds = plan.seconds if plan.is_measured or not standing.runs else standing.latest_seconds
+        seconds = plan.seconds if plan.is_measured else standing.latest_seconds or plan.seconds
         warming_up = min(_WARM_UP_SHARE * seconds, _MOST_TASKS_TO_WARM_UP * task)
         statistics.predicted_seconds += seconds + _TASKS_TO_TRACE * task * steps + warming_up
         statistics.needs_tracing |= plan.needs_tracing
@@ -147,10 +147,8 @@ class Planner:
         holdings = _holdings(structure, scalars, may_overwrite=not family.can_raise)
         family.note_changes(structure, scalars)
         stays = tier is Tier.SEARCHED and any(x.remote or (x.reader and x.holders) for x in structure.inputs)
-        if tier is Tier.LOCAL:
-            family.standing.weigh_scipy(call.budget, "scipy.linalg" in sys.modules and not settings.reproducible)
-        with_scipy = tier is Tier.SEARCHED or family.standing.may_use_scipy or settings.chosen_passes is not None
-        key = tuple(holdings.values()), (tier, with_scipy), _REPEATS if stays else 1
+        lacking = _lacking(family.standing, call) if tier is Tier.LOCAL else frozenset()
+        key = tuple(holdings.values()), (tier, lacking), _REPEATS if stays else 1
         plan = family.find(key, scalars)
         if plan is not None and tier is Tier.LOCAL:
             return Planned(plan, family, scalars, holdings)
@@ -163,8 +161,8 @@ class Planner:
             goal = Goal(settings.scheduler, settings.spread, key[2], self.prefers_gpus)
             is_trivial = estimate.seconds <= TRIVIAL_SECONDS * estimate.steps and tier is Tier.SEARCHED
             is_worthwhile = settings.spread or goal.prefer_gpus or stays or not is_trivial
-            if not with_scipy:
-                settings = settings._replace(chosen_passes=tuple(p for p in settings.passes if not p.needs_scipy))
+            if lacking:
+                settings = settings._replace(chosen_passes=tuple(p for p in settings.passes if p.needs not in lacking))
             with _without_collecting():
                 started = time.perf_counter()
                 plan = self._make(structure, family, holdings, settings, room, goal, is_worthwhile)
@@ -238,6 +236,15 @@ class Planner:
         gpus, nbytes = room.network.gpus, sum(value.type.nbytes for value in structure.segment.outputs)
         fits = all(2 * nbytes / len(gpus) <= room.limits[gpu] - self.held[gpu] for gpu in gpus)
         return gpus if gpus and fits else room.network.cpus
+
+
+def _lacking(standing: Standing, call: CallContext) -> frozenset[str]:
+    """What has not been earned yet, of the things that rewrites of products and solves need."""
+    if not (standing.may_compile and standing.may_use_scipy):
+        standing.equip(call.budget, has_scipy="scipy.linalg" in sys.modules and not call.settings.reproducible)
+    if not standing.estimate.in_blas or call.settings.chosen_passes is not None:
+        return frozenset()
+    return frozenset(["scipy"] * (not standing.may_use_scipy) + ["compiler"] * (not standing.may_compile))
 
 
 @contextmanager

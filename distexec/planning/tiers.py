@@ -5,6 +5,7 @@ As in renting skis: a tier is bought once it would have saved its price on the r
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -22,12 +23,13 @@ class Tier(IntEnum):
 
 
 # Shares of a step's time.
-_SAVED_BY_FUSING, _SAVED_BY_REWRITING, _SAVED_BY_THREADS, _SAVED_BY_SPREADING = 0.6, 0.15, 0.3, 0.2
+_SAVED_BY_COMPILING = 0.3
+_SAVED_BY_FUSING, _SAVED_BY_REWRITING, _SAVED_BY_THREADS, _SAVED_BY_SPREADING = 0.6, 0.15, 0.2, 0.2
 # Seconds.
-_STEP, _FUSED_STEP, _SEGMENT = 4e-6, 1e-6, 40e-6
+_STEP, _FUSED_STEP, _SEGMENT = 10e-6, 3e-6, 150e-6
 _PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
 _SEARCH, _SEARCH_A_STEP_AND_RANK, _CALIBRATION = 0.1, 0.3e-3, 2.0
-_SCIPY = 0.3
+_SCIPY, _COMPILER, _COMPILER_A_STEP, _MOST_STEPS_COMPILED = 0.3, 0.04, 0.003, 100
 _MOST_RANKS_PRICED, _SHARE_FOR_SCIPY = 16, 0.2
 
 _STAKES, _STAKED_SHARE = (0.15, 0.01), 0.12
@@ -53,13 +55,14 @@ class Standing:
     tier: Tier = Tier.STEPWISE
     runs: int = 0
     seconds: float = 0.0
-    """What its runs at this tier have taken."""
+    """What its runs have taken."""
     latest_seconds: float = 0.0
     may_use_scipy: bool = False
+    may_compile: bool = False
 
     @property
     def expected_seconds(self) -> float:
-        return self.seconds / self.runs if self.runs else self.estimate.seconds
+        return self.latest_seconds or (self.seconds / self.runs if self.runs else self.estimate.seconds)
 
     def promote(self, means: Means, budget: Budget) -> None:
         """Before a run."""
@@ -74,24 +77,34 @@ class Standing:
                 self._enter(Tier.SEARCHED)
         if self.tier is Tier.STEPWISE:
             price = _PLAN + _PLAN_A_STEP * estimate.steps
-            saved = so_far * _seconds_saved_by_plan(estimate) / estimate.seconds
-            if estimate.steps > 1 and price <= saved and budget.spend(price, so_far):
+            share = _seconds_saved_by_plan(estimate) / estimate.seconds
+            at_risk = max(price - share * self.expected_seconds / 2, 0)  # the present run repays some
+            if estimate.steps > 1 and price <= so_far * share and budget.spend(at_risk, so_far):
                 self._enter(Tier.LOCAL)
 
-    def weigh_scipy(self, budget: Budget, is_imported: bool) -> None:
-        """Before a run at `Tier.LOCAL`. Some rewrites of products and solves need it, and it is slow to import."""
-        if not self.may_use_scipy and self.estimate.in_blas > _SHARE_FOR_SCIPY * self.estimate.seconds:
-            self.may_use_scipy = is_imported or budget.spend(_SCIPY, self.seconds + self.expected_seconds)
+    def equip(self, budget: Budget, has_scipy: bool) -> None:
+        """Before a run at `Tier.LOCAL`. The compiler takes a core for a while, and SciPy is slow to import."""
+        estimate, so_far = self.estimate, self.seconds + self.expected_seconds
+        if not self.may_use_scipy and estimate.in_blas > _SHARE_FOR_SCIPY * estimate.seconds:
+            self.may_use_scipy = has_scipy or budget.spend(_SCIPY, so_far)
+        if not self.may_compile:
+            price = _COMPILER + _COMPILER_A_STEP * min(estimate.steps, _MOST_STEPS_COMPILED)
+            saved = _SAVED_BY_COMPILING * so_far * estimate.fusible / max(estimate.seconds, 1e-9)
+            self.may_compile = (price <= saved or budget.is_unlimited) and budget.spend(price / 2, so_far)
 
     def _enter(self, tier: Tier) -> None:
-        self.tier, self.runs, self.seconds = tier, 0, 0.0
+        self.tier, self.latest_seconds = tier, 0.0
 
 
 class Budget:
     """Of one call. A short program is not to wait for plans that only a longer one would repay."""
 
     def __init__(self, earlier_calls: int) -> None:
-        self.left = _STAKES[earlier_calls] if earlier_calls < len(_STAKES) else float("inf")
+        self.left = _STAKES[earlier_calls] if earlier_calls < len(_STAKES) else math.inf
+
+    @property
+    def is_unlimited(self) -> bool:
+        return self.left == math.inf
 
     def earn(self, seconds_of_work: float) -> None:
         self.left += _STAKED_SHARE * seconds_of_work

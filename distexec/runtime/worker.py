@@ -90,8 +90,8 @@ class Worker:
         """Its own, and those of its GPUs."""
         for rank, program in programs.items():
             if rank == self.transport.rank:
-                if rank:
-                    compile_kernels([program], waits=True)
+                if rank:  # rank 0 has seen to its own
+                    compile_now(kernel_sources([program]))
                 self.programs[name] = program
             elif self.gpus is not None:
                 self.gpus.load(name, rank, program)
@@ -142,14 +142,19 @@ def _blas_held_to(threads: int) -> Iterator[int]:
         yield threads
 
 
-@activity("compiling")
-def compile_kernels(programs: Iterable[Program], waits: bool) -> None:
-    from distexec.kernels.compiler import compiler  # a rank that is never given a program does without these
-    from distexec.kernels.kernel import kernels_in
+def kernel_sources(programs: Iterable[Program]) -> list[str]:
+    from distexec.kernels.kernel import kernels_in  # a rank that is never given a program does without this
 
     ops = (run.op for program in programs for run in program.instructions if type(run) is Run)
-    if sources := [kernel.source for kernel in kernels_in(ops)]:
-        (compiler().prepare if waits else compiler().start)(sources)
+    return [kernel.source for kernel in kernels_in(ops)]
+
+
+@activity("compiling")
+def compile_now(sources: Sequence[str]) -> None:
+    from distexec.kernels.compiler import compiler
+
+    if sources:
+        compiler().prepare(sources)
 
 
 Command = tuple[list[int], Callable[..., Any] | None, tuple[Any, ...], bool]

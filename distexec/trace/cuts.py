@@ -8,6 +8,8 @@ from distexec.trace.frames import Place, Site, place_of
 SEGMENT_STEPS = 1000
 """About how many steps a segment has. More would take long to plan; fewer would pay the ranks' round trip too often."""
 WATCHED_FROM = SEGMENT_STEPS // 2
+_LARGEST_PILE = 12 << 20
+"""Bytes of arrays that a loop has drawn or read, and that wait for their steps to run."""
 
 
 class Cutter:
@@ -17,6 +19,17 @@ class Cutter:
         self._place: Place | None = None
         self._visits: Counter[Place] = Counter()
         self._live: dict[Place, int] = {}
+        self._piles: dict[Place, int] = {}
+
+    def is_piling_up(self, at: Site, nbytes: int) -> bool:
+        """Asked when an array is adopted. A loop's next would take fresh pages, and find nothing in the cache."""
+        place = place_of(*at)
+        self._piles[place] = (earlier := self._piles.get(place, 0)) + nbytes
+        return earlier >= _LARGEST_PILE
+
+    def start_segment(self, at: Site | None = None, nbytes: int = 0) -> None:
+        """With the array that was adopted last, if that is what ended the one before."""
+        self._piles = {} if at is None else {place_of(*at): nbytes}
 
     def is_due(self, at: Site, steps: int, live_bytes: Callable[[], int]) -> bool:
         """Asked before each operation, once the segment has `WATCHED_FROM` steps."""

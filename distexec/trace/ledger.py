@@ -14,10 +14,10 @@ from distexec.trace.values import Step
 
 DERIVATION_WEIGHT = 8
 """An operation that is not replayed costs as much as this many more."""
-OPERATIONS_PER_REVIEW = 512
+OPERATIONS_PER_REVIEW = 256
 """At least, in replayed operations."""
-_OPERATION = 4e-6
-_FIRST_CREDIT, _LATER_CREDIT, _MOST_CREDIT = 0.04, 0.008, 0.12
+_OPERATION = 9e-6
+_FIRST_CREDIT, _LATER_CREDIT, _MOST_CREDIT = 0.05, 0.01, 0.15
 """Seconds."""
 
 

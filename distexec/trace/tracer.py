@@ -95,6 +95,8 @@ class Tracer(Recording):
         """The code of the latest operation, which was not foreign."""
         self._depth = self._length = 0
         self._cutter = Cutter()
+        self._piled: tuple[Site, int] | None = None
+        """Where an array was adopted that makes a cut due, and its bytes."""
         self._flush_reason: str | None = None
         """Why the segment must run as soon as the present operation is recorded."""
         self._fallible: list[Step] = []
@@ -150,7 +152,12 @@ class Tracer(Recording):
             self.operations += 1
             try:
                 if self.operations > self.uncut_operations:
-                    if self._length >= WATCHED_FROM and self._cutter.is_due(self.site, self._length, self._live_bytes):
+                    if (piled := self._piled) is not None:
+                        self.flush()
+                        self._cutter.start_segment(*piled)
+                    elif self._length >= WATCHED_FROM and self._cutter.is_due(
+                        self.site, self._length, self._live_bytes
+                    ):
                         self.flush()
                     if self.operations + self.derivations * DERIVATION_WEIGHT >= self._next_review:
                         self._review()
@@ -318,6 +325,9 @@ class Tracer(Recording):
         """Adopt a large array that has come from foreign code, and that has no other name."""
         with self.lock:
             self._stop_forwarding()
+            frame = calling_frame(self.outermost)
+            if self._cutter.is_piling_up(site := (frame.f_code, frame.f_lasti), array.nbytes):
+                self._piled = site, array.nbytes
             self.derivations += 1
             self._length += array.nbytes // _BYTES_A_STEP
             arm_hooks()
@@ -400,6 +410,8 @@ class Tracer(Recording):
 
     def start_segment(self) -> None:
         self._length, self._flush_reason, self._fallible, self._undo = 0, None, [], []
+        self._piled = None
+        self._cutter.start_segment()
 
     def hand_over(self, values: list[Value]) -> list[Step]:
         """The steps that these pending values need, and those that must run anyway. The caller is to run them."""
