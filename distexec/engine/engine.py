@@ -164,13 +164,10 @@ class Engine:
         if family.standing.runs == 1:
             family.note_changes(structure, structure.scalars())
         started = time.perf_counter()
-        tally = run_stepwise(structure.segment, self.cluster.local.pool, self.cluster.local.threads_alone)
-        seconds, own = time.perf_counter() - started, statistics.ranks[0]
-        own.tasks += len(structure.segment.steps)
-        own.busy_seconds += seconds
-        own.peak_bytes, own.threads = max(own.peak_bytes, tally.peak_bytes), max(own.threads, tally.threads)
+        in_place = run_stepwise(structure, family, self.cluster.local, own := statistics.ranks[0])
+        own.busy_seconds += (seconds := time.perf_counter() - started)
         statistics.predicted_seconds += family.standing.expected_seconds
-        return tally.in_place, seconds
+        return in_place, seconds
 
     def _account(self, family: Family, tier: Tier, call: CallContext, means: Means, seconds: float) -> None:
         standing, statistics = family.standing, call.statistics
@@ -182,8 +179,8 @@ class Engine:
         statistics.searched += tier is Tier.SEARCHED
         statistics.numpy_seconds += standing.estimate.seconds
         statistics.saved_seconds += (saved := seconds_saved(standing.estimate, tier, means))
-        if tier is Tier.STEPWISE and (family.runs > 1 or family.is_a_loop):  # it will get a plan, if it goes on
-            saved = max(saved, seconds_saved(standing.estimate, Tier.LOCAL, means))
+        if tier is Tier.STEPWISE and (family.runs > 1 or family.is_a_loop):  # it may go on, and get a plan
+            saved = max(saved, (saved + seconds_saved(standing.estimate, Tier.LOCAL, means)) / 2)
         statistics.promised_seconds += saved
 
 

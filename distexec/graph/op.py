@@ -87,6 +87,10 @@ class Op(ABC):
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         """Fill `outputs`. Any of the arrays may be strided."""
 
+    def make(self, inputs: Arrays) -> Arrays | None:
+        """The results, if `run` would only copy them from a library that makes its own."""
+        return None
+
     def work(self, inputs: Types) -> Sequence[Work]:
         """The computation, beyond reading the operands and writing the results."""
         return ()

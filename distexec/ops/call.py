@@ -61,9 +61,16 @@ class Call(Op):
             outputs[0][...] = inputs[0]
             method(outputs[0], **dict(self.keywords))
         else:
-            results = self.function(*inputs, **dict(self.keywords))
-            for output, result in zip(outputs, results if isinstance(results, tuple) else [results], strict=True):
+            for output, result in zip(outputs, self._results(inputs), strict=True):
                 output[...] = result
+
+    def make(self, inputs: Arrays) -> Arrays | None:
+        writes_in_place = self.mutates or self.function in _WITH_OUT or self.function in _IN_PLACE
+        return None if writes_in_place else self._results(inputs)
+
+    def _results(self, inputs: Arrays) -> Arrays:
+        results = self.function(*inputs, **dict(self.keywords))
+        return list(results) if isinstance(results, tuple) else [results]
 
     def signature(self, inputs: Types) -> Signature:
         return Signature(self._extents(inputs), self.inputs, self.outputs, (self.combine,) * len(self.outputs))

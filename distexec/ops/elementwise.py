@@ -78,6 +78,9 @@ class Where(Pointwise):
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         outputs[0][...] = np.where(*inputs)
 
+    def make(self, inputs: Arrays) -> Arrays:
+        return [np.where(*inputs)]
+
 
 @dataclass(frozen=True)
 class Iota(Op):

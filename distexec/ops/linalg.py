@@ -38,6 +38,9 @@ class Solve(Op):
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         outputs[0][...] = np.linalg.solve(inputs[0], inputs[1])
 
+    def make(self, inputs: Arrays) -> Arrays:
+        return [np.linalg.solve(inputs[0], inputs[1])]
+
     def signature(self, inputs: Types) -> Signature:
         batch = inputs[0].shape[:-2]
         loops = (*range(len(batch)), WHOLE, WHOLE)

@@ -1,5 +1,8 @@
 """Running one operation on several of a rank's threads."""
 
+import sys
+from contextlib import nullcontext
+
 import numpy as np
 
 from distexec.graph import Array, Arrays, Op
@@ -17,10 +20,11 @@ _SHORTEST_SORTED_RUN = 50_000
 _MOST_STEPS_TO_TELL_OVERLAP = 1000
 
 
-def run_on_threads(op: Op, inputs: Arrays, outputs: Arrays, threads: int) -> int:
+def run_on_threads(op: Op, inputs: Arrays, outputs: list[Array], threads: int, may_replace: bool = False) -> int:
     """As `op.run(inputs, outputs)`, on at most this many threads, BLAS's included. Returns how many it used.
 
-    Users' tasks and operations on files run whole, on this thread, with BLAS as it is.
+    Users' tasks and operations on files run whole, on this thread, with BLAS as it is. If it `may_replace` them,
+    members of `outputs` give way to results that a library has made.
     """
     nbytes = 0
     for array in inputs:
@@ -47,12 +51,23 @@ def run_on_threads(op: Op, inputs: Arrays, outputs: Arrays, threads: int) -> int
     if cut.is_large and _is_long_sort(op, inputs):
         run_on_threads(Cast(outputs[0].dtype), inputs, outputs, threads)
         return _sort(outputs[0], min(threads, len(outputs[0]) // _SHORTEST_SORTED_RUN))
-    if not cut.uses_blas:
-        op.run(inputs, outputs)
-        return 1
-    with blas_threads(threads if cut.is_large else 1) as used:
-        op.run(inputs, outputs)
+    with blas_threads(threads if cut.is_large else 1) if cut.uses_blas else nullcontext(1) as used:
+        if may_replace and (made := op.make(inputs)) is not None:
+            _take_over(made, outputs)
+        else:
+            op.run(inputs, outputs)
     return used
+
+
+def _take_over(made: Arrays, outputs: list[Array]) -> None:
+    """A result that is not just as its output would be, or that has another name, is copied."""
+    for n, output in zip(range(len(made)), outputs, strict=True):
+        is_alone = type(made[n]) is np.ndarray and sys.getrefcount(made[n]) == 2 and made[n].flags.owndata
+        is_alike = is_alone and (made[n].shape, made[n].dtype) == (output.shape, output.dtype)
+        if is_alike and made[n].flags.c_contiguous and made[n].flags.writeable:
+            outputs[n] = made[n]
+        else:
+            output[...] = made[n]
 
 
 def _update_in_place(op: Update, inputs: Arrays, threads: int) -> int:

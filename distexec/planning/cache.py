@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from distexec.graph import Array
 from distexec.planning.estimate import estimate
+from distexec.planning.routine import Routine
 from distexec.planning.tiers import Standing
 from distexec.trace.structure import Structure
 
@@ -28,6 +29,7 @@ class Family:
         self.moving: frozenset[int] = frozenset()
         self.varying: frozenset[int] = frozenset()
         self.plans: dict[Hashable, Plan] = {}
+        self.routines: dict[Hashable, Routine] = {}
         self.call = -1
         self.runs = 0
         """In that call."""

@@ -26,7 +26,7 @@ class Tier(IntEnum):
 _SAVED_BY_COMPILING = 0.3
 _SAVED_BY_FUSING, _SAVED_BY_REWRITING, _SAVED_BY_THREADS, _SAVED_BY_SPREADING = 0.6, 0.15, 0.2, 0.2
 # Seconds.
-_STEP, _FUSED_STEP, _SEGMENT = 10e-6, 3e-6, 150e-6
+_STEP, _FUSED_STEP, _SEGMENT, _PLANNED_SEGMENT = 6e-6, 3e-6, 100e-6, 250e-6
 _PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
 _SEARCH, _SEARCH_A_STEP_AND_RANK, _CALIBRATION = 0.1, 0.3e-3, 2.0
 _SCIPY, _COMPILER, _COMPILER_A_STEP, _MOST_STEPS_COMPILED = 0.3, 0.04, 0.003, 100
@@ -77,7 +77,7 @@ class Standing:
                 self._enter(Tier.SEARCHED)
         if self.tier is Tier.STEPWISE:
             price = _PLAN + _PLAN_A_STEP * estimate.steps
-            share = _seconds_saved_by_plan(estimate) / estimate.seconds
+            share = (_seconds_saved_by_plan(estimate) - _PLANNED_SEGMENT) / estimate.seconds
             at_risk = max(price - share * self.expected_seconds / 2, 0)  # the present run repays some
             if estimate.steps > 1 and price <= so_far * share and budget.spend(at_risk, so_far):
                 self._enter(Tier.LOCAL)
@@ -131,4 +131,4 @@ def seconds_saved(estimate: Estimate, tier: Tier, means: Means) -> float:
         return _SAVED_BY_THREADS * estimate.threaded * (means.threads > 1) - _STEP * estimate.steps - _SEGMENT
     by_threads = _SAVED_BY_THREADS * max(estimate.threaded - estimate.fusible, 0) * (means.cores > 1)
     by_ranks = estimate.seconds * (1 - means.threads / means.cores) / 2 if tier is Tier.SEARCHED else 0
-    return _seconds_saved_by_plan(estimate) + by_threads + by_ranks - _FUSED_STEP * estimate.steps - _SEGMENT
+    return _seconds_saved_by_plan(estimate) + by_threads + by_ranks - _FUSED_STEP * estimate.steps - _PLANNED_SEGMENT

@@ -12,9 +12,10 @@ import numpy as np
 
 from distexec.graph import Array, Source
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.ops.call import Call
 from distexec.ops.parallel import run_on_threads
 from distexec.runtime.lookout import activity
-from distexec.runtime.pool import Pool
+from distexec.runtime.pool import SMALLEST_POOLED, Pool
 from distexec.runtime.portable import PortableError
 from distexec.runtime.transport import Request, Transport, wait_until
 from distexec.runtime.watch import watched
@@ -70,10 +71,13 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                     outputs.append(ndarray(shape, dtype, storages[n], offset, strides))
                 if in_place:
                     outputs[0] = inputs[0]
+                may_replace = type(op) is Call and not in_place and all(map(_fills, outputs))
                 start = clock()
                 try:
-                    if (used := run_on_threads(op, inputs, outputs, threads)) > outcome.threads:
+                    if (used := run_on_threads(op, inputs, outputs, threads, may_replace)) > outcome.threads:
                         outcome.threads = used
+                    if may_replace:
+                        storages.update((w.storage, x) for w, x in zip(writes, outputs) if x.base is None)
                 except Exception as error:
                     outcome.error, outcome.source, outcome.is_complete = error, source, False
                 end = clock()
@@ -117,6 +121,11 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
     for request in sending:
         wait_until(request.is_done)
     return outcome
+
+
+def _fills(window: Array) -> bool:
+    """Whether it is all of a large storage."""
+    return window.nbytes >= SMALLEST_POOLED and window.flags.c_contiguous and window.nbytes == window.base.nbytes  # type: ignore[union-attr]
 
 
 def _finish(storages: dict[int, Any], request: Request, packed: Array | None, window: Window) -> bool:

@@ -38,7 +38,7 @@ class Structure:
             key.append((self.label(value), value in segment.gathered))
         for value in self.inputs:
             key.append(value.type)
-        self.key = tuple(key)
+        self.key, self.results = tuple(key), results
 
     def label(self, value: Value) -> int:
         """Results count up from 0, and inputs down from -1."""
