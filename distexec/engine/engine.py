@@ -128,10 +128,11 @@ class Engine:
                 self._fetch_for(settings, structure.inputs, call.statistics)
             family, means = call.plans.family(structure, call.number), self.means(settings)
             tier = self._tier_of(structure, family, call, means)
-            if tier is Tier.STEPWISE:
+            planned = None if tier is Tier.STEPWISE else self.plan_runner.prepare(structure, family, call, tier)
+            if planned is None or (planned.plan.uncompiled and self._had_better_wait(family, settings)):
                 in_place, seconds = self._run_stepwise(structure, family, call.statistics)
             else:
-                in_place, seconds = self.plan_runner.run(structure, family, call, tier, asked)
+                in_place, seconds = self.plan_runner.run(structure, planned, call, asked)
             self._account(family, tier, call, means, seconds)
             if self.after_segment is not None:
                 self.after_segment()
@@ -157,6 +158,10 @@ class Engine:
                 return Tier.SEARCHED
         standing.promote(means, call.budget)
         return max(standing.tier, self.lowest_tier, Tier.STEPWISE if settings.chosen_passes is None else Tier.LOCAL)
+
+    def _had_better_wait(self, family: Family, settings: Settings) -> bool:
+        """Step by step, until its kernels are ready."""
+        return family.standing.needs_compiler and settings.chosen_passes is None and self.lowest_tier is Tier.STEPWISE
 
     def _run_stepwise(
         self, structure: Structure, family: Family, statistics: CallStatistics

@@ -44,27 +44,29 @@ class PlanRunner:
         self.cluster, self.planner = cluster, Planner(measure, nominal)
         self.observers: list[Callable[[SegmentRun], None]] = []
 
-    def run(
-        self, structure: Structure, family: Family, call: CallContext, tier: Tier, asked: float
-    ) -> tuple[list[tuple[Value, Value]], float]:
-        """Returns each output that lies in an input's memory, with it, and the seconds that the ranks took."""
+    def prepare(self, structure: Structure, family: Family, call: CallContext, tier: Tier) -> Planned:
+        """The segment's plan, with its kernels compiled or on their way, as far as they have been earned."""
         planned = self.planner.plan(structure, family, call, tier)
         plan = planned.plan
         if plan.uncompiled is None:
             programs = (plan.lowered.programs[rank] for rank in plan.ranks if rank < self.cluster.size)
-            plan.uncompiled = kernel_sources(programs)
-            compiler().defer(plan.uncompiled)
-        if plan.uncompiled and (tier is Tier.SEARCHED or call.settings.reproducible):
-            compile_now(plan.uncompiled)  # here first, so that this host compiles once
-            plan.uncompiled = []
-        elif plan.uncompiled and family.standing.may_compile:
-            compiler().start(plan.uncompiled)
-            plan.uncompiled = []
-        if plan.name is None:
-            self._ship(plan)
-            self.planner.rehearse(plan, call.settings, self.cluster)
+            plan.uncompiled = compiler().defer(kernel_sources(programs))
+        if plan.uncompiled:
+            is_earned = family.standing.may_compile
+            if tier is Tier.SEARCHED or call.settings.reproducible or (is_earned and call.budget.is_unlimited):
+                compile_now(plan.uncompiled)  # here first, so that this host compiles once
+            plan.uncompiled = (compiler().start if is_earned else compiler().missing)(plan.uncompiled)
         if compiler().has_news:
             _pass_on_compilers_news()
+        return planned
+
+    def run(
+        self, structure: Structure, planned: Planned, call: CallContext, asked: float
+    ) -> tuple[list[tuple[Value, Value]], float]:
+        """Returns each output that lies in an input's memory, with it, and the seconds that the ranks took."""
+        if planned.plan.name is None:
+            self._ship(planned.plan)
+            self.planner.rehearse(planned.plan, call.settings, self.cluster)
         planned.add_to(call.statistics, len(structure.segment.steps))
         return self._execute(structure, planned, call, asked)
 

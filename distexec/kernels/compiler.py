@@ -95,27 +95,31 @@ class Compiler:
         if missing := self._not_cached(sources):
             self._background.pause()
             self._verdict  # noqa: B018  (once, and not on each thread)
-            lots = batches(source for source in missing if source not in self._loaded)
+            lots = batches(self.missing(missing))
             with ThreadPoolExecutor(len(usable_cores()), "distexec-compiler") as pool:
                 list((pool.map if len(lots) > 1 else map)(self._build, lots))
 
-    def defer(self, sources: Iterable[str]) -> None:
-        """Nothing is to wait for these. Those that are in the cache are loaded."""
-        self._deferred.update(self._not_cached(sources))
+    def defer(self, sources: Iterable[str]) -> list[str]:
+        """Nothing is to wait for these. It loads those that are in the cache, and returns the others."""
+        self._deferred.update(missing := self._not_cached(sources))
+        return missing
 
-    def start(self, sources: Iterable[str]) -> None:
-        """Compile these deferred ones in the background."""
-        self._background.add(source for source in sources if source not in self._loaded)
+    def start(self, sources: Iterable[str]) -> list[str]:
+        """Compile these deferred ones in the background. Returns those that are not ready."""
+        self._background.add(missing := self.missing(sources))
+        return missing
+
+    def missing(self, sources: Iterable[str]) -> list[str]:
+        return [source for source in dict.fromkeys(sources) if source not in self._loaded]
 
     def _not_cached(self, sources: Iterable[str]) -> list[str]:
         """Loads the others."""
-        missing = [source for source in dict.fromkeys(sources) if source not in self._loaded]
-        for source in missing:
+        for source in (missing := self.missing(sources)):
             with suppress(OSError):
                 path = self._entry(source, ".so")
                 self._loaded[source] = load(path, fetch(path))[_symbol(path)]
                 mark_used(path)
-        return [source for source in missing if source not in self._loaded]
+        return self.missing(missing)
 
     @cached_property
     def _verdict(self) -> _Verdict:

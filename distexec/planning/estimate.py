@@ -15,6 +15,8 @@ from distexec.trace.values import Step
 
 TRIVIAL_SECONDS = 10e-6
 """Operations that average less than this cost more to trace than they could gain."""
+_WAKING = 4 * SHORTEST_SHARE
+"""The seconds of a step that threads gain nothing on."""
 _FUSIBLE = (Pointwise, Reduce, ArgReduce, Update, Reshape)
 _BLAS_KINDS = frozenset({"product", "factor"})
 
@@ -58,7 +60,7 @@ def _of_step(step: Step) -> Estimate:
         op, load = step.op, load_of(step)
         seconds, kinds = work_seconds(NOMINAL_RATES, load, {}), {kind for kind, _ in load.work}
         is_demanding, is_in_blas = op.touches_files or not kinds <= NOMINAL_RATES.keys(), bool(kinds & _BLAS_KINDS)
-        is_threaded = seconds >= 2 * SHORTEST_SHARE and not is_in_blas and op.signature(_operand_types(step)).extents
-        fusible, threaded, in_blas = (seconds * bool(x) for x in (isinstance(op, _FUSIBLE), is_threaded, is_in_blas))
-        form.estimate = Estimate(1, seconds, fusible, threaded, in_blas, form.nbytes, is_demanding)
+        is_threaded = seconds > _WAKING and not is_in_blas and op.signature(_operand_types(step)).extents
+        fusible, threaded = seconds * isinstance(op, _FUSIBLE), seconds - _WAKING if is_threaded else 0.0
+        form.estimate = Estimate(1, seconds, fusible, threaded, seconds * is_in_blas, form.nbytes, is_demanding)
     return form.estimate  # type: ignore[no-any-return]

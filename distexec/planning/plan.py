@@ -31,7 +31,7 @@ class Plan:
         self.name: int | None = None
         """What the ranks know its programs by, once they are shipped."""
         self.uncompiled: list[str] | None = None
-        """The sources of its kernels, once they are written and until the compiler is given them."""
+        """The sources of its kernels that are not ready, once they have been written."""
         self.runs = self.misses = 0
         """How often it has run, and how many of the latest runs were far from the prediction."""
         self.drift = 0.0

@@ -240,7 +240,7 @@ class Planner:
 
 def _lacking(standing: Standing, call: CallContext) -> frozenset[str]:
     """What has not been earned yet, of the things that rewrites of products and solves need."""
-    if not (standing.may_compile and standing.may_use_scipy):
+    if standing.estimate.seconds and not (standing.may_compile and standing.may_use_scipy):
         standing.equip(call.budget, has_scipy="scipy.linalg" in sys.modules and not call.settings.reproducible)
     if not standing.estimate.in_blas or call.settings.chosen_passes is not None:
         return frozenset()

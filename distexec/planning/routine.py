@@ -111,11 +111,8 @@ class _Walk:
         """The caller may get it, and expects an array that owns its memory."""
         first = self.memory.get(label, label)
         is_in_home = first < 0 and first != label and self.claims[~first] is Claim.HOME
-        return (
-            label,
-            first in self.pooled and self.nbytes[label] < LARGEST_OWNING_RESULT,
-            ~first if is_in_home else None,
-        )
+        is_pooled = first in self.pooled and self.nbytes[label] < LARGEST_OWNING_RESULT
+        return label, is_pooled, ~first if is_in_home else None
 
     def _way(self, position: int, result: int) -> tuple[Way, int]:
         step, reads = self.steps[position], self.reads[position]

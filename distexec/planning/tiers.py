@@ -26,14 +26,18 @@ class Tier(IntEnum):
 _SAVED_BY_COMPILING = 0.3
 _SAVED_BY_FUSING, _SAVED_BY_REWRITING, _SAVED_BY_THREADS, _SAVED_BY_SPREADING = 0.6, 0.15, 0.2, 0.2
 # Seconds.
-_STEP, _FUSED_STEP, _SEGMENT, _PLANNED_SEGMENT = 6e-6, 3e-6, 100e-6, 250e-6
+_STEP, _FUSED_STEP, _SEGMENT, _PLANNED_SEGMENT = 12e-6, 4e-6, 150e-6, 300e-6
 _PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
 _SEARCH, _SEARCH_A_STEP_AND_RANK, _CALIBRATION = 0.1, 0.3e-3, 2.0
 _SCIPY, _COMPILER, _COMPILER_A_STEP, _MOST_STEPS_COMPILED = 0.3, 0.04, 0.003, 100
 _MOST_RANKS_PRICED, _SHARE_FOR_SCIPY = 16, 0.2
 
-_STAKES, _STAKED_SHARE = (0.15, 0.01), 0.12
-"""A function's first and second call may spend these seconds on plans, and this share of what their work takes."""
+_BUDGETS = (0.12, 0.12), (0.0, 0.04)
+"""For a function's first and second call: the seconds that it may spend on plans, and the share of its work's."""
+_HABIT = 5
+"""A function that is called a third time is expected to do this many times what it has done so far."""
+_SMALLEST_BLOCKED = 4 << 20
+"""Bytes a step. On smaller arrays, a kernel that runs as NumPy in blocks is no quicker than its steps."""
 
 
 class Means(NamedTuple):
@@ -64,54 +68,61 @@ class Standing:
     def expected_seconds(self) -> float:
         return self.latest_seconds or (self.seconds / self.runs if self.runs else self.estimate.seconds)
 
+    @property
+    def needs_compiler(self) -> bool:
+        """Whether its plan for rank 0 is of use only once the kernels are ready."""
+        estimate = self.estimate
+        return estimate.nbytes < _SMALLEST_BLOCKED * estimate.steps and estimate.fusible > estimate.in_blas / 4
+
     def promote(self, means: Means, budget: Budget) -> None:
         """Before a run."""
         estimate = self.estimate
         if self.tier is Tier.SEARCHED or not estimate.seconds:
             return
-        so_far = self.seconds + self.expected_seconds
-        if means.ranks > 1 or means.cores > means.threads:
+        so_far = (self.seconds + self.expected_seconds) * budget.weight
+        if so_far > _SEARCH and (means.ranks > 1 or means.cores > means.threads):
             price = _SEARCH + _SEARCH_A_STEP_AND_RANK * estimate.steps * min(means.ranks, _MOST_RANKS_PRICED)
             price += 0 if means.is_calibrated else _CALIBRATION
             if price <= so_far * _share_saved_by_search(estimate, means) and budget.spend(price, so_far):
-                self._enter(Tier.SEARCHED)
-        if self.tier is Tier.STEPWISE:
-            price = _PLAN + _PLAN_A_STEP * estimate.steps
-            share = (_seconds_saved_by_plan(estimate) - _PLANNED_SEGMENT) / estimate.seconds
-            at_risk = max(price - share * self.expected_seconds / 2, 0)  # the present run repays some
-            if estimate.steps > 1 and price <= so_far * share and budget.spend(at_risk, so_far):
-                self._enter(Tier.LOCAL)
+                self.tier, self.latest_seconds = Tier.SEARCHED, 0.0
+        if self.tier is Tier.STEPWISE and so_far > _PLAN and estimate.steps > 1:
+            price, share = _PLAN + _PLAN_A_STEP * estimate.steps, _seconds_saved_by_plan(estimate) / estimate.seconds
+            if needs_compiler := self.needs_compiler:
+                price = at_risk = price + self._price_of_compiling / 2
+            else:
+                at_risk = max(price - share * self.expected_seconds / 2, 0)  # the present run repays some
+            if price <= so_far * (share - _PLANNED_SEGMENT / estimate.seconds) and budget.spend(at_risk, so_far):
+                self.tier, self.may_compile = Tier.LOCAL, needs_compiler
 
     def equip(self, budget: Budget, has_scipy: bool) -> None:
         """Before a run at `Tier.LOCAL`. The compiler takes a core for a while, and SciPy is slow to import."""
-        estimate, so_far = self.estimate, self.seconds + self.expected_seconds
+        estimate, so_far = self.estimate, (self.seconds + self.expected_seconds) * budget.weight
         if not self.may_use_scipy and estimate.in_blas > _SHARE_FOR_SCIPY * estimate.seconds:
-            self.may_use_scipy = has_scipy or budget.spend(_SCIPY, so_far)
+            is_earned = so_far * _SAVED_BY_REWRITING >= _SCIPY / 2
+            self.may_use_scipy = has_scipy or (is_earned and budget.spend(_SCIPY, so_far))
         if not self.may_compile:
-            price = _COMPILER + _COMPILER_A_STEP * min(estimate.steps, _MOST_STEPS_COMPILED)
-            saved = _SAVED_BY_COMPILING * so_far * estimate.fusible / max(estimate.seconds, 1e-9)
+            price, saved = self._price_of_compiling, _SAVED_BY_COMPILING * so_far * estimate.fusible / estimate.seconds
             self.may_compile = (price <= saved or budget.is_unlimited) and budget.spend(price / 2, so_far)
 
-    def _enter(self, tier: Tier) -> None:
-        self.tier, self.latest_seconds = tier, 0.0
+    @property
+    def _price_of_compiling(self) -> float:
+        return _COMPILER + _COMPILER_A_STEP * min(self.estimate.steps, _MOST_STEPS_COMPILED)
 
 
 class Budget:
     """Of one call. A short program is not to wait for plans that only a longer one would repay."""
 
     def __init__(self, earlier_calls: int) -> None:
-        self.left = _STAKES[earlier_calls] if earlier_calls < len(_STAKES) else math.inf
-
-    @property
-    def is_unlimited(self) -> bool:
-        return self.left == math.inf
+        self.is_unlimited = earlier_calls >= len(_BUDGETS)
+        self.weight = _HABIT if self.is_unlimited else 1
+        self._left, self._share = (math.inf, 0.0) if self.is_unlimited else _BUDGETS[earlier_calls]
 
     def earn(self, seconds_of_work: float) -> None:
-        self.left += _STAKED_SHARE * seconds_of_work
+        self._left += self._share * seconds_of_work
 
     def spend(self, price: float, at_stake: float) -> bool:
-        is_affordable = price <= self.left + _STAKED_SHARE * at_stake
-        self.left -= price * is_affordable
+        is_affordable = price <= self._left + self._share * at_stake
+        self._left -= price * is_affordable
         return is_affordable
 
 

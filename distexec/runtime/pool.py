@@ -1,5 +1,6 @@
 """Memory that is used again, within a call and between calls: fresh pages cost about as much as a pass over them."""
 
+import itertools
 import time
 import weakref
 
@@ -11,7 +12,8 @@ SMALLEST_POOLED = 128 << 10
 """Bytes. `malloc` reuses anything smaller by itself."""
 _TINY = 4096
 """Bytes. Up to here a `bytearray` is quicker to make, and to make views of, than an array."""
-_ALIGNMENT = 64
+_PAGE, _OFFSETS = 4096, (1024, 2048, 3072, 512, 1536, 2560, 3584)
+"""Blocks start at different places in a page. A load waits for any recent store to the same place in another."""
 _SLACK = 1.25
 _IDLE_SECONDS = 10
 
@@ -23,6 +25,7 @@ class Pool:
         self._free: list[tuple[Array, float]] = []
         self._leases: dict[int, weakref.ref[Array]] = {}
         self._leased = self._most_leased = 0
+        self._offsets = itertools.cycle(_OFFSETS)
         self.limit: int | None = None
         """Bytes, beyond which it keeps no free block."""
 
@@ -35,8 +38,8 @@ class Pool:
             limit = min(limit, self.limit or limit)
             while self._free and self._leased + nbytes + sum(len(free) for free, _ in self._free) > limit:
                 self._free.pop(0)
-            padded = np.empty(nbytes + nbytes // 64 + _ALIGNMENT, np.uint8)  # with room for a halo next time
-            block = padded[-padded.ctypes.data % _ALIGNMENT :]
+            padded = np.empty(nbytes + nbytes // 64 + _PAGE, np.uint8)  # with room for a halo next time
+            block = padded[(next(self._offsets) - padded.ctypes.data) % _PAGE :]
         self._leased += len(block)
         self._most_leased = max(self._most_leased, self._leased)
         # Through a memoryview, so that NumPy takes the lease, not the block, as the base of further views.

@@ -12,12 +12,12 @@ from distexec.graph import Line
 from distexec.trace.segment import Runner
 from distexec.trace.values import Step
 
-DERIVATION_WEIGHT = 8
+DERIVATION_WEIGHT = 7
 """An operation that is not replayed costs as much as this many more."""
 OPERATIONS_PER_REVIEW = 256
 """At least, in replayed operations."""
-_OPERATION = 9e-6
-_FIRST_CREDIT, _LATER_CREDIT, _MOST_CREDIT = 0.05, 0.01, 0.15
+_OPERATION = 12e-6
+_FIRST_CREDIT, _LATER_CREDIT, _MOST_CREDIT = 0.04, 0.01, 0.15
 """Seconds."""
 
 
