@@ -32,9 +32,6 @@ from distexec.trace.tracer import Tracer, this_thread
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_PLAIN_SHARE = 0.1
-"""A call with lines that were left to NumPy counts as plain if its segments come to less than this share of it."""
-
 
 class Jitted(Generic[P, R]):
     def __init__(
@@ -105,7 +102,7 @@ class Jitted(Generic[P, R]):
                 result: R = invocation.run(self._gather)
                 session.note_limit((args, keywords, result), self._settings.memory_limit)
                 seconds, ledger = time.perf_counter() - start, invocation.ledger
-                statistics.is_plain = bool(ledger.plain_below) and statistics.numpy_seconds < _PLAIN_SHARE * seconds
+                statistics.is_plain = bool(ledger.plain_below) and not statistics.has_gained
                 must_trace = self._settings.reproducible or invocation.had_residents or runner.needs_tracing
                 # With no later call to leave to NumPy, its notice holds only if this one was.
                 must_trace |= self._ends_the_process and not statistics.is_plain and invocation.operations > 0

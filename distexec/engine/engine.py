@@ -13,7 +13,7 @@ from distexec.cost.nominal import nominal_profile
 from distexec.cost.profile import Profile
 from distexec.engine.stepwise import run_stepwise
 from distexec.planning.cache import Family, PlanCache
-from distexec.planning.estimate import estimate
+from distexec.planning.estimate import TRIVIAL_SECONDS, estimate
 from distexec.planning.settings import CallContext, Settings, largest_stored
 from distexec.planning.tiers import Means, Tier, seconds_saved
 from distexec.report.statistics import CallStatistics, RankStatistics
@@ -184,6 +184,7 @@ class Engine:
         statistics.searched += tier is Tier.SEARCHED
         statistics.numpy_seconds += standing.estimate.seconds
         statistics.saved_seconds += (saved := seconds_saved(standing.estimate, tier, means))
+        statistics.has_gained |= saved > TRIVIAL_SECONDS * standing.estimate.steps
         if tier is Tier.STEPWISE and (family.runs > 1 or family.is_a_loop):  # it may go on, and get a plan
             saved = max(saved, (saved + seconds_saved(standing.estimate, Tier.LOCAL, means)) / 2)
         statistics.promised_seconds += saved

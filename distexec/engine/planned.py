@@ -53,7 +53,7 @@ class PlanRunner:
             plan.uncompiled = compiler().defer(kernel_sources(programs))
         if plan.uncompiled:
             is_earned = family.standing.may_compile
-            if tier is Tier.SEARCHED or call.settings.reproducible or (is_earned and call.budget.is_unlimited):
+            if tier is Tier.SEARCHED or call.settings.reproducible or family.standing.waits_for_compiler(call.budget):
                 compile_now(plan.uncompiled)  # here first, so that this host compiles once
             plan.uncompiled = (compiler().start if is_earned else compiler().missing)(plan.uncompiled)
         if compiler().has_news:

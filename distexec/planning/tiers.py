@@ -104,6 +104,10 @@ class Standing:
             price, saved = self._price_of_compiling, _SAVED_BY_COMPILING * so_far * estimate.fusible / estimate.seconds
             self.may_compile = (price <= saved or budget.is_unlimited) and budget.spend(price / 2, so_far)
 
+    def waits_for_compiler(self, budget: Budget) -> bool:
+        """On all cores, in a function that is called again and again, if its next calls would lose as long without."""
+        return budget.is_unlimited and self.may_compile and _SAVED_BY_FUSING * self.seconds >= self._price_of_compiling
+
     @property
     def _price_of_compiling(self) -> float:
         return _COMPILER + _COMPILER_A_STEP * min(self.estimate.steps, _MOST_STEPS_COMPILED)

@@ -28,6 +28,8 @@ class CallStatistics:
     """By its segments over NumPy, as estimated, with the cost of tracing left out."""
     promised_seconds: float = 0.0
     """By its segments, if those that recur had their plans already."""
+    has_gained: bool = False
+    """Whether any segment is estimated to have been worth its tracing."""
     numpy_seconds: float = 0.0
     """What plain NumPy is expected to take for the recorded operations."""
     is_plain: bool = False

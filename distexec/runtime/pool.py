@@ -14,6 +14,7 @@ _TINY = 4096
 """Bytes. Up to here a `bytearray` is quicker to make, and to make views of, than an array."""
 _PAGE, _OFFSETS = 4096, (1024, 2048, 3072, 512, 1536, 2560, 3584)
 """Blocks start at different places in a page. A load waits for any recent store to the same place in another."""
+_LARGEST_REUSED_BY_MALLOC = 31 << 20
 _SLACK = 1.25
 _IDLE_SECONDS = 10
 
@@ -22,6 +23,8 @@ class Pool:
     """A block comes back by itself when the last view of it is gone, be that a result's or a pending send's."""
 
     def __init__(self) -> None:
+        # Once glibc has freed a block of some size, it keeps smaller ones for reuse. That spares results their faults.
+        np.empty(_LARGEST_REUSED_BY_MALLOC, np.uint8)
         self._free: list[tuple[Array, float]] = []
         self._leases: dict[int, weakref.ref[Array]] = {}
         self._leased = self._most_leased = 0

@@ -27,7 +27,7 @@ def wrapper(tmp_path, monkeypatch):
         path.chmod(0o700)
         monkeypatch.setenv("CC", str(path))
         fresh = functools.cache(compiling.compiler.__wrapped__)
-        for module in ("kernels.kernel", "runtime.worker", "engine.engine", "rewrite.passes"):
+        for module in ("kernels.compiler", "kernels.kernel", "engine.planned", "planning.planner", "rewrite.passes"):
             monkeypatch.setattr(f"distexec.{module}.compiler", fresh)
         return fresh()
 

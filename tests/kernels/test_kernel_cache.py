@@ -86,7 +86,7 @@ def test_damage_is_repaired_and_does_not_reach_loaded_code(entry, damage):
     ],
 )
 def test_what_others_could_have_written_is_not_loaded(entry, expose):
-    library.store(entry, Counting()._compile(EVIL))
+    library.store(entry, Counting()._compile(EVIL.replace("kernel", compiling._symbol(entry))))
     assert Counting().function(SEVEN)() == 666, "while it is private, the forgery passes"
     expose(entry)
     assert Counting().function(SEVEN)() == 7

@@ -54,7 +54,7 @@ def test_files_in_and_out_with_each_repeat_on_the_original_inputs(folder):
     assert (len(stats["seconds"]), stats["segments"], stats["planned"]) == (3, 1, 0)
     assert stats["predicted_seconds"] > 0
     for rank in stats["ranks"]:
-        assert set(rank) == {"host", "device", "tasks", "busy_seconds", "sent_bytes", "peak_bytes"}
+        assert set(rank) == {"host", "device", "tasks", "busy_seconds", "sent_bytes", "peak_bytes", "threads"}
         assert all(rank.values())
 
 

@@ -225,12 +225,12 @@ def test_tiny_operations_are_left_to_numpy_and_that_is_said_once(caplog):
 @pytest.mark.parametrize(("plain_seconds", "stays_plain"), [(0.5, True), (1.5, False)])
 def test_a_function_that_is_mostly_overhead_gets_one_trial_as_plain_numpy(plain_seconds, stays_plain):
     shortcut, call = Shortcut("f"), CallStatistics([RankStatistics("here", busy_seconds=0.2)], numpy_seconds=0.3)
-    shortcut.after_traced("sizes", 0.4, 10_000, call)
+    shortcut.after_traced("sizes", 0.4, 10_000, 0.0, call)
     assert not shortcut.applies("sizes")
-    shortcut.after_traced("sizes", 1.0, 10_000, call)
+    shortcut.after_traced("sizes", 1.0, 10_000, 0.0, call)
     assert shortcut.applies("sizes")
     shortcut.after_plain("sizes", plain_seconds)
-    shortcut.after_traced("sizes", 1.0, 10_000, call)
+    shortcut.after_traced("sizes", 1.0, 10_000, 0.0, call)
     assert shortcut.applies("sizes") == stays_plain
 
 
