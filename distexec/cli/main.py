@@ -1,6 +1,7 @@
 """`distexec COMMAND ...`. Status 1 means that the model, the run or the check failed; 2, a wrong call or set-up."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -140,6 +141,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
         if not launcher.is_first():
             return 0
     else:
+        if _is_script(arguments):
+            gc.freeze()  # so that no collection goes through the modules so far, nor the last one at exit
         try:
             session.start()  # the other ranks serve here
         except UsageError as error:

@@ -58,7 +58,7 @@ class CallRunner(NamedTuple):
         ahead = estimate(pending)
         if self.needs_tracing or ahead.demands or any(step.pin is not None for step in pending):
             return Savings(self.call.statistics.promised_seconds, math.inf)
-        hoped = seconds_saved(ahead, Tier.LOCAL, self.engine.means(self.call.settings)) if pending else 0.0
+        hoped = seconds_saved(ahead, Tier.LOCAL, self.call.means) if pending else 0.0
         return Savings(self.call.statistics.promised_seconds, hoped)
 
 
@@ -73,6 +73,7 @@ class Engine:
         self.memory_limit: int | None = None
         """That of the ranks' pools."""
         self.after_segment: Callable[[], object] | None = None
+        self._needing_a_plan = _SHARE_NEEDING_A_PLAN * cluster.memories[0]
         self._plans_between_calls = PlanCache()
 
     @functools.cached_property
@@ -109,7 +110,7 @@ class Engine:
     def runner_for(self, settings: Settings, plans: PlanCache, so_far: CallStatistics | None = None) -> CallRunner:
         self._limit_pools(settings)
         statistics = so_far or CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
-        return CallRunner(self, CallContext(settings, plans, statistics))
+        return CallRunner(self, CallContext(settings, plans, statistics, self.means(settings)))
 
     def between_calls(self) -> CallRunner:
         return self.runner_for(_BETWEEN_CALLS, self._plans_between_calls)
@@ -123,17 +124,18 @@ class Engine:
     def run(self, segment: Segment, call: CallContext) -> list[tuple[Value, Value]]:
         with self.lock:
             asked, structure, settings = time.perf_counter(), Structure(segment), call.settings
-            self._limit_pools(settings)
+            if settings.memory_limit != self.memory_limit:
+                self._limit_pools(settings)
             if settings.check_passes or settings.reproducible:
                 self._fetch_for(settings, structure.inputs, call.statistics)
-            family, means = call.plans.family(structure, call.number), self.means(settings)
-            tier = self._tier_of(structure, family, call, means)
+            family = call.plans.family(structure, call.number)
+            tier = self._tier_of(structure, family, call)
             planned = None if tier is Tier.STEPWISE else self.plan_runner.prepare(structure, family, call, tier)
             if planned is None or (planned.plan.uncompiled and self._had_better_wait(family, settings)):
                 in_place, seconds = self._run_stepwise(structure, family, call.statistics)
             else:
                 in_place, seconds = self.plan_runner.run(structure, planned, call, asked)
-            self._account(family, tier, call, means, seconds)
+            self._account(family, tier, call, seconds)
             if self.after_segment is not None:
                 self.after_segment()
             return in_place
@@ -142,22 +144,18 @@ class Engine:
         """Passes are checked on rank 0, and a reproducible plan knows of no GPU."""
         on_gpus = [x for x in inputs if x.remote and any(p.rank >= self.cluster.size for p in x.remote.pieces)]
         if away := [value for value in (inputs if settings.check_passes else on_gpus) if value.host is None]:
-            self.run(Segment([], away, set(away), set(away)), CallContext(_BETWEEN_CALLS, PlanCache(), statistics))
+            self.runner_for(_BETWEEN_CALLS, PlanCache(), statistics).run(Segment([], away, set(away), set(away)))
         for value in on_gpus if settings.reproducible else ():
             value.remote = None
 
-    def _tier_of(self, structure: Structure, family: Family, call: CallContext, means: Means) -> Tier:
-        settings, standing = call.settings, family.standing
-        estimate = standing.estimate
-        is_asked = settings.spread or settings.check_passes or settings.memory_limit or settings.scheduler != "auto"
-        is_placed = estimate.demands or family.is_pinned or not estimate.steps or self.devices == "gpu"
-        if is_asked or is_placed or estimate.nbytes > _SHARE_NEEDING_A_PLAN * self.cluster.memories[0] * estimate.steps:
+    def _tier_of(self, structure: Structure, family: Family, call: CallContext) -> Tier:
+        if call.demands_search or family.demands_search or family.mean_bytes > self._needing_a_plan:
             return Tier.SEARCHED
         for value in structure.inputs:
             if value.host is None or value.remote:
                 return Tier.SEARCHED
-        standing.promote(means, call.budget)
-        return max(standing.tier, self.lowest_tier, Tier.STEPWISE if settings.chosen_passes is None else Tier.LOCAL)
+        family.standing.promote(call.means, call.budget)
+        return max(family.standing.tier, self.lowest_tier, call.lowest_tier)
 
     def _had_better_wait(self, family: Family, settings: Settings) -> bool:
         """Step by step, until its kernels are ready."""
@@ -174,19 +172,18 @@ class Engine:
         statistics.predicted_seconds += family.standing.expected_seconds
         return in_place, seconds
 
-    def _account(self, family: Family, tier: Tier, call: CallContext, means: Means, seconds: float) -> None:
+    def _account(self, family: Family, tier: Tier, call: CallContext, seconds: float) -> None:
         standing, statistics = family.standing, call.statistics
-        seconds = standing.estimate.seconds if call.settings.reproducible else seconds
-        standing.runs += 1
-        standing.seconds, standing.latest_seconds = standing.seconds + seconds, seconds
+        estimate, saved = standing.estimate, standing.saved(tier, call.means)
+        standing.note_run(seconds := estimate.seconds if call.settings.reproducible else seconds)
         call.budget.earn(seconds)
         statistics.segments += 1
         statistics.searched += tier is Tier.SEARCHED
-        statistics.numpy_seconds += standing.estimate.seconds
-        statistics.saved_seconds += (saved := seconds_saved(standing.estimate, tier, means))
-        statistics.has_gained |= saved > TRIVIAL_SECONDS * standing.estimate.steps
+        statistics.numpy_seconds += estimate.seconds
+        statistics.saved_seconds += saved
+        statistics.has_gained |= saved > TRIVIAL_SECONDS * estimate.steps
         if tier is Tier.STEPWISE and (family.runs > 1 or family.is_a_loop):  # it may go on, and get a plan
-            saved = max(saved, (saved + seconds_saved(standing.estimate, Tier.LOCAL, means)) / 2)
+            saved = max(saved, (saved + standing.saved(Tier.LOCAL, call.means)) / 2)
         statistics.promised_seconds += saved
 
 

@@ -16,6 +16,7 @@ from distexec.cost.profile import Profile
 from distexec.engine.engine import CallRunner, Engine
 from distexec.errors import UsageError
 from distexec.gpu import discovery
+from distexec.planning.tiers import Tier
 from distexec.report.notices import say_once
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.transport import Transport
@@ -114,7 +115,7 @@ class Session:
             raise UsageError(f"--devices gpu needs a GPU, but {self._findings[0].obstacle or 'there is none'}")
         self.engine.devices = kind
         if kind == "gpu":
-            self.planner.prefers_gpus = True
+            self.planner.prefers_gpus, self.engine.lowest_tier = True, Tier.SEARCHED
 
     def with_gpus(self, profile: Profile, afresh: bool = True) -> Profile:
         """The MPI ranks' profile, and after them the GPUs that they drive, timed now or else taken from the cache."""

@@ -23,7 +23,9 @@ class Family:
     def __init__(self, structure: Structure) -> None:
         steps = structure.segment.steps
         self.standing = Standing(estimate(steps))
-        self.is_pinned = any(step.pin is not None for step in steps)
+        is_pinned = any(step.pin is not None for step in steps)
+        self.demands_search = is_pinned or not steps or self.standing.estimate.demands > 0
+        self.mean_bytes = self.standing.estimate.nbytes / max(len(steps), 1)
         self.is_a_loop = 3 * len({step.form for step in steps}) < len(steps)
         self.can_raise = any(step.op.can_raise for step in steps)
         self.moving: frozenset[int] = frozenset()

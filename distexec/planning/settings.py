@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from distexec.cost.profile import Profile
 from distexec.errors import UsageError
 from distexec.planning.cache import PlanCache
-from distexec.planning.tiers import Budget
+from distexec.planning.tiers import ONE_CORE, Budget, Means, Tier
 from distexec.report.statistics import CallStatistics
 
 if TYPE_CHECKING:
@@ -69,9 +69,14 @@ def memory_limits(profile: Profile, limit: int | None) -> list[int]:
 class CallContext:
     """All that belongs to one call. It goes along with each of that call's segments."""
 
-    def __init__(self, settings: Settings, plans: PlanCache, statistics: CallStatistics) -> None:
+    def __init__(
+        self, settings: Settings, plans: PlanCache, statistics: CallStatistics, means: Means = ONE_CORE
+    ) -> None:
         self.settings, self.statistics, self.number = settings, statistics, next(_call_numbers)
         self.plans = plans
         """The function's, which outlast the call."""
-        self.budget = Budget(plans.calls)
+        self.means, self.budget = means, Budget(plans.calls)
+        is_asked = settings.spread or settings.check_passes or settings.scheduler != "auto"
+        self.demands_search = is_asked or settings.memory_limit is not None
+        self.lowest_tier = Tier.STEPWISE if settings.chosen_passes is None else Tier.LOCAL
         plans.calls += 1

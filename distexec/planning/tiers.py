@@ -6,7 +6,7 @@ As in renting skis: a tier is bought once it would have saved its price on the r
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -51,6 +51,9 @@ class Means(NamedTuple):
     is_calibrated: bool
 
 
+ONE_CORE = Means(1, 1, 1, is_calibrated=True)
+
+
 @dataclass
 class Standing:
     """Of the segments of one structure."""
@@ -63,6 +66,15 @@ class Standing:
     latest_seconds: float = 0.0
     may_use_scipy: bool = False
     may_compile: bool = False
+    _saved: dict[Tier, float] = field(default_factory=dict)
+
+    def note_run(self, seconds: float) -> None:
+        self.runs, self.seconds, self.latest_seconds = self.runs + 1, self.seconds + seconds, seconds
+
+    def saved(self, tier: Tier, means: Means) -> float:
+        if tier not in self._saved:
+            self._saved[tier] = seconds_saved(self.estimate, tier, means)
+        return self._saved[tier]
 
     @property
     def expected_seconds(self) -> float:
@@ -77,7 +89,7 @@ class Standing:
     def promote(self, means: Means, budget: Budget) -> None:
         """Before a run."""
         estimate = self.estimate
-        if self.tier is Tier.SEARCHED or not estimate.seconds:
+        if self.tier is Tier.SEARCHED or estimate.seconds < _PLANNED_SEGMENT:
             return
         so_far = (self.seconds + self.expected_seconds) * budget.weight
         if so_far > _SEARCH and (means.ranks > 1 or means.cores > means.threads):

@@ -31,7 +31,8 @@ class Builder:
 
     def keep(self, node: Node) -> None:
         self.nodes.append(node)
-        self.producer.update(dict.fromkeys(node.outputs, node))
+        for value in node.outputs:
+            self.producer[value] = node
 
     def emit_all(self, op: Op, *operands: Operand) -> list[Operand]:
         first = len(self.types)
@@ -108,8 +109,10 @@ def apply_rule(graph: Graph, rule: Rule) -> Graph:
         return replaced[operand.value].then(operand.view) if operand.value in replaced else operand
 
     for node in graph.nodes:
-        if replaced:
-            node = node._replace(inputs=tuple(map(current, node.inputs)))
+        for operand in node.inputs if replaced else ():
+            if operand.value in replaced:
+                node = Node(node.op, tuple(map(current, node.inputs)), node.outputs, node.source)
+                break
         g.source = node.source
         results = rule(g, node)
         if results is None:

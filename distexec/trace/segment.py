@@ -17,7 +17,7 @@ _REMAT_BYTES, _REMAT_GROWTH, _REMAT_DEPTH = 1 << 20, 4, 32
 """A rematerialised value is larger than this, over this many times its largest source, and at most this deep."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Segment:
     steps: list[Step]
     """In the order in which they were recorded."""
@@ -83,9 +83,12 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
 
     outputs = dict.fromkeys(wanted)
     needed_later: set[Value] = set()
-    queue = [value for value in named if value.step not in failed]
-    may_wait = any(value not in outputs and _is_large(value.step) for value in queue)
-    rematerialised = _rematerialised(steps, largest) if may_wait else set()
+    queue = [value for value in named if value.step not in failed] if failed else list(named)
+    rematerialised: set[Step] = set()
+    for value in queue:
+        if value not in outputs and _may_wait(value.step, largest):
+            rematerialised = _rematerialised(steps, largest)
+            break
     while queue:
         value = queue.pop()
         if value in needed_later:
@@ -98,9 +101,25 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
 
     if rematerialised or failed:
         steps = ancestry([value.step for value in outputs] + [step for step in must_run if step not in failed])
-    ordered = sorted(outputs, key=lambda value: (value.step.number, value.index) if value.step else (-1, 0))
-    gathered = {*wanted, *(value for value in ordered if value.type.nbytes <= _ALWAYS_GATHERED)}
+    ordered, gathered = sorted(outputs, key=_order), set(wanted)
+    for value in ordered:
+        if value.type.nbytes <= _ALWAYS_GATHERED:
+            gathered.add(value)
     return Segment(steps, ordered, gathered, needed_later)
+
+
+def _order(value: Value) -> tuple[int, int]:
+    return (value.step.number, value.index) if value.step else (-1, 0)
+
+
+def _may_wait(step: Step | None, largest: float) -> bool:
+    """A quick test, which most steps fail: a pointwise one has a stored operand too large for it to have grown."""
+    if step is None or not _is_large(step):
+        return False
+    if (nbytes := step.types[0].nbytes) > largest:
+        return True
+    stored = [value.type.nbytes for value, _ in step.inputs if value.step is None]
+    return nbytes > max(_REMAT_BYTES, _REMAT_GROWTH * max(stored, default=0)) and isinstance(step.op, Pointwise)
 
 
 def _failures(steps: list[Step]) -> dict[Step | None, BaseException]:
@@ -112,24 +131,28 @@ def _failures(steps: list[Step]) -> dict[Step | None, BaseException]:
     return failed
 
 
-def _is_large(step: Step | None) -> bool:
-    return step is not None and math.prod(step.types[0].shape) * 16 > _REMAT_BYTES
+def _is_large(step: Step) -> bool:
+    return math.prod(step.types[0].shape) * 16 > _REMAT_BYTES
 
 
 def _rematerialised(steps: list[Step], largest: float) -> set[Step]:
     basis: dict[Step | None, tuple[int, int]] = {}  # the bytes of its largest source, and the steps from those
     rematerialised: set[Step] = set()
-    for step in filter(_is_large, steps):
-        if step.op.can_raise or any(value.borrowed for value, _ in step.inputs):
-            continue
-        if step.types[0].nbytes > largest:
-            rematerialised.add(step)
-        elif isinstance(step.op, Pointwise):
-            sources = [basis.get(value.step) or (value.type.nbytes, 0) for value, _ in step.inputs]
-            nbytes, depth = max(n for n, _ in sources), 1 + max(d for _, d in sources)
-            if depth <= _REMAT_DEPTH:
-                basis[step] = nbytes, depth
-                if step.types[0].nbytes > max(_REMAT_BYTES, _REMAT_GROWTH * nbytes):
+    for step in steps:
+        source_bytes = depth = 0
+        for value, _ in step.inputs:
+            if value.borrowed:
+                break
+            nbytes, steps_from = basis.get(value.step) or (value.type.nbytes, 0)
+            source_bytes, depth = max(source_bytes, nbytes), max(depth, steps_from + 1)
+        else:
+            if not _is_large(step) or step.op.can_raise:
+                continue
+            if (nbytes := step.types[0].nbytes) > largest:
+                rematerialised.add(step)
+            elif depth <= _REMAT_DEPTH and isinstance(step.op, Pointwise):
+                basis[step] = source_bytes, depth
+                if nbytes > _REMAT_BYTES and nbytes > _REMAT_GROWTH * source_bytes:
                     rematerialised.add(step)
     return rematerialised
 

@@ -233,14 +233,16 @@ class Tracer(Recording):
 
     def _is_too_small(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
         """For this line. What lies on other ranks or in a file, or is pinned, never is."""
-        nbytes, may_stay = 0, self.pins[-1] is None
-        for x in leaves((args, keywords)) if keywords or not _CONTAINERS.isdisjoint(map(type, args)) else args:
-            if type(x) is LazyArray:
-                nbytes, value = max(nbytes, x.nbytes), x.cell.root.value
-                may_stay &= x.cell.tracer is self and not (value and (value.remote or is_out_of_reach(self, value)))
-        if not self.ledger.admits(line_at(*self.site), nbytes) and may_stay:
-            return True
-        self._stop_forwarding()
+        if (line := line_at(*self.site)) in self.ledger.plain_below or self.ledger.is_watching:
+            nbytes, may_stay = 0, self.pins[-1] is None
+            for x in leaves((args, keywords)) if keywords or not _CONTAINERS.isdisjoint(map(type, args)) else args:
+                if type(x) is LazyArray:
+                    nbytes, value = max(nbytes, x.nbytes), x.cell.root.value
+                    may_stay &= x.cell.tracer is self and not (value and (value.remote or is_out_of_reach(self, value)))
+            if not self.ledger.admits(line, nbytes) and may_stay:
+                return True
+        if self._forwarding:
+            self._stop_forwarding()
         return False
 
     def _call_plainly(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -442,10 +444,12 @@ class Tracer(Recording):
                 cell.hold(value)
 
     def gather(self, arrays: Iterable[LazyArray], reason: str) -> None:
-        values = [
-            array.cell.root.value for array in arrays if array.cell.tracer is self and not is_excerpt(self, array)
-        ]
-        if missing := [value for value in values if value is not None and value.host is None]:
+        missing = []
+        for array in arrays:
+            is_away = array.cell.tracer is self and (value := array.cell.root.value) is not None and value.host is None
+            if is_away and not is_excerpt(self, array):
+                missing.append(value)
+        if missing:
             self.flush(missing, reason)
 
     def gather_for_export(self, arrays: list[LazyArray], reason: str) -> None:
@@ -480,7 +484,10 @@ class Tracer(Recording):
                 return array.within(cell.lend())
             if is_excerpt(self, array):
                 return self.hand_out(excerpt(self, array), to_write=False)
-            self.gather([array], "Python needed the value")
+            if value.host is None:
+                self.flush([value], "Python needed the value")
+            if array.is_scalar and not value.type.shape and cell is array.cell:
+                return value.host[()]  # type: ignore[index]
             assert value.host is not None
             memory = (value.host if cell.home is None or not cell.is_settled else cell.home).view()
             memory.flags.writeable = False
