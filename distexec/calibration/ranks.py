@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 from distexec.calibration.samples import Action, benchmarks
 from distexec.cost.fitting import Sample, Timings, banded, grouped
-from distexec.cost.profile import BLAS_KINDS
+from distexec.cost.profile import BLAS_KINDS, CACHED_BYTES, COMPILED_KINDS
 from distexec.files.memory import usable_memory
 from distexec.kernels.compiler import compiler, processor
 from distexec.ops.cores import usable_cores
+from distexec.ops.threads import share_out
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.worker import Worker
 
@@ -28,6 +29,10 @@ _SECONDS_A_SAMPLE = {False: 0.008, True: 0.025}
 _ROUNDS = {False: 2, True: 3}
 _SECONDS_FOR_ROUNDS = {False: 0.6, True: 14.0}
 """On a slow or busy host, no further round starts after so long."""
+
+_THREADED_KINDS = ("memory", "fft", *COMPILED_KINDS, *(f"numpy {kind}" for kind in COMPILED_KINDS))
+_MOST_THREADS_TIMED = 8
+"""Each has its own operands. Further ones are taken to compute as fast, and to add no bandwidth."""
 
 _OUTLIER = 1.5
 _SECONDS_A_WATCH = 0.04
@@ -81,8 +86,15 @@ def _compile(worker: Worker, thorough: bool) -> None:
 
 
 def _run_benchmark(worker: Worker, thorough: bool, number: int, alone: bool = False) -> float:
-    with worker.on_cores(alone):
-        return _time(benchmarks(thorough)[number].prepare(worker), _SECONDS_A_SAMPLE[thorough])
+    """Where threads would share such work, each does the whole sample, and they are credited with all of it."""
+    benchmark, seconds = benchmarks(thorough)[number], _SECONDS_A_SAMPLE[thorough]
+    with worker.on_cores(alone) as threads:
+        if threads == 1 or benchmark.sample.kind not in _THREADED_KINDS:
+            return _time(benchmark.prepare(worker), seconds)
+        actions, times = [benchmark.prepare(worker) for _ in range(min(threads, _MOST_THREADS_TIMED))], list[float]()
+        used = share_out(lambda n: times.append(_time(actions[n], seconds)), len(actions), len(actions))
+        is_bound_by_memory = benchmark.sample.kind == "memory" and benchmark.sample.load.traffic > CACHED_BYTES
+        return statistics.fmean(times) / used / (1 if is_bound_by_memory else threads / len(actions))
 
 
 def _look(worker: Worker) -> _Look:
@@ -91,7 +103,8 @@ def _look(worker: Worker) -> _Look:
 
 def _timed_alone(cluster: Cluster, thorough: bool) -> list[int]:
     """Alone, rank 0 has more threads and all of the memory's bandwidth. The rest differs little."""
-    kinds = ("memory", *BLAS_KINDS) if cluster.size > 1 else ()
+    has_more_threads = cluster.local.threads_alone > cluster.local.threads
+    kinds = (*(_THREADED_KINDS if has_more_threads else ["memory"]), *BLAS_KINDS) if cluster.size > 1 else ()
     return [n for n, benchmark in enumerate(benchmarks(thorough)) if benchmark.sample.kind in kinds]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from distexec.cost.profile import CACHED_BYTES, Load
 from distexec.graph import Array, ArrayType, Op, Region
 from distexec.lower.program import Run, Window
+from distexec.ops.parallel import run_on_threads
 from distexec.runtime.worker import Worker
 
 _MOST_BYTES = 96 << 20
@@ -54,11 +55,11 @@ def _load_of(run: Run, whole: Load, box: Region) -> Load:
 
 def rehearse(worker: Worker, name: int, trials: Mapping[int, Sequence[Trial]], alone: bool) -> list[float | None]:
     runs = {run.task: run for run in worker.programs[name].instructions if type(run) is Run}
-    with worker.on_cores(alone), np.errstate(all="ignore"):
-        return [_time(runs[task], box) for task, box in trials[worker.transport.rank]]
+    with worker.on_cores(alone) as threads, np.errstate(all="ignore"):
+        return [_time(runs[task], box, threads) for task, box in trials[worker.transport.rank]]
 
 
-def _time(run: Run, box: Region | None) -> float | None:
+def _time(run: Run, box: Region | None, threads: int) -> float | None:
     """Nothing, if the operation refuses the data."""
     op, reads, writes = (run.op, run.inputs, run.outputs) if box is None else _part(run, box)
     try:
@@ -67,7 +68,7 @@ def _time(run: Run, box: Region | None) -> float | None:
         times: list[float] = []
         while len(times) < 2 or (len(times) < _MOST_RUNS and min(times) * len(times) < _ENOUGH_SECONDS):
             start = time.perf_counter()
-            op.run(inputs, outputs)
+            run_on_threads(op, inputs, outputs, threads)
             times.append(time.perf_counter() - start)
         return statistics.median_low(times)  # the first run pays for fresh memory, and any may lose its core
     except Exception:

@@ -131,7 +131,7 @@ class Engine:
             family = call.plans.family(structure, call.number)
             tier = self._tier_of(structure, family, call)
             planned = None if tier is Tier.STEPWISE else self.plan_runner.prepare(structure, family, call, tier)
-            if planned is None or (planned.plan.uncompiled and self._had_better_wait(family, settings)):
+            if planned is None or (planned.plan.uncompiled and self._had_better_wait(family, call)):
                 in_place, seconds = self._run_stepwise(structure, family, call.statistics)
             else:
                 in_place, seconds = self.plan_runner.run(structure, planned, call, asked)
@@ -157,9 +157,9 @@ class Engine:
         family.standing.promote(call.means, call.budget)
         return max(family.standing.tier, self.lowest_tier, call.lowest_tier)
 
-    def _had_better_wait(self, family: Family, settings: Settings) -> bool:
+    def _had_better_wait(self, family: Family, call: CallContext) -> bool:
         """Step by step, until its kernels are ready."""
-        return family.standing.needs_compiler and settings.chosen_passes is None and self.lowest_tier is Tier.STEPWISE
+        return not family.standing.prefers_blocks and max(call.lowest_tier, self.lowest_tier) is Tier.STEPWISE
 
     def _run_stepwise(
         self, structure: Structure, family: Family, statistics: CallStatistics

@@ -45,17 +45,16 @@ class PlanRunner:
         self.observers: list[Callable[[SegmentRun], None]] = []
 
     def prepare(self, structure: Structure, family: Family, call: CallContext, tier: Tier) -> Planned:
-        """The segment's plan, with its kernels compiled or on their way, as far as they have been earned."""
+        """The segment's plan, with its kernels compiled or on their way."""
         planned = self.planner.plan(structure, family, call, tier)
         plan = planned.plan
         if plan.uncompiled is None:
             programs = (plan.lowered.programs[rank] for rank in plan.ranks if rank < self.cluster.size)
-            plan.uncompiled = compiler().defer(kernel_sources(programs))
+            plan.uncompiled = compiler().not_cached(kernel_sources(programs))
         if plan.uncompiled:
-            is_earned = family.standing.may_compile
             if tier is Tier.SEARCHED or call.settings.reproducible or family.standing.waits_for_compiler(call.budget):
                 compile_now(plan.uncompiled)  # here first, so that this host compiles once
-            plan.uncompiled = (compiler().start if is_earned else compiler().missing)(plan.uncompiled)
+            plan.uncompiled = compiler().start(plan.uncompiled)
         if compiler().has_news:
             _pass_on_compilers_news()
         return planned

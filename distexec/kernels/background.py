@@ -37,7 +37,7 @@ class Background:
                 try:
                     thread.start()
                     self._thread = thread
-                except RuntimeError:  # the system allows no more threads, so NumPy goes on running them
+                except RuntimeError:  # the system allows no more threads, so each is built when it is first run
                     self.queue.clear()
 
     def pause(self) -> None:

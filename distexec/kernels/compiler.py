@@ -61,7 +61,6 @@ class Compiler:
         """Whether it has been at work since this was last cleared."""
         self._background = Background(self._build)
         self._processes: set[subprocess.Popen[bytes]] = set()
-        self._deferred: set[str] = set()
         self._is_over = False
         self._loaded: dict[str, Function | None] = {}
         self._path = shutil.which(command[0])
@@ -82,9 +81,9 @@ class Compiler:
         return self._path is not None and not ("_verdict" in vars(self) and self.problem)
 
     def function(self, source: str) -> Function | None:
-        """`None` if it cannot be compiled, or has been deferred and is not ready yet."""
+        """`None` if it cannot be compiled, or is still being compiled in the background."""
         if source not in self._loaded:
-            if source in self._deferred:
+            if source in self._background.queue:
                 self._background.add()  # in case a fork has paused it
                 return None
             self.prepare([source])
@@ -92,34 +91,29 @@ class Compiler:
 
     def prepare(self, sources: Iterable[str]) -> None:
         """Compile these side by side, and wait for them."""
-        if missing := self._not_cached(sources):
+        if missing := self.not_cached(sources):
             self._background.pause()
             self._verdict  # noqa: B018  (once, and not on each thread)
-            lots = batches(self.missing(missing))
+            lots = batches(self._missing(missing))
             with ThreadPoolExecutor(len(usable_cores()), "distexec-compiler") as pool:
                 list((pool.map if len(lots) > 1 else map)(self._build, lots))
 
-    def defer(self, sources: Iterable[str]) -> list[str]:
-        """Nothing is to wait for these. It loads those that are in the cache, and returns the others."""
-        self._deferred.update(missing := self._not_cached(sources))
-        return missing
-
     def start(self, sources: Iterable[str]) -> list[str]:
-        """Compile these deferred ones in the background. Returns those that are not ready."""
-        self._background.add(missing := self.missing(sources))
+        """Compile these in the background. Returns those that are not ready."""
+        self._background.add(missing := self._missing(sources))
         return missing
 
-    def missing(self, sources: Iterable[str]) -> list[str]:
+    def _missing(self, sources: Iterable[str]) -> list[str]:
         return [source for source in dict.fromkeys(sources) if source not in self._loaded]
 
-    def _not_cached(self, sources: Iterable[str]) -> list[str]:
+    def not_cached(self, sources: Iterable[str]) -> list[str]:
         """Loads the others."""
-        for source in (missing := self.missing(sources)):
+        for source in (missing := self._missing(sources)):
             with suppress(OSError):
                 path = self._entry(source, ".so")
                 self._loaded[source] = load(path, fetch(path))[_symbol(path)]
                 mark_used(path)
-        return self.missing(missing)
+        return self._missing(missing)
 
     @cached_property
     def _verdict(self) -> _Verdict:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,12 +38,22 @@ class Nest(Op):
         signature = (self.reduction or self.terms[-1].op).signature((self.expression_type(inputs),) * 3)
         return signature._replace(inputs=signature.inputs[:1] * len(inputs))
 
+    @cached_property
+    def _last_reads(self) -> list[list[int]]:
+        """For each term, the arguments that no later one reads."""
+        last = {argument: n for n, term in enumerate(self.terms) for argument in term.arguments}
+        return [[argument for argument in last if last[argument] == n] for n in range(len(self.terms))]
+
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        values = list(inputs)
-        for op, arguments, dtype in self.terms if self.reduction else self.terms[:-1]:
-            operands = [values[argument] for argument in arguments]
+        values: list[Any] = list(inputs)
+        for (op, arguments, dtype), dying in zip(self.terms if self.reduction else self.terms[:-1], self._last_reads):
+            operands, spare = [values[argument] for argument in arguments], None
+            for argument in dying:  # so that few arrays are in the cache at a time
+                if argument >= len(inputs) and values[argument].dtype == dtype and values[argument].ndim:
+                    spare = values[argument]
+                values[argument] = None
             if type(op) is Elementwise:
-                values.append(op.ufunc(*operands))
+                values.append(op.ufunc(*operands, out=spare))
             else:
                 values.append(np.asarray(operands[0]).astype(dtype) if type(op) is Cast else np.where(*operands))
         if self.reduction:

@@ -64,8 +64,8 @@ def _cpu_groups(process: Path) -> Iterator[Path]:
         mount, _, system = (part.split(" ") for part in line.partition(" - "))
         if system[0] in groups and (system[0] == "cgroup2" or "cpu" in system[-1].split(",")):
             # In a container, what is mounted is often the container's own group and not the root.
-            group, (root, point) = groups[system[0]], mount[3:5]
-            below = group.relative_to(root) if group.is_relative_to(root) else Path()
+            own, (root, point) = groups[system[0]], mount[3:5]
+            below = own.relative_to(root) if own.is_relative_to(root) else Path()
             yield from (point / level for level in (below, *below.parents))
 
 

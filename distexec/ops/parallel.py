@@ -115,7 +115,7 @@ def _parts_interfere(cut: Cut, inputs: Arrays, outputs: Arrays) -> bool:
             if np.may_share_memory(operand, result):
                 if place == 0 and n in cut.in_step and _is_same_view(operand, result):
                     continue
-                if np.may_share_memory(operand, result, _MOST_STEPS_TO_TELL_OVERLAP):  # type: ignore[call-arg,unused-ignore]
+                if np.may_share_memory(operand, result, _MOST_STEPS_TO_TELL_OVERLAP):  # type: ignore[arg-type,unused-ignore]
                     return True
     return False
 

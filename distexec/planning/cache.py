@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from distexec.graph import Array
 from distexec.planning.estimate import estimate
 from distexec.planning.routine import Routine
-from distexec.planning.tiers import Standing
+from distexec.planning.tiers import Kin, Standing
+from distexec.trace.frames import line_at
 from distexec.trace.structure import Structure
 
 if TYPE_CHECKING:
@@ -20,9 +22,9 @@ _MOST_FAMILIES, _MOST_PLANS = 256, 16
 class Family:
     """The plans for segments of one structure. Offsets and scalars are built in until they are seen to change."""
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, structure: Structure, kin: Kin) -> None:
         steps = structure.segment.steps
-        self.standing = Standing(estimate(steps))
+        self.standing = Standing(estimate(steps), kin)
         is_pinned = any(step.pin is not None for step in steps)
         self.demands_search = is_pinned or not steps or self.standing.estimate.demands > 0
         self.mean_bytes = self.standing.estimate.nbytes / max(len(steps), 1)
@@ -37,6 +39,8 @@ class Family:
         """In that call."""
         self.surprises = 0
         """How often its plans were dropped because their prediction was far off."""
+        self.was_corrected = False
+        """Whether they were ever dropped for new times."""
         self._starts = structure.starts
         self._scalars = {n: scalar.tobytes() for n, scalar in structure.scalars().items()}
 
@@ -69,6 +73,7 @@ class PlanCache:
     def __init__(self) -> None:
         self.calls = 0
         self._families: dict[Hashable, Family] = {}
+        self._kin: WeakValueDictionary[Hashable, Kin] = WeakValueDictionary()
 
     def family(self, structure: Structure, call: int) -> Family:
         """For a run in the call of that number."""
@@ -76,7 +81,8 @@ class PlanCache:
         if family is None:
             if len(self._families) >= _MOST_FAMILIES:
                 self._drop_some()
-            family = self._families[structure.key] = Family(structure)
+            outline = tuple([line_at(*step.site) for step in structure.segment.steps])
+            family = self._families[structure.key] = Family(structure, self._kin.setdefault(outline, Kin()))
         family.call, family.runs = call, family.runs + 1 if family.call == call else 1
         return family
 

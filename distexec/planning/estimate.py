@@ -7,6 +7,7 @@ from distexec.cost.profile import Load, work_seconds
 from distexec.graph import ArrayType, Types
 from distexec.ops.elementwise import Pointwise
 from distexec.ops.layout import Reshape
+from distexec.ops.product import MatMul
 from distexec.ops.rates import NOMINAL_RATES
 from distexec.ops.reduction import ArgReduce, Reduce
 from distexec.ops.splitting import SHORTEST_SHARE
@@ -62,5 +63,8 @@ def _of_step(step: Step) -> Estimate:
         is_demanding, is_in_blas = op.touches_files or not kinds <= NOMINAL_RATES.keys(), bool(kinds & _BLAS_KINDS)
         is_threaded = seconds > _WAKING and not is_in_blas and op.signature(_operand_types(step)).extents
         fusible, threaded = seconds * isinstance(op, _FUSIBLE), seconds - _WAKING if is_threaded else 0.0
-        form.estimate = Estimate(1, seconds, fusible, threaded, seconds * is_in_blas, form.nbytes, is_demanding)
+        if type(op) is MatMul and 1 in step.types[0].shape[-2:]:  # a product with a vector may join a kernel
+            fusible = seconds / 2
+        in_blas = (seconds - fusible) * is_in_blas
+        form.estimate = Estimate(1, seconds, fusible, threaded, in_blas, form.nbytes, is_demanding)
     return form.estimate  # type: ignore[no-any-return]

@@ -25,6 +25,7 @@ from distexec.planning.memory import Room, TooLarge
 from distexec.planning.plan import Plan, boundary_of
 from distexec.planning.saved import SavedPlans
 from distexec.planning.settings import CallContext, Settings
+from distexec.planning.stored import StoredPlan
 from distexec.planning.tiers import Standing, Tier
 from distexec.report.statistics import CallStatistics
 from distexec.rewrite.passes import optimise, usable
@@ -147,8 +148,8 @@ class Planner:
         holdings = _holdings(structure, scalars, may_overwrite=not family.can_raise)
         family.note_changes(structure, scalars)
         stays = tier is Tier.SEARCHED and any(x.remote or (x.reader and x.holders) for x in structure.inputs)
-        lacking = _lacking(family.standing, call) if tier is Tier.LOCAL else frozenset()
-        key = tuple(holdings.values()), (tier, lacking), _REPEATS if stays else 1
+        with_scipy = tier is Tier.SEARCHED or _may_use_scipy(family.standing, call)
+        key = tuple(holdings.values()), (tier, with_scipy), _REPEATS if stays else 1
         plan = family.find(key, scalars)
         if plan is not None and tier is Tier.LOCAL:
             return Planned(plan, family, scalars, holdings)
@@ -161,8 +162,8 @@ class Planner:
             goal = Goal(settings.scheduler, settings.spread, key[2], self.prefers_gpus)
             is_trivial = estimate.seconds <= TRIVIAL_SECONDS * estimate.steps and tier is Tier.SEARCHED
             is_worthwhile = settings.spread or goal.prefer_gpus or stays or not is_trivial
-            if lacking:
-                settings = settings._replace(chosen_passes=tuple(p for p in settings.passes if p.needs not in lacking))
+            if not with_scipy:
+                settings = settings._replace(chosen_passes=tuple(p for p in settings.passes if not p.needs_scipy))
             with _without_collecting():
                 started = time.perf_counter()
                 plan = self._make(structure, family, holdings, settings, room, goal, is_worthwhile)
@@ -196,12 +197,23 @@ class Planner:
         boundary = boundary_of(graph, structure.segment, holdings, self._homes(structure, room))
         plan = self.saved.find(graph, boundary, room)
         if plan is None:
-            search = Search(graph, boundary, network, goal)
-            plan = room.choose(search, search.quickest() if is_worthwhile and graph.nodes else search.alone())
+            search, has_choices = Search(graph, boundary, network, goal), is_worthwhile and graph.nodes
+            plan = self._search(search, room, family) if has_choices else room.choose(search, search.alone())
         if inputs is not None:
             check_tiling(plan.placement, inputs)
         verify(plan.lowered.programs)
         self.saved.record(plan)
+        return plan
+
+    def _search(self, search: Search, room: Room, family: Family) -> Plan:
+        """What an earlier run found serves until this one's own times say otherwise."""
+        if room.network is not self._network or room.network.size == 1 or not self.corrects_profile:
+            return room.choose(search, search.quickest())
+        stored = StoredPlan(search, room)
+        if family.was_corrected or (plan := stored.read()) is None:
+            plan = room.choose(search, search.quickest())
+            if not plan.is_guessed and len(search.found) > 1:
+                stored.write(plan)
         return plan
 
     def rehearse(self, plan: Plan, settings: Settings, cluster: Cluster) -> None:
@@ -230,6 +242,7 @@ class Planner:
             plan.placement, plan.is_guessed = plan.placement.timed(self.network), False
         if is_new and not settings.spread:
             family.plans.clear()
+            family.was_corrected = True
 
     def _homes(self, structure: Structure, room: Room) -> Sequence[int]:
         """Where `put` lays an array: on the GPUs, if it leaves them room to work."""
@@ -238,13 +251,9 @@ class Planner:
         return gpus if gpus and fits else room.network.cpus
 
 
-def _lacking(standing: Standing, call: CallContext) -> frozenset[str]:
-    """What has not been earned yet, of the things that rewrites of products and solves need."""
-    if standing.estimate.seconds and not (standing.may_compile and standing.may_use_scipy):
-        standing.equip(call.budget, has_scipy="scipy.linalg" in sys.modules and not call.settings.reproducible)
-    if not standing.estimate.in_blas or call.settings.chosen_passes is not None:
-        return frozenset()
-    return frozenset(["scipy"] * (not standing.may_use_scipy) + ["compiler"] * (not standing.may_compile))
+def _may_use_scipy(standing: Standing, call: CallContext) -> bool:
+    standing.weigh_scipy(call.budget, is_imported="scipy.linalg" in sys.modules and not call.settings.reproducible)
+    return standing.may_use_scipy or call.settings.chosen_passes is not None
 
 
 @contextmanager

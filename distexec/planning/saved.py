@@ -54,7 +54,7 @@ class SavedPlans:
         if self._path is None or not graph.nodes:
             return None
         fault, residency = "its operations, shapes or mode differ", _residency(boundary)
-        if (fingerprint := _fingerprint(graph)) not in self._entries and not self._unused:
+        if (fingerprint := fingerprint_of(graph)) not in self._entries and not self._unused:
             say_once(f"{self._path} has no plans for the later segments, so those are planned afresh")
             return None
         self._unused.discard(fingerprint)
@@ -76,7 +76,7 @@ class SavedPlans:
 
     def write(self, path: str | os.PathLike[str], network: Network, **more: Any) -> None:
         """Of plans for one segment, the latest."""
-        segments = {(x["fingerprint"], x["residency"]): x for x in map(_fields, self.recorded or ())}
+        segments = {(x["fingerprint"], x["residency"]): x for x in map(fields_of, self.recorded or ())}
         places = zip(network.profile.ranks, _devices(network))
         head = {"format": FORMAT, **more, "ranks": [{"host": rank.host, "device": kind} for rank, kind in places]}
         lines = [f" {json.dumps(name)}: {json.dumps(value)}," for name, value in head.items()]
@@ -100,22 +100,22 @@ def _counted(devices: Sequence[str]) -> str:
     return f"{cpus} rank{'s' * (cpus != 1)}" + f" with {gpus} GPU{'s' * (gpus != 1)}" * bool(gpus)
 
 
-def _digest(x: Any) -> str:
+def digest(x: Any) -> str:
     return hashlib.sha256(describe(x).encode()).hexdigest()[:32]
 
 
-def _fingerprint(graph: Graph) -> str:
-    return _digest((graph.types, [(*node[:3], node.source.pin) for node in graph.nodes], graph.outputs))
+def fingerprint_of(graph: Graph) -> str:
+    return digest((graph.types, [(*node[:3], node.source.pin) for node in graph.nodes], graph.outputs))
 
 
 def _residency(boundary: Boundary) -> str:
-    return _digest([(value, holding.pieces) for value, holding in boundary.inputs.items()])
+    return digest([(value, holding.pieces) for value, holding in boundary.inputs.items()])
 
 
-def _fields(plan: Plan) -> dict[str, Any]:
+def fields_of(plan: Plan) -> dict[str, Any]:
     splits, ranks, order, transient_over = plan.placement.decisions
     return {
-        "fingerprint": _fingerprint(plan.graph),
+        "fingerprint": fingerprint_of(plan.graph),
         "residency": _residency(plan.boundary),
         "predicted_seconds": plan.seconds,
         **({} if transient_over is None else {"transient_over": transient_over}),
@@ -131,6 +131,11 @@ def _fields(plan: Plan) -> dict[str, Any]:
 
 
 def _entry(field: Field) -> _Entry:
+    decisions = decisions_in(field)
+    return _Entry(field["fingerprint"].text(), field["residency"].text(), decisions)
+
+
+def decisions_in(field: Field) -> Decisions:
     splits = [
         Split(_integer(x["loop"]), tuple(_integers(x["bounds"])), tuple(_integers(x["ranks"])))
         if "bounds" in x or "loop" in x
@@ -138,8 +143,7 @@ def _entry(field: Field) -> _Entry:
         for x in field["tiling"].items()
     ]
     transient_over = _integer(field["transient_over"]) if "transient_over" in field else None
-    decisions = Decisions(splits, list(_integers(field["ranks"])), list(_integers(field["order"])), transient_over)
-    return _Entry(field["fingerprint"].text(), field["residency"].text(), decisions)
+    return Decisions(splits, list(_integers(field["ranks"])), list(_integers(field["order"])), transient_over)
 
 
 def _integer(field: Field) -> int:

@@ -23,13 +23,12 @@ class Tier(IntEnum):
 
 
 # Shares of a step's time.
-_SAVED_BY_COMPILING = 0.3
 _SAVED_BY_FUSING, _SAVED_BY_REWRITING, _SAVED_BY_THREADS, _SAVED_BY_SPREADING = 0.6, 0.15, 0.2, 0.2
 # Seconds.
 _STEP, _FUSED_STEP, _SEGMENT, _PLANNED_SEGMENT = 12e-6, 4e-6, 150e-6, 300e-6
 _PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
 _SEARCH, _SEARCH_A_STEP_AND_RANK, _CALIBRATION = 0.1, 0.3e-3, 2.0
-_SCIPY, _COMPILER, _COMPILER_A_STEP, _MOST_STEPS_COMPILED = 0.3, 0.04, 0.003, 100
+_SCIPY, _COMPILER, _COMPILER_A_STEP, _MOST_STEPS_COMPILED = 0.3, 0.06, 0.003, 60
 _MOST_RANKS_PRICED, _SHARE_FOR_SCIPY = 16, 0.2
 
 _BUDGETS = (0.12, 0.12), (0.0, 0.04)
@@ -54,22 +53,30 @@ class Means(NamedTuple):
 ONE_CORE = Means(1, 1, 1, is_calibrated=True)
 
 
+class Kin:
+    """The segments that the same lines make at any shapes. They share their kernels, which take extents at run time."""
+
+    seconds = 0.0
+    has_kernels = False
+
+
 @dataclass
 class Standing:
     """Of the segments of one structure."""
 
     estimate: Estimate
+    kin: Kin
     tier: Tier = Tier.STEPWISE
     runs: int = 0
     seconds: float = 0.0
     """What its runs have taken."""
     latest_seconds: float = 0.0
     may_use_scipy: bool = False
-    may_compile: bool = False
     _saved: dict[Tier, float] = field(default_factory=dict)
 
     def note_run(self, seconds: float) -> None:
         self.runs, self.seconds, self.latest_seconds = self.runs + 1, self.seconds + seconds, seconds
+        self.kin.seconds += seconds
 
     def saved(self, tier: Tier, means: Means) -> float:
         if tier not in self._saved:
@@ -81,10 +88,10 @@ class Standing:
         return self.latest_seconds or (self.seconds / self.runs if self.runs else self.estimate.seconds)
 
     @property
-    def needs_compiler(self) -> bool:
-        """Whether its plan for rank 0 is of use only once the kernels are ready."""
-        estimate = self.estimate
-        return estimate.nbytes < _SMALLEST_BLOCKED * estimate.steps and estimate.fusible > estimate.in_blas / 4
+    def prefers_blocks(self) -> bool:
+        """To steps, while kernels are missing. Blocks spare memory, and give way to the kernels in mid-run."""
+        is_large = self.estimate.nbytes >= _SMALLEST_BLOCKED * self.estimate.steps
+        return is_large or self.expected_seconds > self._price_of_compiling
 
     def promote(self, means: Means, budget: Budget) -> None:
         """Before a run."""
@@ -98,30 +105,28 @@ class Standing:
             if price <= so_far * _share_saved_by_search(estimate, means) and budget.spend(price, so_far):
                 self.tier, self.latest_seconds = Tier.SEARCHED, 0.0
         if self.tier is Tier.STEPWISE and so_far > _PLAN and estimate.steps > 1:
-            price, share = _PLAN + _PLAN_A_STEP * estimate.steps, _seconds_saved_by_plan(estimate) / estimate.seconds
-            if needs_compiler := self.needs_compiler:
-                price = at_risk = price + self._price_of_compiling / 2
-            else:
-                at_risk = max(price - share * self.expected_seconds / 2, 0)  # the present run repays some
-            if price <= so_far * (share - _PLANNED_SEGMENT / estimate.seconds) and budget.spend(at_risk, so_far):
-                self.tier, self.may_compile = Tier.LOCAL, needs_compiler
+            share = (_seconds_saved_by_plan(estimate) - _PLANNED_SEGMENT) / estimate.seconds
+            compiling = 0 if self.kin.has_kernels else self._price_of_compiling / 2
+            paid_by_kin = min(compiling, share * (self.kin.seconds - self.seconds) / 2)
+            price = _PLAN + _PLAN_A_STEP * estimate.steps + compiling
+            at_risk = price - share * self.expected_seconds / 2 * self.prefers_blocks  # the present run repays some
+            if price - paid_by_kin <= so_far * share and budget.spend(max(at_risk, 0), so_far):
+                self.tier, self.kin.has_kernels = Tier.LOCAL, True
 
-    def equip(self, budget: Budget, has_scipy: bool) -> None:
-        """Before a run at `Tier.LOCAL`. The compiler takes a core for a while, and SciPy is slow to import."""
-        estimate, so_far = self.estimate, (self.seconds + self.expected_seconds) * budget.weight
-        if not self.may_use_scipy and estimate.in_blas > _SHARE_FOR_SCIPY * estimate.seconds:
-            is_earned = so_far * _SAVED_BY_REWRITING >= _SCIPY / 2
-            self.may_use_scipy = has_scipy or (is_earned and budget.spend(_SCIPY, so_far))
-        if not self.may_compile:
-            price, saved = self._price_of_compiling, _SAVED_BY_COMPILING * so_far * estimate.fusible / estimate.seconds
-            self.may_compile = (price <= saved or budget.is_unlimited) and budget.spend(price / 2, so_far)
+    def weigh_scipy(self, budget: Budget, is_imported: bool) -> None:
+        """Before a run at `Tier.LOCAL`. Some rewrites of products and solves need it, and it is slow to import."""
+        if not self.may_use_scipy and self.estimate.in_blas > _SHARE_FOR_SCIPY * self.estimate.seconds:
+            so_far = (self.seconds + self.expected_seconds) * budget.weight
+            is_earned = so_far * _SAVED_BY_REWRITING >= _SCIPY
+            self.may_use_scipy = is_imported or (is_earned and budget.spend(_SCIPY, so_far))
 
     def waits_for_compiler(self, budget: Budget) -> bool:
         """On all cores, in a function that is called again and again, if its next calls would lose as long without."""
-        return budget.is_unlimited and self.may_compile and _SAVED_BY_FUSING * self.seconds >= self._price_of_compiling
+        return budget.is_unlimited and _SAVED_BY_FUSING * self.seconds >= self._price_of_compiling
 
     @property
     def _price_of_compiling(self) -> float:
+        """The seconds of one core. A loop's rounds share their kernels."""
         return _COMPILER + _COMPILER_A_STEP * min(self.estimate.steps, _MOST_STEPS_COMPILED)
 
 

@@ -34,8 +34,7 @@ class Pass(NamedTuple):
     """Returns its argument if it changes nothing."""
     pays: Callable[[Profile], bool] = lambda profile: True
     """Whether it is of use on these ranks."""
-    needs: str = ""
-    """Either "scipy" or "compiler", if what it makes would be slow to start, or to run, without that."""
+    needs_scipy: bool = False
 
 
 def _has_compiler(profile: Profile) -> bool:
@@ -74,12 +73,12 @@ PASSES = [
     Pass("invert_by_columns", "specialise", "fast_run", each_node(factorisations.invert_by_columns), _splits_factors),
     Pass("blocked_lu", "specialise", "fast_run", factorisations.blocked_lu, _outruns_lapack),
     Pass("blocked_cholesky", "specialise", "fast_run", each_node(factorisations.blocked_cholesky), _splits_factors),
-    Pass("share_factors", "specialise", "fast_run", factorisations.share_factors, needs="scipy"),
+    Pass("share_factors", "specialise", "fast_run", factorisations.share_factors, needs_scipy=True),
     Pass("join_products", "specialise", "fast_run", products.join_products),
     Pass("symmetric_products", "specialise", "fast_run", each_node(products.symmetric_products)),
     Pass("integer_products", "specialise", "fast_run", each_node(integers.integer_products)),
-    Pass("thin_products", "specialise", "fast_run", each_node(products.thin_products), _has_compiler, "compiler"),
-    Pass("fold_into_blas", "specialise", "fast_run", each_node(products.fold_into_blas), needs="scipy"),
+    Pass("thin_products", "specialise", "fast_run", each_node(products.thin_products), _has_compiler),
+    Pass("fold_into_blas", "specialise", "fast_run", each_node(products.fold_into_blas), needs_scipy=True),
     Pass("form_nests", "fuse", "fast_run", nests.form_nests),
     Pass("read_through_concatenations", "fuse", "fast_run", each_node(nests.read_through_concatenations)),
     Pass("form_kernels", "fuse", "fast_run", chains.form_kernels),

@@ -32,7 +32,7 @@ def form_of_array(array: LazyArray) -> object:
 
 def form_of(t: ArrayRecorder, x: Any, arrays: list[Any]) -> Hashable:
     """Equal only for arguments that no spelling can tell apart, as it can `1` and `1.0`. Collects the lazy arrays."""
-    kind = type(x)
+    kind: Any = type(x)
     if (kind is tuple or kind is list) and len(x) <= _MOST_ITEMS:
         items: list[Hashable] = [kind]
         for item in x:

@@ -20,9 +20,10 @@ from distexec.trace.arming import arm_hooks, disarmed
 from distexec.trace.cell import Cell
 from distexec.trace.cuts import WATCHED_FROM, Cutter
 from distexec.trace.errstate import error_settings, is_strict
-from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach, take_over_files, view_between_calls
+from distexec.trace.excerpts import excerpt, is_excerpt, take_over_files, view_between_calls
 from distexec.trace.export import Export
-from distexec.trace.fallback import call_on_real, leaves, nested_map
+from distexec.trace.fallback import call_on_real, leaves
+from distexec.trace.forwarding import Forwarding, is_too_small
 from distexec.trace.frames import Site, calling_frame, is_guarded, is_our_file, line_at
 from distexec.trace.lazy import LazyArray, tracer_of
 from distexec.trace.ledger import DERIVATION_WEIGHT, OPERATIONS_PER_REVIEW, Ledger
@@ -40,7 +41,6 @@ LARGEST_SNAPSHOT = 1 << 20
 """Bytes. A real array up to this size is copied when it meets a lazy one. A larger one is used at once."""
 _BYTES_A_STEP = 1 << 18
 """Copies and adopted arrays count towards a segment's length, so that a long loop cannot pile them up."""
-_CONTAINERS = frozenset({tuple, list, dict})
 _MOST_CELLS_UNSWEPT = 2048
 
 
@@ -71,8 +71,7 @@ class Tracer(Recording):
         """The arguments of the callbacks in progress."""
         self.ledger = Ledger()
         self._next_review = OPERATIONS_PER_REVIEW
-        self._forwarding: list[weakref.ref[LazyArray]] = []
-        """Lazy arrays that stand for lent memory, until an operation is traced again."""
+        self._forwarding = Forwarding()
         self.cells: list[weakref.ref[Cell]] = []
         """Those made during this call."""
         self._cells_swept = 0
@@ -145,8 +144,12 @@ class Tracer(Recording):
                 if self.is_foreign(frame):
                     return self._call_for_library(function, args, keywords)
                 self._trusted = frame.f_code
-            if (ledger := self.ledger).is_alert and self._is_too_small(function, args, keywords):
-                return self._call_plainly(function, args, keywords)
+            if (ledger := self.ledger).is_alert:
+                if is_too_small(self, line_at(*self.site), args, keywords) and self.pins[-1] is None:
+                    self._frame = None
+                    return self._forwarding.call(self, function, args, keywords)
+                if self._forwarding:
+                    self._forwarding.stop()
             if disarmed:
                 arm_hooks()
             self.operations += 1
@@ -221,8 +224,10 @@ class Tracer(Recording):
             self.cells = [cell for cell in self.cells if cell() is not None]
             self._cells_swept = len(self.cells)
         effort = self.operations + self.derivations * DERIVATION_WEIGHT
-        pending = lambda: ancestry([value.step for value in list(self.named)])  # noqa: E731
-        self._next_review = effort + self.ledger.review(effort, self.runner, pending)
+        self._next_review = effort + self.ledger.review(effort, self.runner, self._pending_steps)
+
+    def _pending_steps(self) -> list[Step]:
+        return ancestry([value.step for value in list(self.named)])
 
     def pays_here(self, nbytes: int) -> bool:
         """Whether an array of this size is worth tracing on the user's present line."""
@@ -230,39 +235,6 @@ class Tracer(Recording):
             return True
         frame = calling_frame(self.outermost)
         return self.ledger.admits(line_at(frame.f_code, frame.f_lasti), nbytes)
-
-    def _is_too_small(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-        """For this line. What lies on other ranks or in a file, or is pinned, never is."""
-        if (line := line_at(*self.site)) in self.ledger.plain_below or self.ledger.is_watching:
-            nbytes, may_stay = 0, self.pins[-1] is None
-            for x in leaves((args, keywords)) if keywords or not _CONTAINERS.isdisjoint(map(type, args)) else args:
-                if type(x) is LazyArray:
-                    nbytes, value = max(nbytes, x.nbytes), x.cell.root.value
-                    may_stay &= x.cell.tracer is self and not (value and (value.remote or is_out_of_reach(self, value)))
-            if not self.ledger.admits(line, nbytes) and may_stay:
-                return True
-        if self._forwarding:
-            self._stop_forwarding()
-        return False
-
-    def _call_plainly(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """On real arrays, which its lazy operands then stand for."""
-        self._frame = None
-        lazies = [x for x in leaves((args, keywords)) if type(x) is LazyArray]
-        if lent := [x for x in lazies if x._real is None]:
-            self._prepare_to_expose([x.cell.root for x in lent], None)
-            for x in lent:
-                x._real = self.hand_out(x, to_write=True)
-            self._forwarding += [weakref.ref(x) for x in lent if not x.is_scalar]
-        args, keywords = nested_map(lambda x: x._real if type(x) is LazyArray else x, (args, keywords))
-        result = (function if lazies else getattr(function, "_implementation", function))(*args, **keywords)
-        return next((x for x in lazies if x._real is result), result)
-
-    def _stop_forwarding(self) -> None:
-        """A cell can then be traced again, once the program has dropped the real views of it."""
-        while self._forwarding:
-            if (array := self._forwarding.pop()()) is not None:
-                array._real = None
 
     # Recording
 
@@ -326,7 +298,7 @@ class Tracer(Recording):
     def adopt_foreign(self, array: Array) -> LazyArray:
         """Adopt a large array that has come from foreign code, and that has no other name."""
         with self.lock:
-            self._stop_forwarding()
+            self._forwarding.stop()
             frame = calling_frame(self.outermost)
             if self._cutter.is_piling_up(site := (frame.f_code, frame.f_lasti), array.nbytes):
                 self._piled = site, array.nbytes
@@ -446,8 +418,8 @@ class Tracer(Recording):
     def gather(self, arrays: Iterable[LazyArray], reason: str) -> None:
         missing = []
         for array in arrays:
-            is_away = array.cell.tracer is self and (value := array.cell.root.value) is not None and value.host is None
-            if is_away and not is_excerpt(self, array):
+            value = array.cell.root.value if array.cell.tracer is self else None
+            if value is not None and value.host is None and not is_excerpt(self, array):
                 missing.append(value)
         if missing:
             self.flush(missing, reason)
