@@ -94,7 +94,7 @@ class Standing:
         return is_large or self.expected_seconds > self._price_of_compiling
 
     def promote(self, means: Means, budget: Budget) -> None:
-        """Before a run."""
+        """Before a run. Only what that run will not repay is charged to the budget."""
         estimate = self.estimate
         if self.tier is Tier.SEARCHED or estimate.seconds < _PLANNED_SEGMENT:
             return
@@ -102,15 +102,16 @@ class Standing:
         if so_far > _SEARCH and (means.ranks > 1 or means.cores > means.threads):
             price = _SEARCH + _SEARCH_A_STEP_AND_RANK * estimate.steps * min(means.ranks, _MOST_RANKS_PRICED)
             price += 0 if means.is_calibrated else _CALIBRATION
-            if price <= so_far * _share_saved_by_search(estimate, means) and budget.spend(price, so_far):
+            share = _share_saved_by_search(estimate, means)
+            if price <= so_far * share and budget.spend(price - share * self.expected_seconds / 2, so_far):
                 self.tier, self.latest_seconds = Tier.SEARCHED, 0.0
         if self.tier is Tier.STEPWISE and so_far > _PLAN and estimate.steps > 1:
             share = (_seconds_saved_by_plan(estimate) - _PLANNED_SEGMENT) / estimate.seconds
             compiling = 0 if self.kin.has_kernels else self._price_of_compiling / 2
             paid_by_kin = min(compiling, share * (self.kin.seconds - self.seconds) / 2)
             price = _PLAN + _PLAN_A_STEP * estimate.steps + compiling
-            at_risk = price - share * self.expected_seconds / 2 * self.prefers_blocks  # the present run repays some
-            if price - paid_by_kin <= so_far * share and budget.spend(max(at_risk, 0), so_far):
+            at_risk = price - share * self.expected_seconds / 2 * self.prefers_blocks
+            if price - paid_by_kin <= so_far * share and budget.spend(at_risk, so_far):
                 self.tier, self.kin.has_kernels = Tier.LOCAL, True
 
     def weigh_scipy(self, budget: Budget, is_imported: bool) -> None:
@@ -143,7 +144,7 @@ class Budget:
 
     def spend(self, price: float, at_stake: float) -> bool:
         is_affordable = price <= self._left + self._share * at_stake
-        self._left -= price * is_affordable
+        self._left -= max(price, 0) * is_affordable
         return is_affordable
 
 

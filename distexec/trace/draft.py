@@ -148,7 +148,7 @@ class _Draft(Recording):
             [(value.type, cast(Array, value.host)) for value in constants],
             [self._line(step, slots) for step, _ in self._steps],
             target,
-            0 if target is None else slots[self.operands[target].cell.value],
+            0 if target is None else slots[cast(Value, self.operands[target].cell.value)],
             bool(updated),
             None if result is None else self._result(result, slots, cells),
         )
