@@ -145,3 +145,11 @@ def test_only_rank_0_needs_the_model_and_its_helpers(folder):
     results = saved("out.npz")
     assert results["out0"] == [[3, 3]] * 4
     assert set(results["out1"]) == {True, False}, "a rank that cannot see the file ran some rows"
+
+
+def test_check_times_numpy_in_a_process_of_its_own(folder):
+    lines = ["import os, time", "def model():", "    open('callers', 'a').write(f'{os.getpid()} ')"]
+    slow_if_first = "    time.sleep(0.3 * (open('callers').read().split()[0] == str(os.getpid())))"
+    (folder / "callers.py").write_text("\n".join([*lines, slow_if_first, "    return 1.0"]))
+    out, _ = distexec("run", "callers.py", "--check")
+    assert len(set((folder / "callers").read_text().split())) == 2 and "speed-up 0." in out

@@ -136,3 +136,31 @@ def test_run_points_to_script_without_running_the_file():
     path = script("def fit(model): pass\nopen('ran', 'w')")
     assert f"distexec script {path}" in distexec("run", path, status=2).err
     assert not os.path.exists("ran")
+
+
+def test_a_short_run_loads_and_measures_nothing_that_it_does_not_need(tmp_path):
+    text = """
+        import sys
+        import numpy as np
+        print(np.tanh(np.ones((300, 300))).sum() > 0)
+        heavy = "scipy rich networkx distexec.planning.planner distexec.kernels.compiler distexec.calibration"
+        print([name for name in heavy.split() if name in sys.modules])
+    """
+    out, err = distexec("script", script(text), ranks=2, DISTEXEC_CACHE=str(tmp_path / "cache"))
+    assert out == "True\n[]\n" and not (tmp_path / "cache").exists()
+    assert "rank 0 did all the work" in err and "would not have repaid its making" in err
+
+
+@pytest.mark.slow
+def test_reproducible_runs_give_the_same_bits_with_any_cache(tmp_path):
+    text = """
+        import numpy as np
+        x = np.random.default_rng(0).random(1_500_000)
+        for _ in range(30):
+            x = np.exp(-x * x) + x / 3
+            print(float((x * x).sum()).hex())
+    """
+    options = {"ranks": 2, "DISTEXEC_CACHE": str(tmp_path / "cache"), "OMP_NUM_THREADS": "1"}
+    first, second = (distexec("script", "--reproducible", "--stats=s.json", script(text), **options) for _ in range(2))
+    assert first.out == second.out and not (tmp_path / "cache" / "profiles").exists()
+    assert all(rank["tasks"] for rank in json.loads(Path("s.json").read_text())["ranks"])
