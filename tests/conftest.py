@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from distexec.kernels import kernel
+from distexec.kernels import c_source, kernel
 from distexec.rewrite import chains
 
 
@@ -83,4 +83,5 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
 def small_limits(monkeypatch):
     """Compile and block even the smallest arrays, so that small tests reach the code for large ones."""
     monkeypatch.setattr(kernel, "SMALLEST_COMPILED", 0)
+    monkeypatch.setattr(c_source, "_LONG_EXTENT", 6)
     monkeypatch.setattr(chains, "SMALLEST_BLOCKED", 64)

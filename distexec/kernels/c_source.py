@@ -1,7 +1,7 @@
 """A chain of nests as one C function: a loop over blocks, and in it the nests, which pass values through scratch.
 
-The function takes NumPy's array objects. The extents of the shared loops and all large strides are read from
-them, so every tile and every round of a loop uses the same code. Everything else is a literal.
+The function takes NumPy's array objects. The extents of the shared loops, other long extents and all large strides are
+read from them, so every tile, and every round of a loop whose shapes change, uses the same code. The rest are literals.
 """
 
 import math
@@ -32,6 +32,8 @@ OTHER_STRIDES, NO_MEMORY = 1, 2
 
 LARGE_STRIDE = 65
 """Stands for any stride that is read at run time."""
+_LONG_EXTENT = 129
+"""The compiler gains from knowing a shorter one."""
 _REUSE_TO_PACK, _LARGEST_PACKED = 16, 1 << 20
 """Rules of thumb: packing an operand pays if each element is read this often, and it has at most so many."""
 
@@ -43,6 +45,11 @@ def stride_classes(strides: Sequence[int], shape: Shape) -> tuple[int, ...]:
         stride if abs(stride) < LARGE_STRIDE else LARGE_STRIDE << 4 * large.index(abs(stride)) for stride in strides
     )
     return tuple(0 if extent == 1 else stride for stride, extent in zip(classes, shape))
+
+
+def _product(factors: Sequence[int | str]) -> str:
+    number, names = math.prod(x for x in factors if isinstance(x, int)), [x for x in factors if isinstance(x, str)]
+    return f"({' * '.join([str(number), *names])})" if names else str(number)
 
 
 class _Writer:
@@ -59,12 +66,28 @@ class _Writer:
         for loop in range(len(block)):
             value = next(value for value in self.arguments if loop in chain.follows[value])
             self.parameters[f"n{loop}"] = "long", f"a{value}->shape[{chain.follows[value].index(loop)}]"
+        self.long_extents: dict[int, str] = {}
+        """The variables that hold those of the loops that are not shared."""
+        for value in self.arguments:
+            for dim, (extent, loop) in enumerate(zip(chain.types[value].shape, chain.follows[value])):
+                if loop == WHOLE and extent >= _LONG_EXTENT and extent not in self.long_extents:
+                    name = self.long_extents[extent] = f"e{len(self.long_extents)}"
+                    self.parameters[name] = "long", f"a{value}->shape[{dim}]"
         for value, given in zip(self.arguments, strides):
             self._declare_argument(value, given)
         for value in sorted(set(chain.follows) - set(self.arguments)):
-            type = chain.type_at(value, block)
-            self._allocate(f"p{value}", C_TYPES[type.dtype], str(type.size))
-            self.strides[value] = [Stride(str(stride), stride) for stride in dense_strides(type.shape)]
+            self._declare_scratch(value)
+
+    def _declare_scratch(self, value: int) -> None:
+        (shape, dtype), extents = self.chain.type_at(value, self.block), []
+        for extent, loop in zip(shape, self.chain.follows[value]):
+            is_all_of_a_long_loop = loop != WHOLE and extent == self.chain.extents[loop] >= _LONG_EXTENT
+            extents.append(f"n{loop}" if is_all_of_a_long_loop else self._extent(extent) if loop == WHOLE else extent)
+        self._allocate(f"p{value}", C_TYPES[dtype], _product(extents))
+        self.strides[value] = [Stride(_product(extents[dim + 1 :]), n) for dim, n in enumerate(dense_strides(shape))]
+
+    def _extent(self, extent: int) -> int | str:
+        return self.long_extents.get(extent, extent)
 
     def _declare_argument(self, value: int, strides: tuple[int, ...]) -> None:
         shape, dtype = self.chain.types[value]
@@ -119,7 +142,8 @@ class _Writer:
         shape = member.inputs[0].view.shape
         shared = {axis: loop for axis, loop in enumerate(follows) if loop != WHOLE}
         reduced = nest.reduction.axes if nest.reduction else ()
-        whole = [Loop(a, f"n{shared[a]}" if a in shared else n, n, a in reduced) for a, n in enumerate(shape) if n > 1]
+        rounds = [f"n{shared[axis]}" if axis in shared else self._extent(n) for axis, n in enumerate(shape)]
+        whole = [Loop(axis, rounds[axis], n, axis in reduced) for axis, n in enumerate(shape) if n > 1]
         loops = [
             n._replace(rounds=f"m{shared[n.axis]}", typical=self.block[shared[n.axis]]) if n.axis in shared else n
             for n in whole
@@ -161,7 +185,8 @@ class _Writer:
                     f"for (long b{n} = 0; b{n} < n{n}; b{n} += {size})", [f"const long m{n} = {count};", *body]
                 )
         entry = [f"if ({' || '.join(self.checks)}) return {OTHER_STRIDES};"] if self.checks else []
-        entry += [f"const long n{n} = {self.parameters[f'n{n}'][1]};" for n in range(len(self.block))]
+        extents = [*(f"n{loop}" for loop in range(len(self.block))), *self.long_extents.values()]
+        entry += [f"const long {name} = {self.parameters[name][1]};" for name in extents]
         entry.append("long bytes = 0;")
         entry += [
             f"const long {pointer}_at = bytes; bytes += {nbytes};" for pointer, nbytes in self.allocations.items()

@@ -62,7 +62,7 @@ def cut_for_threads(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: b
     traffic = op.traffic(types, in_place) or sum(map(_touched_bytes, layouts))
     seconds = traffic * NOMINAL_RATES["cache"] + sum(amount * NOMINAL_RATES[kind] for kind, amount in work)
     threads = min(threads, int(seconds / SHORTEST_SHARE))
-    whole = Cut((), 1, not kinds.isdisjoint(("product", "factor")), _uses_scipy(op), threads > 1)
+    whole = Cut((), 1, not kinds.isdisjoint(("product", "factor")), uses_scipy(op), threads > 1)
     if threads < 2:
         return whole
     signature = op.signature(types)
@@ -74,8 +74,8 @@ def cut_for_threads(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: b
     return whole._replace(parts=parts, threads=min(threads, len(parts)), in_step=frozenset(range(arity)) - apart)
 
 
-def _uses_scipy(op: Op) -> bool:
-    return isinstance(op, (Gemm, Factor, Eliminate, SolveTriangular)) or any(map(_uses_scipy, op.parts))
+def uses_scipy(op: Op) -> bool:
+    return isinstance(op, (Gemm, Factor, Eliminate, SolveTriangular)) or any(map(uses_scipy, op.parts))
 
 
 def _distinct_bytes(layout: Layout) -> int:

@@ -39,6 +39,8 @@ class Family:
         """In that call."""
         self.surprises = 0
         """How often its plans were dropped because their prediction was far off."""
+        self.lacks_scipy = False
+        """Whether its plans would be better with that, which was not worth importing."""
         self.was_corrected = False
         """Whether they were ever dropped for new times."""
         self._starts = structure.starts

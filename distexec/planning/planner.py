@@ -17,6 +17,7 @@ from distexec.cost.profile import Profile
 from distexec.graph import Array
 from distexec.kernels.compiler import compiler
 from distexec.lower.verify import verify
+from distexec.ops.splitting import uses_scipy
 from distexec.planning import learning
 from distexec.planning.cache import Family
 from distexec.planning.checking import check_tiling, optimise_checked
@@ -148,25 +149,24 @@ class Planner:
         holdings = _holdings(structure, scalars, may_overwrite=not family.can_raise)
         family.note_changes(structure, scalars)
         stays = tier is Tier.SEARCHED and any(x.remote or (x.reader and x.holders) for x in structure.inputs)
-        with_scipy = tier is Tier.SEARCHED or _may_use_scipy(family.standing, call)
-        key = tuple(holdings.values()), (tier, with_scipy), _REPEATS if stays else 1
+        if family.lacks_scipy and _may_use_scipy(family.standing, call):
+            family.lacks_scipy, family.plans = False, {}
+        key = tuple(holdings.values()), tier, _REPEATS if stays else 1
         plan = family.find(key, scalars)
         if plan is not None and tier is Tier.LOCAL:
             return Planned(plan, family, scalars, holdings)
         room = self.room(settings, tier)
         if family.runs > 2 and room.network.size > 1 and (plan is None or plan.placement.is_alone):
-            key = key[0], key[1], _REPEATS
+            key = key[0], tier, _REPEATS
             plan = family.find(key, scalars)
         if plan is None or settings.check_passes or not room.allows(plan):
             estimate = family.standing.estimate
             goal = Goal(settings.scheduler, settings.spread, key[2], self.prefers_gpus)
             is_trivial = estimate.seconds <= TRIVIAL_SECONDS * estimate.steps and tier is Tier.SEARCHED
             is_worthwhile = settings.spread or goal.prefer_gpus or stays or not is_trivial
-            if not with_scipy:
-                settings = settings._replace(chosen_passes=tuple(p for p in settings.passes if not p.needs_scipy))
             with _without_collecting():
                 started = time.perf_counter()
-                plan = self._make(structure, family, holdings, settings, room, goal, is_worthwhile)
+                plan = self._make(structure, family, holdings, call, room, goal, is_worthwhile)
                 plan.planning_seconds = time.perf_counter() - started
             plan.is_measured = room.network is self._network
             family.add(key, plan)
@@ -179,13 +179,14 @@ class Planner:
         structure: Structure,
         family: Family,
         holdings: Mapping[int, Holding],
-        settings: Settings,
+        call: CallContext,
         room: Room,
         goal: Goal,
         is_worthwhile: bool,
     ) -> Plan:
-        graph, network = structure.graph(family.moving, family.varying), room.network
-        if network is not self._local_network or settings.reproducible:
+        graph, network, settings = structure.graph(family.moving, family.varying), room.network, call.settings
+        is_local = network is self._local_network
+        if not is_local or settings.reproducible:
             compiler().problem  # noqa: B018  (the passes depend on it, and this plan waits for its kernels anyway)
         passes, inputs = usable(settings.passes, network.profile), None
         if settings.check_passes:
@@ -193,7 +194,9 @@ class Planner:
             inputs = [value.host for value in structure.inputs if value.host is not None] + offsets
             graph = optimise_checked(graph, passes, inputs)
         elif is_worthwhile:
-            graph = optimise(graph, passes)
+            traced, graph = graph, optimise(graph, passes)
+            if is_local and any(uses_scipy(x.op) for x in graph.nodes) and not _may_use_scipy(family.standing, call):
+                family.lacks_scipy, graph = True, optimise(traced, [p for p in passes if not p.needs_scipy])
         boundary = boundary_of(graph, structure.segment, holdings, self._homes(structure, room))
         plan = self.saved.find(graph, boundary, room)
         if plan is None:

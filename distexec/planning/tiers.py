@@ -28,8 +28,8 @@ _SAVED_BY_FUSING, _SAVED_BY_REWRITING, _SAVED_BY_THREADS, _SAVED_BY_SPREADING = 
 _STEP, _FUSED_STEP, _SEGMENT, _PLANNED_SEGMENT = 12e-6, 4e-6, 150e-6, 300e-6
 _PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
 _SEARCH, _SEARCH_A_STEP_AND_RANK, _CALIBRATION = 0.1, 0.3e-3, 2.0
-_SCIPY, _COMPILER, _COMPILER_A_STEP, _MOST_STEPS_COMPILED = 0.3, 0.06, 0.003, 60
-_MOST_RANKS_PRICED, _SHARE_FOR_SCIPY = 16, 0.2
+_SCIPY, _COMPILER, _COMPILER_A_STEP, _MOST_STEPS_COMPILED = 0.22, 0.06, 0.003, 60
+_MOST_RANKS_PRICED = 16
 
 _BUDGETS = (0.12, 0.12), (0.0, 0.04)
 """For a function's first and second call: the seconds that it may spend on plans, and the share of its work's."""
@@ -116,9 +116,9 @@ class Standing:
 
     def weigh_scipy(self, budget: Budget, is_imported: bool) -> None:
         """Before a run at `Tier.LOCAL`. Some rewrites of products and solves need it, and it is slow to import."""
-        if not self.may_use_scipy and self.estimate.in_blas > _SHARE_FOR_SCIPY * self.estimate.seconds:
+        if not self.may_use_scipy:
             so_far = (self.seconds + self.expected_seconds) * budget.weight
-            is_earned = so_far * _SAVED_BY_REWRITING >= _SCIPY
+            is_earned = _SAVED_BY_REWRITING * so_far * self.estimate.in_blas >= _SCIPY * self.estimate.seconds
             self.may_use_scipy = is_imported or (is_earned and budget.spend(_SCIPY, so_far))
 
     def waits_for_compiler(self, budget: Budget) -> bool:
