@@ -66,6 +66,7 @@ class Standing:
 
     estimate: Estimate
     kin: Kin
+    threads: int = 1
     tier: Tier = Tier.STEPWISE
     runs: int = 0
     seconds: float = 0.0
@@ -85,7 +86,9 @@ class Standing:
 
     @property
     def expected_seconds(self) -> float:
-        return self.latest_seconds or (self.seconds / self.runs if self.runs else self.estimate.seconds)
+        if self.runs:
+            return self.latest_seconds or self.seconds / self.runs
+        return self.estimate.seconds - self.estimate.in_blas * (1 - 1 / self.threads)
 
     @property
     def prefers_blocks(self) -> bool:
@@ -95,7 +98,7 @@ class Standing:
 
     def promote(self, means: Means, budget: Budget) -> None:
         """Before a run. Only what that run will not repay is charged to the budget."""
-        estimate = self.estimate
+        estimate, self.threads = self.estimate, means.threads
         if self.tier is Tier.SEARCHED or estimate.seconds < _PLANNED_SEGMENT:
             return
         so_far = (self.seconds + self.expected_seconds) * budget.weight
@@ -107,10 +110,11 @@ class Standing:
                 self.tier, self.latest_seconds = Tier.SEARCHED, 0.0
         if self.tier is Tier.STEPWISE and so_far > _PLAN and estimate.steps > 1:
             share = (_seconds_saved_by_plan(estimate) - _PLANNED_SEGMENT) / estimate.seconds
-            compiling = 0 if self.kin.has_kernels else self._price_of_compiling / 2
-            paid_by_kin = min(compiling, share * (self.kin.seconds - self.seconds) / 2)
+            waiting = 0 if self.kin.has_kernels else self._price_of_compiling
+            compiling = waiting * (1 + estimate.in_blas / estimate.seconds) / 2  # BLAS would have used that core
             price = _PLAN + _PLAN_A_STEP * estimate.steps + compiling
-            at_risk = price - share * self.expected_seconds / 2 * self.prefers_blocks
+            paid_by_kin = min(compiling, share * (self.kin.seconds - self.seconds) / 2)
+            at_risk = price - share * max(self.expected_seconds - waiting, 0)
             if price - paid_by_kin <= so_far * share and budget.spend(at_risk, so_far):
                 self.tier, self.kin.has_kernels = Tier.LOCAL, True
 
