@@ -34,6 +34,8 @@ class Side(NamedTuple):
     calls: int = MOST_CALLS
     needs: str = "numpy"
     """A package or a program."""
+    threads: int | None = None
+    """For `OMP_NUM_THREADS`."""
 
     @property
     def is_installed(self) -> bool:
@@ -42,11 +44,17 @@ class Side(NamedTuple):
 
 NUMPY = Side("NumPy", "with_numpy")
 DISTEXEC = Side("distexec, 2 ranks", "with_distexec", ranks=2)
+SEARCHED = Side("distexec, searched at once", "with_search", ranks=2)
+ONE_CORE = Side("distexec, 1 core", "with_distexec", ranks=1)
+ON_TWO_CORES = (
+    Side("One process", "with_distexec"),
+    DISTEXEC._replace(label="Two ranks"),
+    Side("Two ranks of one thread", "with_search", ranks=2, threads=1),
+)
 PEERS = {
     "dask": Side("Dask, threads", "with_dask", calls=3, needs="dask"),
     "jax": Side("JAX", "with_jax", calls=4, needs="jax"),
     "by_hand": Side("mpi4py and C, 2 ranks", "by_hand", ranks=2, needs="cc"),
-    "one_rank": Side("distexec, 1 core", "with_distexec", ranks=1, calls=4),
 }
 
 
@@ -64,7 +72,7 @@ class Bench:
 
     def measure(self, side: Side, model: Path, warm: bool = False) -> Measurement:
         """With empty caches, or with what that run left in them. The results are held against NumPy's."""
-        key = side, model, warm
+        key = side._replace(label=""), model, warm
         if key not in self._measured:
             if side != NUMPY:
                 self.measure(side if warm else NUMPY, model)
@@ -83,20 +91,27 @@ class Bench:
         self, side: Side, model: Path, scale: float, calls: int, results: Path | None, **keywords: int
     ) -> Measurement:
         job = Job(side.module, side.ranks, model, scale, keywords, calls, results)
-        measured: Measurement = self.launch("timing.py", job, side.ranks, cache=f"{model.stem}-{side.ranks}")
+        cache = f"{model.stem}-{side.module}-{side.ranks}-{side.threads}"
+        measured: Measurement = self.launch("timing.py", job, side.ranks, cache, side.threads)
         print(f"{model.stem:16}{side.label:24}", *(f"{s:7.3f}" for s in measured.seconds), "s", file=sys.stderr)
         return measured
 
-    def launch(self, script: str, question: Any, ranks: int = 0, cache: str = "cache") -> Any:
+    def environment(self, cache: str, threads: int | None = None) -> dict[str, str]:
+        # The launcher beside this Python is the one that fits its mpi4py.
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+        limit = {} if threads is None else {"OMP_NUM_THREADS": str(threads)}
+        return {**os.environ, "PATH": path, "DISTEXEC_CACHE": str(self.folder / cache), **limit}
+
+    def launch(
+        self, script: str, question: Any, ranks: int = 0, cache: str = "cache", threads: int | None = None
+    ) -> Any:
         """Run a script that reads a pickled question from the file it is given, and leaves the answer there."""
         letter = self.folder / "letter.pickle"
         letter.write_bytes(pickle.dumps(question))
-        # The launcher beside this Python is the one that fits its mpi4py.
-        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
         pin = functools.partial(os.sched_setaffinity, 0, {min(os.sched_getaffinity(0))})
         subprocess.run(
             [*(["mpirun", "-n", str(ranks)] if ranks else []), sys.executable, str(HERE / script), str(letter)],
-            env={**os.environ, "PATH": path, "DISTEXEC_CACHE": str(self.folder / cache)},
+            env=self.environment(cache, threads),
             preexec_fn=pin if ranks == 1 else None,
             stdin=subprocess.DEVNULL,
             timeout=TIME_LIMIT,

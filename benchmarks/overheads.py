@@ -17,14 +17,17 @@ from distexec.api.session import current
 from distexec.graph import Source
 from distexec.lower.program import Allocate, Free, Instruction, Program, Run, Window
 from distexec.ops.elementwise import Cast
+from distexec.planning.cache import PlanCache
+from distexec.planning.settings import Settings
 from distexec.runtime.executor import execute
 from distexec.trace.invocation import Invocation
-from distexec.trace.segment import ALWAYS_WORTHWHILE, Savings, Segment
+from distexec.trace.segment import ALWAYS_WORTHWHILE, Runner, Savings, Segment
 from distexec.trace.structure import Structure
 from distexec.trace.tracer import Tracer
 from distexec.trace.values import Step, Value
 
 TASKS = 2000
+ROUNDS = 150
 REPEATS = 31
 SMALL = 1 / 16
 
@@ -58,6 +61,11 @@ class KeysOnly:
         return ALWAYS_WORTHWHILE
 
 
+class AlwaysTraced(KeysOnly):
+    def __init__(self, runner: Runner) -> None:
+        self.run = runner.run
+
+
 def tracing(model: Path) -> tuple[float, int]:
     """The seconds that tracing one call takes, and its operations."""
     module = load(model)
@@ -69,6 +77,35 @@ def tracing(model: Path) -> tuple[float, int]:
         invocation.tidy()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds[1:]), invocation.operations
+
+
+def time_steps(u: np.ndarray, v: np.ndarray, forces: bool) -> None:
+    for _ in range(ROUNDS):
+        u[1:-1] = 0.25 * (u[2:] + u[:-2]) + 0.5 * v[1:-1]
+        peak = u.max()
+        if forces:
+            float(peak)
+
+
+def seconds_a_replayed_operation() -> float:
+    """Views included, and nothing run."""
+    seconds = []
+    for _ in range(REPEATS):
+        invocation = Invocation(Tracer(KeysOnly()), time_steps, (np.ones(100), np.ones(100), False), {})
+        seconds.append(timeit.timeit(invocation.run, "import gc; gc.enable()", number=1) / invocation.operations)
+    return statistics.median(seconds[1:])
+
+
+def seconds_a_forced_scalar() -> float:
+    """What a round costs more if it ends a segment. The ledger, which would leave these lines to NumPy, is kept out."""
+    session, plans = current(), PlanCache()
+
+    def seconds(forces: bool) -> float:
+        tracer = Tracer(AlwaysTraced(session.engine.runner_for(Settings(), plans)))
+        invocation = Invocation(tracer, time_steps, (np.ones(100), np.ones(100), forces), {})
+        return timeit.timeit(invocation.run, "import gc; gc.enable()", number=1)
+
+    return statistics.median(seconds(True) - seconds(False) for _ in range(REPEATS)) / ROUNDS
 
 
 def triple_loop_over_numpy() -> float:
@@ -83,4 +120,5 @@ def triple_loop_over_numpy() -> float:
 if __name__ == "__main__":
     letter = Path(sys.argv[1])
     seconds, operations = map(sum, zip(*map(tracing, pickle.loads(letter.read_bytes()))))
-    letter.write_bytes(pickle.dumps((seconds_a_task(), seconds / operations, triple_loop_over_numpy())))
+    in_loops = seconds_a_replayed_operation(), seconds_a_forced_scalar()
+    letter.write_bytes(pickle.dumps((seconds_a_task(), seconds / operations, *in_loops, triple_loop_over_numpy())))

@@ -3,7 +3,7 @@
 from statistics import median
 
 import numpy as np
-from bench import DISTEXEC, EXAMPLES, HERE, Bench, WrongResult
+from bench import EXAMPLES, HERE, SEARCHED, Bench, WrongResult
 from figures import Figures, Target
 
 from distexec.report.differences import difference
@@ -15,7 +15,7 @@ LIMIT, COLUMNS, BLOCK_ROWS = 600_000_000, 500, 20_000
 
 
 def prediction(bench: Bench) -> Figures | None:
-    runs = {name: bench.measure(DISTEXEC, path) for name, path in bench.examples.items()}
+    runs = {name: bench.measure(SEARCHED, path) for name, path in bench.examples.items()}
     if not runs:
         return None
     errors = {name: 100 * (run.predicted / run.median - 1) for name, run in runs.items()}

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean
 
-from bench import DISTEXEC, EXAMPLES, HERE, NUMPY, PEERS, Bench, Side
+from bench import DISTEXEC, EXAMPLES, HERE, NUMPY, ON_TWO_CORES, ONE_CORE, PEERS, Bench, Side
 from figures import Figures, Target
+from first_run_sections import short, start_up
 from planner_sections import large_file, planning, prediction, scaling, slowed_rank
 
 Column = dict[str, float]
@@ -36,8 +37,6 @@ def _race(bench: Bench, title: str, models: dict[str, Path], sides: list[Side], 
     ]
     if (jax := PEERS["jax"]) in sides:
         targets.append(_worst("Speed over JAX", _ratios(gains[DISTEXEC], gains[jax]), "above", 1))
-    if (alone := PEERS["one_rank"]) in sides:
-        targets.append(Target(f"Two ranks over one, {MEAN}", means[DISTEXEC] / means[alone], "at least", 1.6))
     columns = {side.label: {**gains[side], MEAN: means[side]} for side in sides}
     return Figures(title, targets, {"NumPy, seconds": seconds[NUMPY], **columns}, charted=columns)
 
@@ -45,7 +44,22 @@ def _race(bench: Bench, title: str, models: dict[str, Path], sides: list[Side], 
 def speed(bench: Bench) -> Figures | None:
     if not bench.examples:
         return None
-    return _race(bench, "Speed over NumPy", bench.examples, [*bench.peers, DISTEXEC], mean=4.5, least=1.1)
+    return _race(bench, "Speed over NumPy", bench.examples, [*bench.peers, DISTEXEC], mean=6, least=1.1)
+
+
+def cores(bench: Bench) -> Figures | None:
+    if not bench.examples:
+        return None
+    alone: Column = {}
+    gains: dict[str, Column] = {side.label: {} for side in ON_TWO_CORES}
+    for name, path in bench.examples.items():
+        alone[name] = bench.measure(ONE_CORE, path).median
+        for side in ON_TWO_CORES:
+            gains[side.label][name] = alone[name] / bench.measure(side, path).median
+    for column in gains.values():
+        column[MEAN] = geometric_mean(column.values())
+    targets = [Target(f"{side.label}, {MEAN}", gains[side.label][MEAN], "at least", 1.7) for side in ON_TWO_CORES[:2]]
+    return Figures("Two cores over one", targets, {"One core, seconds": alone, **gains})
 
 
 def first_call(bench: Bench) -> Figures | None:
@@ -76,7 +90,9 @@ def memory(bench: Bench) -> Figures | None:
 
 
 def overhead(bench: Bench) -> Figures:
-    task, operation, loop_ratio = bench.launch("overheads.py", list((bench.examples or EXAMPLES).values()))
+    task, operation, replayed, forced, loop_ratio = bench.launch(
+        "overheads.py", list((bench.examples or EXAMPLES).values())
+    )
     loop = HERE / "triple_loop.py"
     numpy, ours = bench.measure(NUMPY, loop), bench.measure(DISTEXEC, loop, warm=True)
     short, long = (
@@ -86,6 +102,8 @@ def overhead(bench: Bench) -> Figures:
     targets = [
         Target("Executor, µs a task", task * 1e6, "at most", 5),
         Target("Tracing, µs an operation", operation * 1e6, "at most", 15),
+        Target("Tracing, µs a replayed operation", replayed * 1e6, "at most", 4),
+        Target("A segment that forces a scalar, µs", forced * 1e6, "at most", 60),
         Target("Scalar triple loop, time over NumPy's", loop_ratio, "at most", 1.2),
         Target("Scalar triple loop, extra seconds of the first call", ours.seconds[0] - numpy.median, "at most", 1),
         Target(
@@ -106,5 +124,8 @@ def others(bench: Bench) -> Figures | None:
 
 SECTIONS: dict[str, Callable[[Bench], Figures | None]] = {
     section.__name__: section
-    for section in (speed, first_call, memory, overhead, others, prediction, slowed_rank, large_file, planning, scaling)
+    for section in (
+        *(speed, cores, first_call, short, start_up, memory, overhead, others),
+        *(prediction, slowed_rank, large_file, planning, scaling),
+    )
 }

@@ -13,6 +13,7 @@ from job import load, make_inputs
 from mpi4py.MPI import COMM_WORLD
 
 import distexec
+from distexec.planning.tiers import Tier
 
 ROUNDS = 7
 
@@ -21,6 +22,7 @@ def race(cluster, model: Path, scale: float) -> dict[str, float]:
     """The even split is planned from the same profile, with rank 1 taken to be like rank 0."""
     module, measured = load(model), cluster.planner.profile
     inputs, cluster.planner.corrects_profile = make_inputs(module, scale), False
+    cluster.engine.lowest_tier = Tier.SEARCHED
     even = replace(measured, ranks=(measured.ranks[0],) * 2)
     ways = {"even": (even, distexec.jit(module.model)), "calibrated": (measured, distexec.jit(module.model))}
     seconds: dict[str, list[float]] = {name: [] for name in ways}

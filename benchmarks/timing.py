@@ -44,7 +44,7 @@ def main(letter: Path) -> None:
     peer = import_module(f"peers.{job.peer}")
     world = import_module("mpi4py.MPI").COMM_WORLD if job.ranks else None
     idle = resident_bytes("VmRSS")
-    if job.peer == "with_distexec":
+    if world and hasattr(peer, "connect"):
         with peer.connect(world) as cluster:
             timed = cluster and time_calls(job, peer, lambda: None)
     else:

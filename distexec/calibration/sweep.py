@@ -86,6 +86,10 @@ def cached_profile(cluster: Cluster, otherwise: Profile | None = None) -> Profil
     return otherwise or measure(cluster).profile
 
 
+def has_cached_profile(cluster: Cluster) -> bool:
+    return any(map(os.path.exists, _cache_files(cluster)))
+
+
 def _cache_files(cluster: Cluster) -> tuple[Path, Path]:
     """For a sweep that had the cores to itself, and for one that did not."""
     threads = cluster.shares, cluster.local.threads_alone, [os.environ.get(name) for name in _BLAS_VARIABLES]

@@ -98,9 +98,20 @@ class Engine:
     def means(self, settings: Settings) -> Means:
         cluster = self.cluster
         gpus = self._may_have_gpus and self.devices != "cpu" and not settings.reproducible
-        is_calibrated = settings.reproducible or (self.has_planner and self.planner.has_profile)
         threads = cluster.local.threads_alone
+
+        def is_calibrated() -> bool:
+            """A GPU's libraries take as long to start as a sweep does."""
+            is_at_hand = settings.reproducible or (self.has_planner and self.planner.has_profile)
+            return is_at_hand or (not gpus and self._is_cached)
+
         return Means(cluster.size, threads, max(cluster.cores_reached, threads) + _CORES_A_GPU * gpus, is_calibrated)
+
+    @functools.cached_property
+    def _is_cached(self) -> bool:
+        from distexec.calibration.sweep import has_cached_profile
+
+        return has_cached_profile(self.cluster)
 
     def largest_stored(self, settings: Settings) -> float:
         is_measured = self.has_planner and self.planner.has_profile and not settings.reproducible

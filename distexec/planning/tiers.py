@@ -6,6 +6,7 @@ As in renting skis: a tier is bought once it would have saved its price on the r
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -47,10 +48,10 @@ class Means(NamedTuple):
     """Rank 0's, while the others sleep."""
     cores: float
     """All the ranks' together, with a GPU as many more."""
-    is_calibrated: bool
+    is_calibrated: Callable[[], bool]
 
 
-ONE_CORE = Means(1, 1, 1, is_calibrated=True)
+ONE_CORE = Means(1, 1, 1, lambda: True)
 
 
 class Kin:
@@ -104,8 +105,8 @@ class Standing:
         so_far = (self.seconds + self.expected_seconds) * budget.weight
         if so_far > _SEARCH and (means.ranks > 1 or means.cores > means.threads):
             price = _SEARCH + _SEARCH_A_STEP_AND_RANK * estimate.steps * min(means.ranks, _MOST_RANKS_PRICED)
-            price += 0 if means.is_calibrated else _CALIBRATION
             share = _share_saved_by_search(estimate, means)
+            price += _CALIBRATION if price <= so_far * share and not means.is_calibrated() else 0
             if price <= so_far * share and budget.spend(price - share * self.expected_seconds / 2, so_far):
                 self.tier, self.latest_seconds = Tier.SEARCHED, 0.0
         if self.tier is Tier.STEPWISE and so_far > _PLAN and estimate.steps > 1:

@@ -17,7 +17,7 @@ from distexec.planning.estimate import Estimate
 from distexec.planning.tiers import Budget, Kin, Means, Standing, Tier
 from distexec.tile.search import Search
 
-ONE_HOST, TWO_HOSTS = Means(2, 2, 2, is_calibrated=True), Means(4, 2, 4, is_calibrated=True)
+ONE_HOST, TWO_HOSTS = Means(2, 2, 2, lambda: True), Means(4, 2, 4, lambda: True)
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_a_plan_is_bought_when_it_would_have_paid_and_not_before():
 
 def test_a_search_is_bought_only_where_ranks_can_add_something():
     assert tiers_of_runs(elementwise(2.0), TWO_HOSTS, 1) == [Tier.SEARCHED]
-    assert tiers_of_runs(elementwise(2.0), TWO_HOSTS._replace(is_calibrated=False), 9)[::8] == [1, 2]
+    assert tiers_of_runs(elementwise(2.0), TWO_HOSTS._replace(is_calibrated=lambda: False), 9)[::8] == [1, 2]
     assert tiers_of_runs(elementwise(2.0), ONE_HOST, 100)[-1] is Tier.LOCAL
     assert tiers_of_runs(Estimate(8, 2.0), ONE_HOST, 1) == [Tier.SEARCHED], "threads cannot cut these steps"
 

@@ -13,7 +13,7 @@ DISTEXEC = sys.executable, "-m", "distexec"
 
 
 def entries(cache):
-    return {path: path.stat().st_mtime_ns for path in cache.glob("*/*")}
+    return {path: path.stat().st_ino for path in cache.glob("*/*")}
 
 
 @pytest.mark.slow
