@@ -79,12 +79,14 @@ def tracing(model: Path) -> tuple[float, int]:
     return statistics.median(seconds[1:]), invocation.operations
 
 
-def time_steps(u: np.ndarray, v: np.ndarray, forces: bool) -> None:
-    for _ in range(ROUNDS):
+def time_steps(u: np.ndarray, v: np.ndarray, forces: bool) -> np.ndarray:
+    peaks = np.zeros(ROUNDS)
+    for turn in range(ROUNDS):
         u[1:-1] = 0.25 * (u[2:] + u[:-2]) + 0.5 * v[1:-1]
-        peak = u.max()
+        peaks[turn] = peak = u.max()
         if forces:
             float(peak)
+    return peaks
 
 
 def seconds_a_replayed_operation() -> float:

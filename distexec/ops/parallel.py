@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from distexec.graph import Array, Arrays, Op
-from distexec.ops.blas_threads import blas_threads, load_scipy_blas, shorten_spinning
+from distexec.ops.blas_threads import blas_libraries, blas_threads, load_scipy_blas, shorten_spinning
 from distexec.ops.call import Call
 from distexec.ops.elementwise import Cast, Elementwise
 from distexec.ops.splitting import Cut, cut_for_threads
@@ -43,6 +43,8 @@ def run_on_threads(op: Op, inputs: Arrays, outputs: list[Array], threads: int, m
         load_scipy_blas()
     if cut.is_large:
         shorten_spinning()
+    if cut.suits_blas and all(library.num_threads >= threads for library in blas_libraries()):
+        cut = cut._replace(parts=())
     if cut.parts and not _parts_interfere(cut, inputs, outputs):
         if not cut.uses_blas:
             return _run_parts(op, cut, inputs, outputs)

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distexec.graph import WHOLE, ArrayType, Op, Region, Shape, Signature, Types
+from distexec.ops.blas import PREFIXES, SMALLEST_THREADED
 from distexec.ops.linalg import Eliminate, Factor, SolveTriangular
-from distexec.ops.product import Gemm
+from distexec.ops.product import Gemm, MatMul
 from distexec.ops.rates import NOMINAL_RATES
 
 SHORTEST_SHARE, _SHORTEST_SPARE_PART = 70e-6, 400e-6
@@ -47,6 +48,8 @@ class Cut(NamedTuple):
     uses_scipy: bool = False
     is_large: bool = False
     """Whether it would pay to use more threads, though it may have no loop to cut."""
+    suits_blas: bool = False
+    """Whether it is one product so large that BLAS's own threads, which share its packed operands, do better."""
     in_step: frozenset[int] = frozenset()
     """The operands of which each part reads just the index that it writes in the first result."""
 
@@ -63,6 +66,9 @@ def cut_for_threads(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: b
     seconds = traffic * NOMINAL_RATES["cache"] + sum(amount * NOMINAL_RATES[kind] for kind, amount in work)
     threads = min(threads, int(seconds / SHORTEST_SHARE))
     whole = Cut((), 1, not kinds.isdisjoint(("product", "factor")), uses_scipy(op), threads > 1)
+    if not op.parts and sum(amount for kind, amount in work if kind == "product") >= SMALLEST_THREADED:
+        is_one = all(len(shape) <= 2 for shape, _, _ in layouts) or (type(op) is MatMul and not any(layouts[1][1][:-2]))
+        whole = whole._replace(suits_blas=is_one and types[-1].dtype in PREFIXES and min(layouts[-1][0][-2:]) > 1)
     if threads < 2:
         return whole
     signature = op.signature(types)

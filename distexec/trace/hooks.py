@@ -22,7 +22,7 @@ from distexec.trace.arming import Hook, arm_hooks
 from distexec.trace.cell import Cell
 from distexec.trace.export import CleanContainers, Export, exported
 from distexec.trace.frames import is_delegating, is_users_file
-from distexec.trace.lazy import NUMPY_NUMBERS, LazyArray
+from distexec.trace.lazy import NUMPY_NUMBERS, BoundMember, LazyArray
 from distexec.trace.origins import Origin, Trust, origin_of_callable, origin_of_class, origin_of_frame
 from distexec.trace.patching import Patcher
 from distexec.trace.reach import Reach
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 _ATOMS = frozenset({int, float, complex, bool, str, type(None), *NUMPY_NUMBERS})
 _PLAIN = _ATOMS | {np.ndarray}
 _USUAL = _ATOMS | {LazyArray, list, tuple, dict}
+_DISPATCHERS = frozenset({np.ufunc, BoundMember})
 _CONVERT_THEIR_OPERANDS = frozenset({"numpy", "math", "cmath", "time"})
 """Foreign packages that are called in hot loops, and either convert a lazy number or refuse it aloud."""
 _CALL_THEIR_OPERANDS = frozenset({"concurrent", "functools", "itertools", "threading"})
@@ -155,6 +156,9 @@ class _CallHook(_ExportingHook):
         callee, given = operands[0], operands[1:]
         if id(callee) in CREATORS:
             return (*given[::-1], self._creator(callee)), _arrive
+        if type(callee) in _DISPATCHERS and self._keywords is not None and _USUAL.issuperset(map(type, given)):
+            self.note_idle()  # as below, for the commonest case
+            return operands[::-1], _arrive
         arguments = given
         if self._keywords is None:
             given = (tuple(given[0]), *given[1:])

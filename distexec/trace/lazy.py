@@ -279,6 +279,16 @@ class Member:
         return member(*args, **keywords) if self.is_method else member
 
 
+class BoundMember:
+    __slots__ = ("_array", "_method")
+
+    def __init__(self, method: Member, array: LazyArray) -> None:
+        self._method, self._array = method, array
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return self._array.cell.tracer.call(self._method, (self._array, *args), keywords)
+
+
 def _forced(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *args: function(tracer_of(self).hand_out(self, to_write=False), *args)
 
@@ -312,7 +322,7 @@ def _member(name: str) -> property:
             tracer_of(self).give_address(self)
         if not callable(real):
             return tracer.call(attribute, (self,), {})
-        return lambda *args, **keywords: tracer.call(method, (self, *args), keywords)
+        return BoundMember(method, self)
 
     def write(self: LazyArray, value: Any) -> None:
         setattr(tracer_of(self).hand_out(self, to_write=True), name, value)

@@ -37,7 +37,7 @@ def replay(t: Replayer, function: Callable[..., Any], args: tuple[Any, ...], key
                     return DECLINED
                 operands.append(x)
                 forms.append(x.form or form_of_array(x))
-            elif kind in NUMBERS and len(forms) - 2 >= FIRST_OPERAND.get(function, _first_operand(function)):
+            elif kind in NUMBERS and len(forms) - 2 >= (FIRST_OPERAND.get(function) or _first_operand(function)):
                 operands.append(x)
                 forms.append(kind)
             elif kind is np.ndarray:
@@ -65,7 +65,7 @@ def replay(t: Replayer, function: Callable[..., Any], args: tuple[Any, ...], key
 
 
 def _first_operand(function: Callable[..., Any]) -> int:
-    return 0 if type(function) is np.ufunc else _NEVER
+    return 0 if type(function) is np.ufunc or function in FIRST_OPERAND else _NEVER
 
 
 def _aliases(target: LazyArray, operands: list[Any]) -> tuple[Hashable, ...]:
