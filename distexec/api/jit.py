@@ -78,7 +78,7 @@ class Jitted(Generic[P, R]):
             result = call_across(self._function, args, keywords)  # their own tracer records it
             return cast(R, exported(result) if self._gather else result)
         start, tracer = time.perf_counter(), Tracer(runner := self._runner(session))
-        tracer.largest_stored = runner.largest_stored()
+        tracer.largest_stored, tracer.is_reproducible = runner.largest_stored(), self._settings.reproducible
         invocation = Invocation(tracer, self._function, args, keywords)
         try:
             return cast(R, invocation.run(self._gather))

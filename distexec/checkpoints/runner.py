@@ -12,7 +12,8 @@ import numpy as np
 from distexec.checkpoints import failures, slabs
 from distexec.checkpoints.digests import SegmentDigests
 from distexec.checkpoints.pace import Pace
-from distexec.checkpoints.steady import Withholder, collect_after, collecting_by_segments
+from distexec.checkpoints.steady import Withholder
+from distexec.engine.garbage import collect_after, collecting_by_segments
 from distexec.engine.session import Session
 from distexec.files.checkpoint import CheckpointFolder, Identity, Saved
 from distexec.files.segment_log import Entry

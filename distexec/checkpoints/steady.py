@@ -1,9 +1,7 @@
 """Making the tracer cut a model into the same segments in every run, on any ranks."""
 
 import dataclasses
-import gc
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from distexec.checkpoints import slabs
@@ -12,8 +10,6 @@ from distexec.graph import Array, Op
 from distexec.trace.frames import Site
 from distexec.trace.segment import Segment
 from distexec.trace.values import Value
-
-_ALLOCATIONS_TO_COLLECT_ANYWAY = 1_000_000
 
 
 class Withholder:
@@ -70,21 +66,3 @@ class Withholder:
     def _show(self, values: list[Value]) -> None:
         for value in values:
             value.host, value.reader = self.withheld.pop(value, value.host), self._reader(value)
-
-
-@contextmanager
-def collecting_by_segments() -> Iterator[None]:
-    """An array that only a dead cycle names is still computed, so `collect_after` alone may decide when it goes."""
-    thresholds = gc.get_threshold()
-    gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_TO_COLLECT_ANYWAY)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-        gc.unfreeze()
-
-
-def collect_after(segments: int) -> None:
-    """The generations as often, in proportion, as Python would."""
-    gc.collect((segments % 10 == 0) + (segments % 100 == 0))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from distexec.cost.nominal import nominal_profile
 from distexec.cost.profile import Profile
+from distexec.engine.garbage import collect_after
 from distexec.engine.stepwise import run_stepwise
 from distexec.planning.cache import Family, PlanCache
 from distexec.planning.estimate import TRIVIAL_SECONDS, estimate
@@ -147,6 +148,8 @@ class Engine:
             else:
                 in_place, seconds = self.plan_runner.run(structure, planned, call, asked)
             self._account(family, tier, call, seconds)
+            if call.collects_garbage:
+                collect_after(call.statistics.segments)
             if self.after_segment is not None:
                 self.after_segment()
             return in_place

@@ -7,13 +7,14 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import distexec.functions  # noqa: F401  (registers the spellings)
 from distexec.cost.profile import Profile
 from distexec.engine.engine import CallRunner, Engine
+from distexec.engine.garbage import collecting_by_segments
 from distexec.errors import UsageError
 from distexec.gpu import discovery
 from distexec.planning.tiers import Tier
@@ -66,9 +67,12 @@ class Session:
     def running(self, runner: CallRunner) -> Iterator[None]:
         """Within the block, the tracer's segments belong to this runner's call."""
         self.use(runner)
+        runner.call.collects_garbage = runner.call.settings.reproducible and self.interceptor is None
         try:
             self.tracer.largest_stored = (self.interceptor or runner).largest_stored()
-            yield
+            self.tracer.is_reproducible = runner.call.settings.reproducible
+            with collecting_by_segments() if runner.call.collects_garbage else nullcontext():
+                yield
         finally:
             self.use(self.engine.between_calls())
             with self.engine.lock:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
@@ -75,6 +75,7 @@ class PlanCache:
     def __init__(self) -> None:
         self.calls = 0
         self._families: dict[Hashable, Family] = {}
+        self._shelf: dict[Hashable, Plan] = {}
         self._kin: WeakValueDictionary[Hashable, Kin] = WeakValueDictionary()
 
     def family(self, structure: Structure, call: int) -> Family:
@@ -87,6 +88,18 @@ class PlanCache:
             family = self._families[structure.key] = Family(structure, self._kin.setdefault(outline, Kin()))
         family.call, family.runs = call, family.runs + 1 if family.call == call else 1
         return family
+
+    def start_afresh(self) -> None:
+        """So that a call makes the same choices as the first did. Only `shelved` spares it their cost."""
+        self._families, self._kin = {}, WeakValueDictionary()
+
+    def shelved(self, problem: Hashable, make: Callable[[], Plan]) -> Plan:
+        """`problem` is all that the plan depends on."""
+        if problem not in self._shelf:
+            if len(self._shelf) >= _MOST_FAMILIES:
+                del self._shelf[next(iter(self._shelf))]
+            self._shelf[problem] = make()
+        return self._shelf[problem]
 
     def _drop_some(self) -> None:
         """Those without plans first, and among equals those of the earliest calls."""

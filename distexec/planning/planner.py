@@ -84,6 +84,18 @@ class Planned(NamedTuple):
             statistics.untiled.update((source[:2], name) for source, name in plan.untiled)
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Planning makes many objects that last, and the collector would go through them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Planner:
     def __init__(self, measure: Callable[[], Profile], fixed: Profile) -> None:
         self._measure = measure
@@ -164,15 +176,17 @@ class Planner:
             goal = Goal(settings.scheduler, settings.spread, key[2], self.prefers_gpus)
             is_trivial = estimate.seconds <= TRIVIAL_SECONDS * estimate.steps and tier is Tier.SEARCHED
             is_worthwhile = settings.spread or goal.prefer_gpus or stays or not is_trivial
-            with _without_collecting():
-                started = time.perf_counter()
-                plan = self._make(structure, family, holdings, call, room, goal, is_worthwhile)
-                plan.planning_seconds = time.perf_counter() - started
-            plan.is_measured = room.network is self._network
+            make = functools.partial(self._make, structure, family, holdings, call, room, goal, is_worthwhile)
+            if settings.reproducible and not settings.check_passes:
+                fixed = [scalar.tobytes() for n, scalar in scalars.items() if n not in family.varying]
+                problem = structure.key, *structure.starts, family.moving, family.varying, *fixed, key
+                plan = call.plans.shelved((problem, frozenset((+self.held).items())), make)
+            else:
+                plan = make()
             family.add(key, plan)
-            call.statistics.planned += 1
         return Planned(plan, family, scalars, holdings)
 
+    @_without_collecting()
     @activity("planning")
     def _make(
         self,
@@ -184,6 +198,7 @@ class Planner:
         goal: Goal,
         is_worthwhile: bool,
     ) -> Plan:
+        started = time.perf_counter()
         graph, network, settings = structure.graph(family.moving, family.varying), room.network, call.settings
         is_local = network is self._local_network
         if not is_local or settings.reproducible:
@@ -206,6 +221,8 @@ class Planner:
             check_tiling(plan.placement, inputs)
         verify(plan.lowered.programs)
         self.saved.record(plan)
+        plan.planning_seconds, plan.is_measured = time.perf_counter() - started, network is self._network
+        call.statistics.planned += 1
         return plan
 
     def _search(self, search: Search, room: Room, family: Family) -> Plan:
@@ -255,20 +272,8 @@ class Planner:
 
 
 def _may_use_scipy(standing: Standing, call: CallContext) -> bool:
-    standing.weigh_scipy(call.budget, is_imported="scipy.linalg" in sys.modules and not call.settings.reproducible)
-    return standing.may_use_scipy or call.settings.chosen_passes is not None
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Planning makes many objects that last, and the collector would go through them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    standing.weigh_scipy(call.budget, is_imported="scipy.linalg" in sys.modules)
+    return standing.may_use_scipy or call.settings.reproducible or call.settings.chosen_passes is not None
 
 
 def _holdings(structure: Structure, scalars: Mapping[int, Array], may_overwrite: bool) -> dict[int, Holding]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from distexec.cost.profile import Profile
@@ -75,8 +76,11 @@ class CallContext:
         self.settings, self.statistics, self.number = settings, statistics, next(_call_numbers)
         self.plans = plans
         """The function's, which outlast the call."""
-        self.means, self.budget = means, Budget(plans.calls)
+        self.means, self.budget = means, Budget(math.inf if settings.reproducible else plans.calls)
         is_asked = settings.spread or settings.check_passes or settings.scheduler != "auto"
         self.demands_search = is_asked or settings.memory_limit is not None
         self.lowest_tier = Tier.STEPWISE if settings.chosen_passes is None else Tier.LOCAL
+        self.collects_garbage = False
         plans.calls += 1
+        if settings.reproducible:
+            plans.start_afresh()

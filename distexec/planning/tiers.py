@@ -139,10 +139,10 @@ class Standing:
 class Budget:
     """Of one call. A short program is not to wait for plans that only a longer one would repay."""
 
-    def __init__(self, earlier_calls: int) -> None:
+    def __init__(self, earlier_calls: float) -> None:
         self.is_unlimited = earlier_calls >= len(_BUDGETS)
         self.weight = _HABIT if self.is_unlimited else 1
-        self._left, self._share = (math.inf, 0.0) if self.is_unlimited else _BUDGETS[earlier_calls]
+        self._left, self._share = (math.inf, 0.0) if self.is_unlimited else _BUDGETS[int(earlier_calls)]
 
     def earn(self, seconds_of_work: float) -> None:
         self._left += self._share * seconds_of_work

@@ -20,7 +20,7 @@ from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach
 from distexec.trace.frames import Site
 from distexec.trace.hooks import call_across, instrumenting, patcher
 from distexec.trace.lazy import LazyArray, in_numpys_words, is_traceable
-from distexec.trace.ledger import DERIVATION_WEIGHT, Ledger
+from distexec.trace.ledger import Ledger
 from distexec.trace.origins import counted_as_users
 from distexec.trace.reach import Reach, Variable
 from distexec.trace.rules import Rules
@@ -221,7 +221,7 @@ class Invocation:
         self._given = ((), {}, None)
         self._made.update(cell for reference in tracer.cells if (cell := reference()) is not None)
         self.operations, self.forced, self.ledger = tracer.operations, tracer.forced, tracer.ledger
-        self.ledger.close(tracer.operations + tracer.derivations * DERIVATION_WEIGHT)
+        self.ledger.close(tracer.effort)
         tracer.reset(None)
 
     def tidy(self) -> None:

@@ -56,6 +56,7 @@ class Tracer(Recording):
         self.rules = LATEST
         self.largest_stored = math.inf
         """Bytes. A larger value stays pending until it is asked for."""
+        self.is_reproducible = False
         self._lenient_settings: object = None
         """The latest of `np.errstate` that asked for no more than warnings."""
         self._running = False
@@ -80,8 +81,8 @@ class Tracer(Recording):
         self.pinning_blocks = 0
         """How many of the `with` statements around the present operation only set a pin."""
         self.operations = self.assignments = 0
-        self.derivations = 0
-        """How often a spelling had to run, or NumPy, since no recipe served."""
+        self._surcharge = 0
+        """For the operations that no recipe served, and for adoptions, in replayed operations."""
         self.uncut_operations = 0
         """Up to this many, only the need for a value ends a segment."""
         self.forced: Counter[tuple[Site, str]] = Counter()
@@ -162,7 +163,7 @@ class Tracer(Recording):
                         self.site, self._length, self._live_bytes
                     ):
                         self.flush()
-                    if self.operations + self.derivations * DERIVATION_WEIGHT >= self._next_review:
+                    if self.operations + self._surcharge >= self._next_review:
                         self._review()
                 self._depth, self._has_failed = 1, False
                 if error_settings() is not self._lenient_settings and self._is_strict():
@@ -195,7 +196,8 @@ class Tracer(Recording):
     def _attempt(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if (result := replay(self, function, args, keywords)) is not DECLINED:
             return result
-        self.derivations += 1
+        if not self.is_reproducible:  # earlier calls decide which recipes there are
+            self._surcharge += DERIVATION_WEIGHT
         spelling, leading = registry.find(function)
         if spelling is not None:
             try:
@@ -219,12 +221,16 @@ class Tracer(Recording):
 
     # Leaving lines to NumPy
 
+    @property
+    def effort(self) -> int:
+        """Of this call, in replayed operations."""
+        return self.operations + self._surcharge
+
     def _review(self) -> None:
         if len(self.cells) > _MOST_CELLS_UNSWEPT + 2 * self._cells_swept:
             self.cells = [cell for cell in self.cells if cell() is not None]
             self._cells_swept = len(self.cells)
-        effort = self.operations + self.derivations * DERIVATION_WEIGHT
-        self._next_review = effort + self.ledger.review(effort, self.runner, self._pending_steps)
+        self._next_review = self.effort + self.ledger.review(self.effort, self.runner, self._pending_steps)
 
     def _pending_steps(self) -> list[Step]:
         return ancestry([value.step for value in list(self.named)])
@@ -302,7 +308,7 @@ class Tracer(Recording):
             frame = calling_frame(self.outermost)
             if self._cutter.is_piling_up(site := (frame.f_code, frame.f_lasti), array.nbytes):
                 self._piled = site, array.nbytes
-            self.derivations += 1
+            self._surcharge += DERIVATION_WEIGHT
             self._length += array.nbytes // _BYTES_A_STEP
             arm_hooks()
             return self.adopt(array)

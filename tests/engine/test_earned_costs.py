@@ -259,12 +259,13 @@ def test_reproducible_choices_depend_on_no_timing_and_no_cache(session, compiler
             sums.append(float((x * x).sum()))
         return sums
 
-    def outcome():
-        step = jit(function, reproducible=True)
-        return step(noise(300_000)), step.stats["planned"], step.stats["ranks"][0]["tasks"]
+    def outcome(step):
+        return step(noise(300_000)), step.stats["segments"], step.stats["ranks"][0]["tasks"]
 
     compiler.gate.set()
-    first, clock = outcome(), iter(range(10**9))
+    first, clock = outcome(step := jit(function, reproducible=True)), iter(range(10**9))
+    assert step.stats["planned"] > 0 and not session.planner.has_profile
+    assert [outcome(step) for _ in range(3)] == [first] * 3 and step.stats["planned"] == 0
     monkeypatch.setattr("time.perf_counter", lambda: 100.0 * next(clock))
-    assert outcome() == first and first[1] > 0 and not session.planner.has_profile
+    assert outcome(jit(function, reproducible=True)) == first
     np.testing.assert_allclose(first[0], function(noise(300_000)))

@@ -1,0 +1,25 @@
+"""Collecting garbage at the same points of a program in every run."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_ALLOCATIONS_TO_COLLECT_ANYWAY = 1_000_000
+
+
+@contextmanager
+def collecting_by_segments() -> Iterator[None]:
+    """An array that only a dead cycle names is still computed, so `collect_after` alone may decide when it goes."""
+    thresholds = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_TO_COLLECT_ANYWAY)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
+
+
+def collect_after(segments: int) -> None:
+    """The generations as often, in proportion, as Python would."""
+    gc.collect((segments % 10 == 0) + (segments % 100 == 0))
