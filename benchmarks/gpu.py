@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 
 import distexec
+from distexec.api.session import current
+from distexec.planning.tiers import Tier
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 TARGETS = {"host": 1.3, "resident": 1.5}
@@ -105,6 +107,7 @@ def main(words: list[str]) -> int:
     if unknown := [word for word in words if word not in (*TARGETS, *LARGE)]:
         sys.exit(f"{unknown[0]} is none of {', '.join([*TARGETS, *LARGE])}")
     distexec.init()
+    current().engine.lowest_tier = Tier.SEARCHED  # as under `run --repeat`
     import cupy
 
     print(f"{cupy.cuda.runtime.getDeviceProperties(0)['name'].decode()}, CuPy {cupy.__version__}")

@@ -6,11 +6,14 @@ from collections.abc import Callable
 from distexec.api import session as sessions
 from distexec.api.jit import jit
 from distexec.calibration import sweep
+from distexec.cli import calibration_tables
 from distexec.cli.destinations import check_destinations
 from distexec.cli.model_file import Model, add_model_arguments, input_files, load_models, model_files
 from distexec.cli.outputs import Outputs
 from distexec.cost.profile_file import write_profile
 from distexec.errors import UsageError
+from distexec.planning.tiers import Tier
+from distexec.report.progress import progress
 
 _CALLS = 3
 """The first plans and touches its memory, the second shows the real times, and the third those of a better plan."""
@@ -25,9 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from distexec.cli import calibration_tables  # rich is slow to import, and only rank 0 gets here
-    from distexec.report.progress import progress
-
     if (options.set or options.inputs) and not options.models:
         raise UsageError("--set and --inputs are for a model; name its file")
     sources = model_files(options.models) | input_files(options.inputs)
@@ -39,6 +39,7 @@ def run(options: argparse.Namespace) -> int:
     with progress("timing the ranks and links", sweep.STEPS) as advance:
         calibration = sweep.measure(session.cluster, thorough=True, advance=advance)
     session.planner.profile = session.with_gpus(calibration.profile)
+    session.engine.lowest_tier = Tier.SEARCHED  # only those plans' times are learnt from
     try:
         for model in models:
             with progress(f"timing {model.stem}", _CALLS) as advance:

@@ -103,21 +103,32 @@ class Standing:
         if self.tier is Tier.SEARCHED or estimate.seconds < _PLANNED_SEGMENT:
             return
         so_far = (self.seconds + self.expected_seconds) * budget.weight
-        if so_far > _SEARCH and (means.ranks > 1 or means.cores > means.threads):
-            price = _SEARCH + _SEARCH_A_STEP_AND_RANK * estimate.steps * min(means.ranks, _MOST_RANKS_PRICED)
-            share = _share_saved_by_search(estimate, means)
-            price += _CALIBRATION if price <= so_far * share and not means.is_calibrated() else 0
-            if price <= so_far * share and budget.spend(price - share * self.expected_seconds / 2, so_far):
-                self.tier, self.latest_seconds = Tier.SEARCHED, 0.0
-        if self.tier is Tier.STEPWISE and so_far > _PLAN and estimate.steps > 1:
-            share = (_seconds_saved_by_plan(estimate) - _PLANNED_SEGMENT) / estimate.seconds
-            waiting = 0 if self.kin.has_kernels else self._price_of_compiling
-            compiling = waiting * (1 + estimate.in_blas / estimate.seconds) / 2  # BLAS would have used that core
-            price = _PLAN + _PLAN_A_STEP * estimate.steps + compiling
-            paid_by_kin = min(compiling, share * (self.kin.seconds - self.seconds) / 2)
-            at_risk = price - share * max(self.expected_seconds - waiting, 0)
-            if price - paid_by_kin <= so_far * share and budget.spend(at_risk, so_far):
-                self.tier, self.kin.has_kernels = Tier.LOCAL, True
+        if self._earns_search(means, budget, so_far):
+            self.tier, self.latest_seconds = Tier.SEARCHED, 0.0
+        elif self.tier is Tier.STEPWISE and self._earns_plan(budget, so_far):
+            self.tier, self.kin.has_kernels = Tier.LOCAL, True
+
+    def _earns_search(self, means: Means, budget: Budget, so_far: float) -> bool:
+        has_more_cores = means.cores > means.threads
+        so_far *= budget.weight if has_more_cores else 1  # the user asked for them, so this is the likelier to go on
+        if so_far < _SEARCH or not (has_more_cores or means.ranks > 1):
+            return False
+        price = _SEARCH + _SEARCH_A_STEP_AND_RANK * self.estimate.steps * min(means.ranks, _MOST_RANKS_PRICED)
+        share = _share_saved_by_search(self.estimate, means)
+        price += _CALIBRATION if price <= so_far * share and not means.is_calibrated() else 0
+        return price <= so_far * share and budget.spend(price - share * self.expected_seconds / 2, so_far)
+
+    def _earns_plan(self, budget: Budget, so_far: float) -> bool:
+        estimate = self.estimate
+        if so_far < _PLAN or estimate.steps < 2:
+            return False
+        share = (_seconds_saved_by_plan(estimate) - _PLANNED_SEGMENT) / estimate.seconds
+        waiting = 0 if self.kin.has_kernels else self._price_of_compiling
+        compiling = waiting * (1 + estimate.in_blas / estimate.seconds) / 2  # BLAS would have used that core
+        price = _PLAN + _PLAN_A_STEP * estimate.steps + compiling
+        paid_by_kin = min(compiling, share * (self.kin.seconds - self.seconds) / 2)
+        repaid = share * max(self.expected_seconds - waiting, 0)
+        return price - paid_by_kin <= so_far * share and budget.spend(price - repaid, so_far)
 
     def weigh_scipy(self, budget: Budget, is_imported: bool) -> None:
         """Before a run at `Tier.LOCAL`. Some rewrites of products and solves need it, and it is slow to import."""
