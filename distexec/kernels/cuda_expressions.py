@@ -37,6 +37,17 @@ PREAMBLE = "\n".join(
 
 _WRAPPING = ("add", "subtract", "multiply", "negative", "square")
 _COMPARING = ("maximum", "minimum", "absolute", "less", "less_equal", "greater", "greater_equal")
+_EXACT_POINTS = {
+    "power": (
+        "{y} == 1 ? {x} : {y} == 0.5 && {x} > 0 ? sqrt{f}({x})"
+        " : {x} == 2 && {y} == rint{f}({y}) && fabs{f}({y}) < 4096 ? ldexp{f}(1.0{f}, (int){y})"
+        " : {x} == rint{f}({x}) && {y} == rint{f}({y}) && {y} >= 0 ? rint{f}({usual}) : {usual}"
+    ),
+    "exp2": "{x} == rint{f}({x}) && fabs{f}({x}) < 4096 ? ldexp{f}(1.0{f}, (int){x}) : {usual}",
+    "log2": "{x} > 0 && {x} == ldexp{f}(1.0{f}, ilogb{f}({x})) ? logb{f}({x}) : {usual}",
+    "hypot": "{usual} > 1 && rint{f}({usual}) * rint{f}({usual}) == {x} * {x} + {y} * {y} ? rint{f}({usual}) : {usual}",
+}
+"""CUDA's functions may be units off even where the result is a whole number, or a power of two."""
 _UNKNOWN_ZERO = "(int)blockIdx.z"
 """Our grids have two dimensions. Mixed into a number, this keeps the compiler from knowing where that came from."""
 
@@ -52,10 +63,9 @@ def expression(op: Op, arguments: Sequence[str], first: DType) -> str:
 def _spelt(op: Op, arguments: Sequence[str], first: DType) -> str:
     if isinstance(op, Cast) and first.kind == "f" and op.dtype.kind in "iu":
         return _to_integer(arguments[0], op.dtype)
-    if op.name == "power":  # CUDA's may be units off even where the result is a whole number
-        (a, b), rint = arguments, f"__builtin_rint{'f' * (first == np.float32)}"
-        power = c_expressions.expression(op, arguments, first)
-        return f"{a} == {rint}({a}) && {b} == {rint}({b}) && {b} >= 0 ? {rint}({power}) : {power}"
+    if op.name in _EXACT_POINTS:
+        usual, f = c_expressions.expression(op, arguments, first), "f" * (first == np.float32)
+        return _EXACT_POINTS[op.name].format(x=arguments[0], y=arguments[-1], usual=usual, f=f)
     if not isinstance(op, Elementwise) or first.kind not in "iu":
         return c_expressions.expression(op, arguments, first)
     # There is no -fwrapv, so whatever may overflow is done unsigned.

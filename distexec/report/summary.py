@@ -39,7 +39,8 @@ def _summary(seconds: Sequence[float], latest: CallStatistics) -> Iterator[str]:
         predicted = "not predicted, since it had not been timed yet"
     yield f"time {duration(seconds[-1])}{first}; {predicted}{segments}"
     yield from _table_of_ranks(latest)
-    if len(latest.ranks) > 1 and latest.ranks[0].tasks and not any(rank.tasks for rank in latest.ranks[1:]):
+    own, *others = latest.ranks
+    if others and own.tasks and own.device == "cpu" and not any(rank.tasks for rank in others):
         yield _why_alone(latest)
     for (file, line, reason), count in latest.forced.most_common(_MOST_LINES):
         yield f"{location((file, line))} forced a value{f' {count} times' * (count > 1)}: {reason}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from distexec.cost.profile import BLAS_KINDS
 from distexec.graph import Graph
 from distexec.tile.cutting import Chooser, cut_graph
 from distexec.tile.network import Network, Team
@@ -15,6 +16,8 @@ from distexec.tile.tasks import Boundary, Split
 
 _PATIENCE, _WAVES, _FEW_NODES = 16, 8, 32
 """Rules of thumb, not measured: `Style.patience`, `Style.waves`, and the longest segment that gets every candidate."""
+_THREADS_DISCOUNT = 0.4
+"""An estimate: BLAS threads are timed on an ideal product, and real ones are taken to be up to this much slower."""
 _CLEARLY_BETTER = 0.96
 """Predictions are not exact, so a more elaborate plan must promise at most this share of a simpler one's time.
 
@@ -61,7 +64,11 @@ class Search:
         best = next(candidates)
         for other in candidates:
             best = other if other.cost < _CLEARLY_BETTER * best.cost else best
-        return best if is_forced or best.cost < _CLEARLY_BETTER * alone.cost else alone
+        # Alone, rank 0 has every core for BLAS, which seldom gains as much as the profile says.
+        loads = [t.load for t in alone.tiled.tasks if alone.is_alone and any(x.kind in BLAS_KINDS for x in t.load.work)]
+        sharing, threaded = (sum(profile.seconds(r, x) for x in loads) for r in (profile.ranks[0], profile.alone))
+        to_beat = alone.cost + min(sharing - threaded, _THREADS_DISCOUNT * threaded)
+        return best if is_forced or best.cost < _CLEARLY_BETTER * to_beat else alone
 
     def leaner(self, room: int) -> Iterator[list[Placement]]:
         """Ever more frugal batches of placements, for when the quickest needs more than `room` bytes on a rank."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import __future__
 
 import functools
+import importlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -321,6 +322,7 @@ patcher = Patcher(_instrument, _note_import)
 
 @contextmanager
 def instrumenting(tracer: Tracer) -> Iterator[None]:
+    importlib.import_module("distexec.trace.splicing")  # first, or the assembler could be taken for the user's code
     previous, this_thread.tracer = this_thread.tracer, tracer
     arm_hooks()
     try:
