@@ -17,7 +17,7 @@ from distexec.ops.linalg import Eliminate, Factor, SolveTriangular
 from distexec.ops.product import Gemm, MatMul
 from distexec.ops.rates import NOMINAL_RATES
 
-SHORTEST_SHARE, _SHORTEST_SPARE_PART = 70e-6, 400e-6
+SHORTEST_SHARE, _SHORTEST_SPARE_PART = 45e-6, 400e-6
 """Seconds: the work that pays for waking a thread, and for a further part that evens out the threads' speeds."""
 _MOST_PARTS_A_THREAD = 8
 _MOST_WASTE, _MOST_WASTE_FOR_SPARE_PARTS = 0.4, 0.02

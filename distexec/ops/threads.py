@@ -1,12 +1,15 @@
 """The threads that help whichever thread computes. They are started when first needed, and sleep between jobs."""
 
 import contextvars
+import ctypes
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
+
+from distexec.ops.cores import usable_cores
 
 _lenders: list[None] = []
 
@@ -47,6 +50,9 @@ _Invitation = tuple[_Job, "threading.Lock", contextvars.Context]
 """The helper holds the lock while it works, so the caller never waits for one that has not woken yet."""
 
 _helpers: list[tuple[threading.Thread, "SimpleQueue[_Invitation | None]"]] = []
+_current_core = getattr(ctypes.PyDLL(None), "sched_getcpu", None)
+_avoided: tuple[int, int] | None = None
+"""The core that the helpers were last kept from, and their number then."""
 
 
 def _help(lane: int, invitations: "SimpleQueue[_Invitation | None]") -> None:
@@ -69,8 +75,20 @@ def _hire(count: int) -> None:
             _helpers.append((thread, invitations))
 
 
+def _keep_helpers_away() -> None:
+    """From this thread's core. Linux would often wake them there, and a short job would end before it moved them."""
+    global _avoided
+    if _current_core is not None and (arrangement := (_current_core(), len(_helpers))) != _avoided:
+        _avoided, cores = arrangement, usable_cores()
+        for thread, _ in _helpers:
+            with suppress(OSError):
+                os.sched_setaffinity(thread.native_id or 0, cores - {arrangement[0]} or cores)
+
+
 def _dismiss() -> None:
     """A child would have none of the threads, and Python warns of a fork while there are any."""
+    global _avoided
+    _avoided = None
     while _helpers:
         thread, invitations = _helpers.pop()
         invitations.put(None)
@@ -88,7 +106,8 @@ def share_out(do: Callable[[int], None], parts: int, threads: int) -> int:
     wanted = max(0, min(parts, threads - len(_lenders)) - 1)
     if len(_helpers) < wanted:
         _hire(wanted)
-    helpers = _helpers[:wanted]
+    if helpers := _helpers[:wanted]:
+        _keep_helpers_away()
     job, seats = _Job(do, parts, len(helpers) + 1), []
     try:
         for _, invitations in helpers:

@@ -37,6 +37,8 @@ class Estimate(NamedTuple):
     """Of the first result of each."""
     demands: int = 0
     """How many steps only a plan on measured times can place: users' tasks, and reads and writes of files."""
+    serial: float = 0.0
+    """The seconds of the long steps that neither threads nor BLAS can share."""
 
 
 def estimate(steps: Iterable[Step]) -> Estimate:
@@ -66,5 +68,6 @@ def _of_step(step: Step) -> Estimate:
         if type(op) is MatMul and 1 in step.types[0].shape[-2:]:  # a product with a vector may join a kernel
             fusible = seconds / 2
         in_blas = (seconds - fusible) * is_in_blas
-        form.estimate = Estimate(1, seconds, fusible, threaded, in_blas, form.nbytes, is_demanding)
+        serial = seconds * (seconds > _WAKING and not (is_threaded or is_in_blas))
+        form.estimate = Estimate(1, seconds, fusible, threaded, in_blas, form.nbytes, is_demanding, serial)
     return form.estimate  # type: ignore[no-any-return]

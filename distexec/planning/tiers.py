@@ -166,8 +166,7 @@ class Budget:
 
 def _share_saved_by_search(estimate: Estimate, means: Means) -> float:
     """Ranks bring their own cores, and can run side by side what threads cannot cut."""
-    serial = 1 - (estimate.threaded + estimate.in_blas) / estimate.seconds
-    return max(1 - means.threads / means.cores, _SAVED_BY_SPREADING * serial)
+    return max(1 - means.threads / means.cores, _SAVED_BY_SPREADING * estimate.serial / estimate.seconds)
 
 
 def _seconds_saved_by_plan(estimate: Estimate) -> float:
