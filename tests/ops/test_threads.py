@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -11,7 +12,7 @@ import pytest
 from distexec.graph import WHOLE, ArrayType, Region, View, Work
 from distexec.ops.blas_threads import blas_libraries
 from distexec.ops.call import Call
-from distexec.ops.cores import Allowance, Quota, cores_reached, cpu_quotas, own_allowance, shares_of_cores
+from distexec.ops.cores import Allowance, Quota, cores_reached, cpu_quotas, own_allowance, shares_of_cores, usable_cores
 from distexec.ops.elementwise import Cast, Elementwise, Iota
 from distexec.ops.layout import Reshape
 from distexec.ops.parallel import run_on_threads
@@ -215,3 +216,10 @@ def test_quotas_of_a_group_and_those_above_it(tmp_path, groups, root, system, fi
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert [quota.cores for quota in cpu_quotas(tmp_path)] == cores
+
+
+@pytest.mark.skipif(len(usable_cores()) < 2 or sys.platform != "linux", reason="needs two cores, and Linux")
+def test_helpers_keep_off_one_core_and_the_caller_keeps_all():
+    cores, meeting, allowed = usable_cores(), threading.Barrier(2, timeout=20), {}
+    share_out(lambda part: (meeting.wait(), allowed.update({part: usable_cores()})), 2, 2)
+    assert allowed[0] == cores and len(cores - allowed[1]) == 1
