@@ -1,5 +1,6 @@
 """The runner that stands between the tracer and the engine: it skips the logged segments, and logs the others."""
 
+import gc
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -52,6 +53,7 @@ def checkpointed(
         say_once(f"resuming from {folder.path}, after segment {saved.segments:,}")
     session.interceptor = runner = _Checkpointer(session, folder, identity, saved, Pace(interval))
     session.use(session.runner)
+    gc.freeze()  # so that the full collections are quick
     try:
         with collecting_by_segments():
             yield
@@ -59,6 +61,7 @@ def checkpointed(
     except _Diverged as divergence:
         folder.refuse(str(divergence))
     finally:
+        gc.unfreeze()
         session.interceptor, session.tracer.rules = None, LATEST
         session.use(session.runner)
         runner.withholder.show_all()

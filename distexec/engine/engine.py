@@ -45,8 +45,7 @@ class CallRunner(NamedTuple):
         return self.engine.run(segment, self.call)
 
     def largest_stored(self) -> float:
-        with self.engine.lock:  # the ranks may have to be timed first
-            return self.engine.largest_stored(self.call.settings)
+        return self.engine.largest_stored(self.call.settings)
 
     @property
     def needs_tracing(self) -> bool:

@@ -11,13 +11,11 @@ _ALLOCATIONS_TO_COLLECT_ANYWAY = 1_000_000
 def collecting_by_segments() -> Iterator[None]:
     """An array that only a dead cycle names is still computed, so `collect_after` alone may decide when it goes."""
     thresholds = gc.get_threshold()
-    gc.freeze()
     gc.set_threshold(_ALLOCATIONS_TO_COLLECT_ANYWAY)
     try:
         yield
     finally:
         gc.set_threshold(*thresholds)
-        gc.unfreeze()
 
 
 def collect_after(segments: int) -> None:

@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -23,6 +22,7 @@ from distexec.kernels.background import Background, batches
 from distexec.kernels.c_preamble import preamble, vector_functions
 from distexec.kernels.library import Function, fetch, load, store
 from distexec.ops.cores import usable_cores
+from distexec.ops.threads import share_out
 
 # No -ffast-math and no contraction into FMA: both would change NumPy's results.
 _FLAGS = (
@@ -95,8 +95,7 @@ class Compiler:
             self._background.pause()
             self._verdict  # noqa: B018  (once, and not on each thread)
             lots = batches(self._missing(missing))
-            with ThreadPoolExecutor(len(usable_cores()), "distexec-compiler") as pool:
-                list((pool.map if len(lots) > 1 else map)(self._build, lots))
+            share_out(lambda number: self._build(lots[number]), len(lots), len(usable_cores()))
 
     def start(self, sources: Iterable[str]) -> list[str]:
         """Compile these in the background. Returns those that are not ready."""

@@ -18,7 +18,7 @@ class Tier(IntEnum):
     STEPWISE = 0
     """No plan: step by step through NumPy, on rank 0's threads."""
     LOCAL = 1
-    """Rewritten and fused for rank 0's threads. Its kernels run as NumPy in blocks until they are compiled."""
+    """Rewritten and fused for rank 0's threads. Its kernels are compiled in the background."""
     SEARCHED = 2
     """The quickest of several tilings over the ranks, by measured times."""
 

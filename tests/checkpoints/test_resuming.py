@@ -215,7 +215,8 @@ def test_the_log_holds_only_what_python_read(tmp_path):
 
 def test_small_operations_are_not_left_to_numpy(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("distexec.trace.ledger._MOST_CREDIT", 0)
-    monkeypatch.setattr("distexec.trace.ledger.OPERATIONS_PER_REVIEW", 50)
+    for module in ("ledger", "tracer"):
+        monkeypatch.setattr(f"distexec.trace.{module}.OPERATIONS_PER_REVIEW", 10)
     with pytest.raises(Killed):
         attempt(tmp_path, in_place_in_a_long_loop, [noise(12, 6)], saves=5, spread=False)
     assert "faster without --checkpoint" in caplog.text

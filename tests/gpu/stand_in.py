@@ -25,11 +25,15 @@ NAME = "stand-in"
 
 _FUNCTIONS = "\n".join(
     f'extern "C" {real} {name}{suffix}({", ".join([real] * (1 + (name in ("pow", "atan2", "hypot", "copysign"))))});'
-    for name in (*MATH_FUNCTIONS.values(), "sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign")
+    for name in (*MATH_FUNCTIONS.values(), "sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "logb")
     for real, suffix in (("double", ""), ("float", "f"))
 )
 _RUNTIME = f"""
 #include <ucontext.h>
+#define ldexp __builtin_ldexp
+#define ldexpf __builtin_ldexpf
+#define ilogb __builtin_ilogb
+#define ilogbf __builtin_ilogbf
 #define __global__
 #define __device__
 #define __launch_bounds__(threads)

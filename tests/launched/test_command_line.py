@@ -125,7 +125,7 @@ def test_a_wrong_call_gets_one_line_from_all_the_ranks(wrong):
 def test_a_failed_command_ends_mpi_before_python_so_that_the_other_ranks_can_leave():
     program = (
         "import atexit, sys\n"
-        "atexit.register(lambda: sys.modules['mpi4py.MPI'].Is_finalized() and print('ended'))\n"
+        "atexit.register(lambda: sys.modules['mpi4py.MPI'].Is_finalized() and sys.stdout.write('ended\\n'))\n"
         "from distexec.cli.main import main\n"
         "sys.exit(main())\n"
     )

@@ -164,3 +164,14 @@ def test_reproducible_runs_give_the_same_bits_with_any_cache(tmp_path):
     first, second = (distexec("script", "--reproducible", "--stats=s.json", script(text), **options) for _ in range(2))
     assert first.out == second.out and not (tmp_path / "cache" / "profiles").exists()
     assert all(rank["tasks"] for rank in json.loads(Path("s.json").read_text())["ranks"])
+
+
+def test_the_first_plan_may_be_made_while_python_shuts_down():
+    text = """
+        import atexit
+        import numpy as np
+        x = np.arange(5000.0)
+        pairs = np.abs(x[:, None] - x[:400])
+        atexit.register(lambda: print(pairs.sum()))
+    """
+    assert distexec("script", "--quiet", script(text)) == python(script(text))

@@ -10,6 +10,7 @@ from distexec.graph.reference import check
 from distexec.kernels.kernel import kernels_in
 from distexec.ops import blas
 from distexec.planning.peek import peek
+from distexec.planning.settings import users_rewrites
 from distexec.rewrite import factorisations, passes
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -22,6 +23,7 @@ def one_rank(monkeypatch):
     with ranks(1):
         yield
     passes.PASSES[:] = before
+    users_rewrites.clear()
 
 
 def noise(*shape):
