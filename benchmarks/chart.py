@@ -11,7 +11,6 @@ _STYLES = {
     PEERS["dask"].label: {"marker": "v", "color": "#999999"},
     PEERS["jax"].label: {"marker": "s", "color": "#e69f00"},
     PEERS["by_hand"].label: {"marker": "|", "color": "black", "markersize": 14, "markeredgewidth": 1.5, "zorder": 3},
-    PEERS["one_rank"].label: {"marker": "o", "color": "#0072b2", "markerfacecolor": "none"},
     DISTEXEC.label: {"marker": "o", "color": "#0072b2", "markersize": 9},
 }
 
