@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from distexec.cost.profile import Load, work_seconds
+from distexec.cost.profile import BLAS_KINDS, Load, work_seconds
 from distexec.graph import ArrayType, Types
 from distexec.ops.elementwise import Pointwise
 from distexec.ops.layout import Reshape
@@ -19,7 +19,6 @@ TRIVIAL_SECONDS = 10e-6
 _WAKING = 4 * SHORTEST_SHARE
 """The seconds of a step that threads gain nothing on."""
 _FUSIBLE = (Pointwise, Reduce, ArgReduce, Update, Reshape)
-_BLAS_KINDS = frozenset({"product", "factor"})
 
 
 class Estimate(NamedTuple):
@@ -62,7 +61,8 @@ def _of_step(step: Step) -> Estimate:
     if form.estimate is None:
         op, load = step.op, load_of(step)
         seconds, kinds = work_seconds(NOMINAL_RATES, load, {}), {kind for kind, _ in load.work}
-        is_demanding, is_in_blas = op.touches_files or not kinds <= NOMINAL_RATES.keys(), bool(kinds & _BLAS_KINDS)
+        is_demanding = op.touches_files or not kinds <= NOMINAL_RATES.keys()
+        is_in_blas = not kinds.isdisjoint(BLAS_KINDS)
         is_threaded = seconds > _WAKING and not is_in_blas and op.signature(_operand_types(step)).extents
         fusible, threaded = seconds * isinstance(op, _FUSIBLE), seconds - _WAKING if is_threaded else 0.0
         if type(op) is MatMul and 1 in step.types[0].shape[-2:]:  # a product with a vector may join a kernel

@@ -43,7 +43,6 @@ class _PlanningTracer(DryTracer):
         planned = self.planner.plan(structure, family, self.context)
         planned.add_to(statistics, len(segment.steps))
         statistics.segments += 1
-        statistics.numpy_seconds += family.standing.estimate.seconds
         self.plans.append(plan := planned.plan)
         results = plan.lowered.results
         for value, pieces in zip(structure.values_of(plan.graph, results), results.values()):

@@ -75,8 +75,7 @@ class Cluster:
         self.shares = shares_of_cores(self.allowances)
         """Each rank's threads, while all work."""
         self.cores_reached = cores_reached(self.allowances)
-        self.ranks_add_cores = self.cores_reached > self.local.threads_alone
-        """Whether the ranks together reach cores that rank 0's threads cannot."""
+        """How many the ranks keep busy together."""
         if len(set(versions)) > 1:
             self.close()
             odd = next(rank for rank, version in enumerate(versions) if version != versions[0])
