@@ -47,7 +47,7 @@ def main(letter: Path) -> None:
     cluster = resized(read_profile(profile), ranks)
     start = time.perf_counter()
     made = forecast(globals()[name], {"steps": steps}, cluster, Settings(select("fast_run")))
-    seconds, tasks = time.perf_counter() - start, sum(len(plan.placement.order) for plan in set(made.plans))
+    seconds, tasks = time.perf_counter() - start, sum(len(plan.placement.start) for plan in set(made.plans))
     letter.write_bytes(pickle.dumps((tasks, seconds, resident_bytes("VmHWM"), made.seconds)))
 
 

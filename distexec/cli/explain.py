@@ -1,6 +1,7 @@
 """The `explain` command: what the compiler makes of a model, without running it."""
 
 import argparse
+import itertools
 from collections import Counter
 from pathlib import Path
 
@@ -15,10 +16,13 @@ from distexec.graph.export import to_text
 from distexec.kernels.kernel import kernels_in
 from distexec.planning.forecast import forecast
 from distexec.planning.peek import peek
-from distexec.report.wording import duration
+from distexec.report.wording import duration, size
 from distexec.rewrite.passes import rewrites, up_to, usable
+from distexec.tile.boxes import sizes
 from distexec.tile.network import Network
 from distexec.tile.placement import Placement
+from distexec.tile.redistribute import Redistribute
+from distexec.tile.staging import Move
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,8 +73,17 @@ def run(options: argparse.Namespace) -> int:
 def _print_placement(placement: Placement, network: Network, count: int) -> None:
     times = f", {count} times" if count > 1 else ""
     print(f"\n# Tiling and placement, predicted to take {duration(placement.seconds)}{times}")
-    for number in placement.order:
-        task, rank = placement.tiled.tasks[number], placement.rank[number]
-        writes = ", ".join(f"v{value}{view.footprint()}" for value, view in task.outputs)
-        line = f"{Path(task.source.file).name}:{task.source.line}"
-        print(f"{'GPU of ' * network.is_gpu(rank)}rank {network.driver[rank]}: {writes} = {task.op.name}  # {line}")
+    tasks = iter(placement.tasks)
+    for action in (action for stage in placement.stages for action in stage):
+        if isinstance(action, Move):
+            print(f"v{action.value} moves {_how(action.redistribute)}")
+            continue
+        for task in itertools.islice(tasks, len(action.tiling.tiles)):
+            where = f"{'GPU of ' * network.is_gpu(task.rank)}rank {network.driver[task.rank]}"
+            print(f"{where}: {task.writes} = {task.op.name}  # {Path(task.source.file).name}:{task.source.line}")
+
+
+def _how(redistribute: Redistribute) -> str:
+    count = sum(len(hop.senders) for hop in redistribute.hops)
+    nbytes = sum(int(sizes(hop.arrivals.boxes).sum()) for hop in redistribute.hops) * redistribute.itemsize
+    return f"{redistribute.method.value}: {size(nbytes)} in {count:,} message{'s' * (count != 1)}"

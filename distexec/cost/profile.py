@@ -55,6 +55,13 @@ class Route:
     per_byte: float
     sharing: float = 1.0
     """From 0, if messages that leave or reach a host together each have the whole rate, to 1, if they divide it."""
+    overhead: float | None = None
+    """The part of the latency that keeps the two ranks busy, so that each further message of a batch adds it."""
+
+    @property
+    def busy_seconds(self) -> float:
+        """Unless it is known, it is taken to be most of the latency, as it is within a host."""
+        return 0.75 * self.latency if self.overhead is None else min(self.overhead, self.latency)
 
 
 @dataclass(frozen=True)

@@ -155,7 +155,7 @@ class Engine:
 
     def _fetch_for(self, settings: Settings, inputs: list[Value], statistics: CallStatistics) -> None:
         """Passes are checked on rank 0, and a reproducible plan knows of no GPU."""
-        on_gpus = [x for x in inputs if x.remote and any(p.rank >= self.cluster.size for p in x.remote.pieces)]
+        on_gpus = [x for x in inputs if x.remote and max(x.remote.residence.ranks) >= self.cluster.size]
         if away := [value for value in (inputs if settings.check_passes else on_gpus) if value.host is None]:
             self.runner_for(_BETWEEN_CALLS, PlanCache(), statistics).run(Segment([], away, set(away), set(away)))
         for value in on_gpus if settings.reproducible else ():

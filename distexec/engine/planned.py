@@ -21,7 +21,7 @@ from distexec.report.statistics import CallStatistics
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.runtime.worker import Worker, compile_now, kernel_sources
-from distexec.tile.tasks import Shard
+from distexec.tile.distribution import Residence
 from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
@@ -49,7 +49,7 @@ class PlanRunner:
         planned = self.planner.plan(structure, family, call, tier)
         plan = planned.plan
         if plan.uncompiled is None:
-            programs = (plan.lowered.programs[rank] for rank in plan.ranks if rank < self.cluster.size)
+            programs = (program for rank, program in plan.lowered.written.items() if rank < self.cluster.size)
             plan.uncompiled = compiler().not_cached(kernel_sources(programs))
         if plan.uncompiled:
             if tier is Tier.SEARCHED or call.settings.reproducible or family.standing.waits_for_compiler(call.budget):
@@ -70,8 +70,9 @@ class PlanRunner:
         return self._execute(structure, planned, call, asked)
 
     def _ship(self, plan: Plan) -> None:
-        programs = {rank: plan.lowered.programs[rank] for rank in plan.ranks}
-        self.cluster.ship(name := self.cluster.new_name(), programs)
+        lowered, name = plan.lowered, self.cluster.new_name()
+        others = [rank for rank in plan.ranks if rank not in lowered.written]
+        self.cluster.ship(name, lowered.written, lowered.blueprint.for_other_ranks() if others else None, others)
         plan.name = name
         weakref.finalize(plan, self.cluster.forget, name, plan.ranks).atexit = False
 
@@ -101,8 +102,8 @@ class PlanRunner:
         self._account(plan, outcomes, call.statistics)
         values = structure.values_of(plan.graph, plan.lowered.results)
         residents = [
-            self._resident(name, pieces, value) if _stays(value, pieces, segment) else None
-            for name, value, pieces in zip(results, values, plan.lowered.results.values())
+            self._resident(name, residence, value) if _stays(value, residence, segment) else None
+            for name, value, residence in zip(results, values, plan.lowered.results.values())
         ]
         for observe in self.observers:
             observe(SegmentRun(plan, outcomes, asked, started, ended))
@@ -119,15 +120,15 @@ class PlanRunner:
         return in_place, ended - started
 
     def _move_out(self, names: list[int], homes: list[Value]) -> None:
-        """A whole value may lie in the user's memory, since its cell can copy it out. No cell knows of a mere piece."""
-        for pieces in filter(None, map(self.cluster.local.store.get, names if homes else ())):
-            for number, piece in pieces.items():
-                if any(np.may_share_memory(piece, home.host) for home in homes):
-                    pieces[number] = piece.copy()
+        """A whole value may lie in the user's memory, since its cell can copy it out. No cell knows of a mere shard."""
+        for shards in filter(None, map(self.cluster.local.store.get, names if homes else ())):
+            for number, shard in shards.items():
+                if any(np.may_share_memory(shard, home.host) for home in homes):
+                    shards[number] = shard.copy()
 
-    def _resident(self, name: int, pieces: list[Shard], value: Value) -> Resident:
-        resident = Resident(self.planner, name, pieces, value)
-        weakref.finalize(resident, self.cluster.forget, name, {piece.rank for piece in pieces}).atexit = False
+    def _resident(self, name: int, residence: Residence, value: Value) -> Resident:
+        resident = Resident(self.planner, name, residence, value)
+        weakref.finalize(resident, self.cluster.forget, name, residence.ranks).atexit = False
         return resident
 
     def _account(self, plan: Plan, outcomes: list[Outcome], statistics: CallStatistics) -> None:
@@ -159,21 +160,21 @@ class PlanRunner:
     def _keep(
         self, segment: Segment, plan: Plan, values: list[Value], names: list[int], residents: list[Resident | None]
     ) -> None:
-        for value, pieces, name, resident in zip(values, plan.lowered.results.values(), names, residents):
+        for value, residence, name, resident in zip(values, plan.lowered.results.values(), names, residents):
             if value.reader and value.host is None and value not in segment.gathered:
                 self.planner.from_files.add(value)
-            elif pieces[0] == Shard.on_host(value.type.shape):
+            elif 0 in residence.whole_on:
                 host = self.cluster.local.store.pop(name)[0]
                 value.host = host if value.host is None else value.host
                 self.planner.from_files.discard(value)
             value.remote = resident
 
 
-def _stays(value: Value, pieces: list[Shard], segment: Segment) -> bool:
+def _stays(value: Value, residence: Residence, segment: Segment) -> bool:
     """Whether the ranks' stores keep a result. One that is whole on rank 0 and nowhere else is just an array."""
     if value.reader and value.host is None and value not in segment.gathered:
-        return bool(pieces)
-    return pieces != [Shard.on_host(value.type.shape)]
+        return bool(residence.ranks)
+    return residence.ranks != {0} or not residence.whole_on
 
 
 def _pass_on_compilers_news() -> None:

@@ -52,7 +52,8 @@ class Driver:
         self.numbered: dict[int, Device] = {}
         """Those that the profile has, by their numbers in it."""
         self._programs: dict[int, dict[int, Translated]] = {}
-        self._store: dict[int, dict[int, Memory]] = {}
+        self._store: dict[int, dict[tuple[int, int], Memory]] = {}
+        """By the value's name, and the numbers of the GPU and of the shard."""
         self._pool = Pool()
         self._thread = ThreadPoolExecutor(1, "distexec-gpu")
 
@@ -80,7 +81,7 @@ class Driver:
         """`run_own` runs the rank's own program, which either `computes` or only passes messages."""
         relay, executions = Relay(self._transport, self._pool), {}
         for number, code in self._programs[name].items():
-            bound = {storage: self._store[inputs[value]][piece] for storage, value, piece in code.program.bound}
+            bound = {storage: self._store[inputs[value]][number, shard] for storage, value, shard in code.program.bound}
             executions[number] = Execution(self.numbered[number], code, bound, scalars, GpuEnd(relay, number))
         runs = _Runs(executions.values())
         in_thread = computes and (self._transport.size == 1 or getattr(self._transport, "allows_threads", True))
@@ -91,8 +92,8 @@ class Driver:
             runs.abandon()
         for number, execution in executions.items():
             outcomes[number] = execution.outcome
-            for result, piece, window in execution.code.program.kept if execution.outcome.is_complete else ():
-                self._store.setdefault(results[result], {})[piece] = execution.memory(window)
+            for result, shard, window in execution.code.program.kept if execution.outcome.is_complete else ():
+                self._store.setdefault(results[result], {})[number, shard] = execution.memory(window)
             execution.owners.clear()  # an error's traceback would keep them
         self._pool.trim()
         return outcomes

@@ -7,7 +7,7 @@ checks a graph's types and interprets it node by node, which defines what it mea
 """
 
 from distexec.graph.graph import NO_LINE, Graph, Line, Node, Operand, Pin, Source
-from distexec.graph.op import WHOLE, Alias, Array, Arrays, ArrayType, Op, Signature, Tile, Types, Work
+from distexec.graph.op import WHOLE, Access, Alias, Array, Arrays, ArrayType, Op, Signature, Tile, Types, Work
 from distexec.graph.region import Region, Shape
 from distexec.graph.view import FIXED, View, dense_strides
 
@@ -15,6 +15,7 @@ __all__ = [
     "FIXED",
     "NO_LINE",
     "WHOLE",
+    "Access",
     "Alias",
     "Array",
     "ArrayType",

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from distexec.graph.region import Region, Shape
+from distexec.graph.view import View
 
 Array = NDArray[Any]
 Arrays = Sequence[Array]
@@ -50,6 +51,15 @@ class Signature(NamedTuple):
     inputs: tuple[tuple[int, ...], ...]
     outputs: tuple[tuple[int, ...], ...]
     combine: tuple[np.ufunc | None, ...] = ()
+
+
+class Access(NamedTuple):
+    """Which part of an operand any tile reads."""
+
+    axes: tuple[int, ...]
+    """For each of its dimensions: the loop that it follows or, if there is a view, that one's axis; or `WHOLE`."""
+    within: View | None = None
+    """The rounds of the loops that read it, if not all do."""
 
 
 class Tile(NamedTuple):
@@ -115,6 +125,10 @@ class Op(ABC):
             )
 
         return Tile(self, regions(signature.inputs, inputs), regions(signature.outputs, self.result_types(inputs)))
+
+    def accesses(self, inputs: Types) -> Sequence[Access] | None:
+        """What `tile` reads, in a form that serves a thousand tiles at once. With none, each tile is asked."""
+        return list(map(Access, self.signature(inputs).inputs)) if self.follows_signature or not inputs else None
 
     @property
     def follows_signature(self) -> bool:

@@ -85,11 +85,13 @@ Instruction = Allocate | Free | Run | Send | Receive | Wait
 class Program:
     instructions: tuple[Instruction, ...]
     bound: tuple[tuple[int, int, int], ...]
-    """Each is a storage, and the input and the number of its piece that is that storage."""
+    """Each is a storage, and the input and the number of its shard that is that storage."""
     kept: tuple[tuple[int, int, Window], ...]
-    """Each is a result, the number of its piece, and where that lies at the end."""
+    """Each is a result, the number of its shard, and where that lies at the end."""
     peak_bytes: int
     """Of what it allocates."""
+    peak_at: Source = Source()  # noqa: RUF009  (a tuple)
+    """The line at which it holds the most."""
 
     @property
     def tasks(self) -> int:

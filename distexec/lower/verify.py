@@ -18,7 +18,7 @@ _ORIGIN = 1 << 12
 
 def verify(programs: Sequence[Program]) -> None:
     for rank, program in enumerate(programs):
-        _check_memory(rank, program)
+        check_memory(rank, program)
     _check_progress(programs, _match(programs))
 
 
@@ -67,7 +67,7 @@ def _check_progress(programs: Sequence[Program], matches: dict[tuple[int, int], 
         raise InternalError(f"deadlock: ranks {stuck} wait for each other")
 
 
-def _check_memory(rank: int, program: Program) -> None:
+def check_memory(rank: int, program: Program) -> None:
     sizes: dict[int, int | None] = dict.fromkeys([SCALARS, *(storage for storage, _, _ in program.bound)])
     arriving: dict[int, Window] = {}
     lent: set[int] = set()

@@ -7,7 +7,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
-from distexec.graph import FIXED, WHOLE, Alias, Arrays, ArrayType, Op, Region, Signature, Tile, Types, View, Work
+from distexec.graph import (
+    FIXED,
+    WHOLE,
+    Access,
+    Alias,
+    Arrays,
+    ArrayType,
+    Op,
+    Region,
+    Signature,
+    Tile,
+    Types,
+    View,
+    Work,
+)
 
 T = TypeVar("T")
 
@@ -89,6 +103,21 @@ class Update(Op):
             reads += [part] if piece.op is None else _needed_for(part, piece.op, tuple(types))
         op = replace(self, type=ArrayType(write.shape, self.type.dtype), pieces=tuple(pieces))
         return Tile(op, tuple(reads), (write,))
+
+    def accesses(self, inputs: Types) -> Sequence[Access] | None:
+        if not all(op.follows_signature for op in self.parts):
+            return None
+        dims = self._cuttable(inputs)
+        found = [Access(self.signature(inputs).outputs[0])] * self.has_base
+        for (view, op, _), types in self.with_operands(inputs):
+            within = View.of(view.shape, (moves for dim, moves in enumerate(view.dims) if dim in dims))
+            if op is None:
+                found.append(Access(tuple(range(len(view.shape))), within))
+                continue
+            signature = op.signature(tuple(types))
+            axes = {loop: axis for axis, loop in enumerate(signature.outputs[0]) if loop != WHOLE}
+            found += [Access(tuple(axes.get(loop, WHOLE) for loop in loops), within) for loops in signature.inputs]
+        return found
 
     def work(self, inputs: Types) -> Sequence[Work]:
         inner = (piece.op.work(tuple(types)) for piece, types in self.with_operands(inputs) if piece.op)

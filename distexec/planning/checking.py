@@ -8,11 +8,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from distexec.errors import InternalError
-from distexec.graph import Array, Graph, Region
+from distexec.graph import Array, ArrayType, Graph, Region
 from distexec.graph.reference import check, evaluate
 from distexec.report.differences import difference
 from distexec.rewrite.passes import Pass, rewrites
 from distexec.tile.placement import Placement
+from distexec.tile.staging import UNWANTED
 
 _SHAKEN_RUNS, _MARGIN = 4, 30
 _STEADY_DIGITS = 0.8
@@ -101,13 +102,13 @@ def optimise_checked(graph: Graph, passes: Sequence[Pass], inputs: Sequence[Arra
 
 
 def check_tiling(placement: Placement, inputs: Sequence[Array]) -> None:
-    tiled, graph = placement.tiled, placement.tiled.graph
+    graph = placement.tiled.graph
     try:
         expected = _Yardstick(graph, inputs)
     except Exception:
         return
-    got, written = tiled.evaluate(inputs, placement.order), defaultdict(list)
-    for value, view in (output for task in tiled.tasks for output in task.outputs):
+    got, written = _evaluate_tiles(placement, inputs), defaultdict(list)
+    for value, view in (output for task in placement.tasks for output in task.outputs):
         written[value].append(view.footprint())
     outputs = {operand.value for operand in graph.outputs}
     for value, node in graph.producer.items():
@@ -115,3 +116,23 @@ def check_tiling(placement: Placement, inputs: Sequence[Array]) -> None:
             continue  # made only where it is used
         if found := expected.difference(np.asarray(got[value]), value):
             raise InternalError(f"tiling changed the result of {node.source}: {found}")
+
+
+def _evaluate_tiles(placement: Placement, inputs: Sequence[Array]) -> dict[int, Array]:
+    """Every value, as far as the tiles make it."""
+    graph, types, _ = placement.tiled
+    values = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
+    with np.errstate(all="ignore"):
+        for task in placement.tasks:
+            reads = [view.apply(values[value]) for value, view in task.inputs]
+            results = [
+                np.empty(*type) for type in task.op.result_types(tuple(ArrayType(x.shape, x.dtype) for x in reads))
+            ]
+            task.op.run(reads, results)
+            for (value, view), combine, result in zip(task.outputs, task.combines, results):
+                if value != UNWANTED:
+                    if value not in values:
+                        values[value] = np.empty(*types[value])
+                    target = view.apply(values[value])
+                    target[...] = result if combine is None else combine(target, result)
+    return values

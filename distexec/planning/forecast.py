@@ -45,8 +45,8 @@ class _PlanningTracer(DryTracer):
         statistics.segments += 1
         self.plans.append(plan := planned.plan)
         results = plan.lowered.results
-        for value, pieces in zip(structure.values_of(plan.graph, results), results.values()):
-            value.remote = Resident(self.planner, 0, pieces, value) if pieces else None
+        for value, residence in zip(structure.values_of(plan.graph, results), results.values()):
+            value.remote = Resident(self.planner, 0, residence, value) if residence.ranks else None
         if not is_last:
             self.stored(segment)
             self.start_segment()

@@ -33,17 +33,17 @@ def _place(plan: Plan, profile: Profile, rank: int) -> Rank:
 @activity("timing the model's kernels")
 def time_kernels(plan: Plan, profile: Profile, cluster: Cluster) -> Profile:
     """The profile, once the heaviest operations that have no times yet are timed on made-up data."""
-    placement, tasks = plan.placement, plan.placement.tiled.tasks
-    ranks = [rank for rank in plan.ranks if rank < cluster.size] if plan.seconds > _NOTICEABLE_SECONDS else []
+    placement, programs = plan.placement, plan.lowered.written
+    ranks = [rank for rank in programs if rank < cluster.size] if plan.seconds > _NOTICEABLE_SECONDS else []
     trials: dict[int, list[tuple[Trial, Load]]] = {}
     for rank in ranks:
         place, totals = _place(plan, profile, rank), defaultdict[str, float](float)
         runs: dict[str, tuple[Run, Load, float]] = {}
-        for run in plan.lowered.programs[rank].instructions:
+        for run in programs[rank].instructions:
             if type(run) is Run and run.task is not None and not run.learns and not run.op.touches_files:
-                label = tasks[run.task].load.label
-                totals[label] += (seconds := placement.end[run.task] - placement.start[run.task])
-                runs.setdefault(label, (run, tasks[run.task].load, seconds))
+                load = placement.load(run.task)
+                totals[load.label] += (seconds := float(placement.end[run.task] - placement.start[run.task]))
+                runs.setdefault(load.label, (run, load, seconds))
         left, trials[rank] = _REHEARSAL_SECONDS, []
         for label in sorted(totals, key=totals.__getitem__, reverse=True):
             if (place.role, label) not in profile.factors and totals[label] > _NEGLIGIBLE_SHARE * plan.seconds:
@@ -100,6 +100,9 @@ def learn_from(plan: Plan, profile: Profile, outcomes: Sequence[Outcome], judge_
         for rank, load, seconds in samples:
             totals[rank][0] += seconds
             totals[rank][1] += profile.seconds(_place(plan, profile, rank), load)
+        for rank, outcome in zip(plan.ranks, outcomes):
+            if rank not in plan.lowered.written and rank in plan.placement.working:
+                totals[rank] = [outcome.busy_seconds, float(plan.placement.computing[rank])]
         lags = {
             r: took / meant for r, (took, meant) in totals.items() if r < profile.cpus and took > _NOTICEABLE_SECONDS
         }
@@ -113,12 +116,13 @@ def learn_from(plan: Plan, profile: Profile, outcomes: Sequence[Outcome], judge_
 
 
 def _samples(plan: Plan, outcomes: Sequence[Outcome]) -> Iterator[Sample]:
-    tasks = plan.placement.tiled.tasks
+    """Of the ranks whose programs are at hand."""
     for rank, outcome in zip(plan.ranks, outcomes):
-        timed = (x for x in plan.lowered.programs[rank].instructions if type(x) in (Run, Wait))
+        program = plan.lowered.written.get(rank)
+        timed = (x for x in (program.instructions if program else ()) if type(x) in (Run, Wait))
         for run, start, end in zip(timed, outcome.spans[::2], outcome.spans[1::2]):
             if type(run) is Run and run.task is not None and not run.learns:
-                yield rank, tasks[run.task].load, end - start
+                yield rank, plan.placement.load(run.task), end - start
 
 
 def _with_factors(plan: Plan, profile: Profile, samples: Sequence[Sample]) -> Profile:

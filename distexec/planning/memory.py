@@ -2,20 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import NoReturn
 
 from distexec.errors import UsageError
 from distexec.files.sizes import size_text
-from distexec.lower.lowering import lower
+from distexec.lower.lowered import Lowered
 from distexec.planning.plan import Plan
 from distexec.planning.settings import memory_limits
+from distexec.tile.boundary import Boundary
+from distexec.tile.boxes import sizes
 from distexec.tile.network import Network
 from distexec.tile.placement import Placement
 from distexec.tile.search import Search
-from distexec.tile.tasks import Boundary
 
-_MOST_TASKS_TRIED = 10_000
+_MOST_WEIGHT_TRIED = 10_000
 
 
 class TooLarge(UsageError):
@@ -44,7 +44,8 @@ class Room:
         return min(spare.values()) >= 0
 
     def plan_for(self, placement: Placement, boundary: Boundary) -> Plan:
-        return Plan(placement, lower(placement, boundary, self.network), boundary, self.network)
+        spare = [limit - self.held.get(rank, 0) for rank, limit in enumerate(self.limits)]
+        return Plan(placement, Lowered(placement, boundary, self.network, spare), boundary, self.network)
 
     def fitted(self, placement: Placement, boundary: Boundary) -> Plan:
         """Keeping every input for later segments if that fits, and else only as many files as fit."""
@@ -75,14 +76,16 @@ class Room:
                     if self.fits(tried[-1]):
                         return tried[-1]
             is_stuck = max(self._shortest(plan) for plan in tried)[0] <= before[0]
-            if is_stuck and sum(len(plan.placement.order) for plan in tried) > _MOST_TASKS_TRIED:
+            if is_stuck and sum(plan.placement.weight for plan in tried) > _MOST_WEIGHT_TRIED:
                 break
         return next(filter(self.allows, tried), None) or self._refuse(tried)
 
     def _results_overflow(self, search: Search) -> bool:
         """Then no tiling can help, unless they can be written over their inputs."""
         graph, inputs = search.graph, search.boundary.inputs
-        nbytes = sum(graph.types[v].nbytes for v, rank, _ in search.boundary.deliveries if not rank and v not in inputs)
+        nbytes = sum(
+            graph.types[v].nbytes for v, to in search.boundary.deliveries if to.ranks == (0,) and v not in inputs
+        )
         return nbytes > self.limits[0] + sum(graph.types[value].nbytes for value in inputs if inputs[value].is_spare)
 
     def _shortest(self, plan: Plan) -> tuple[int, int]:
@@ -95,7 +98,7 @@ class Room:
         limit, is_gpu = self.limits[rank], self.network.is_gpu(rank)
         where = f"the GPU of rank {self.network.driver[rank]}" if is_gpu else f"rank {rank}"
         bound = "the memory limit is" if self.is_given and not is_gpu else "it has room for"
-        source = plan.lowered.peak_at[rank]
+        source = plan.lowered.program(rank).peak_at
         raise TooLarge(
             f"{source if source.line else 'fetching the array'} needs {size_text(limit - spare)} on {where}, and "
             f"{bound} {size_text(limit)}; allow more, use more ranks, or write large results with distexec.save"
@@ -106,14 +109,15 @@ def _keeping(boundary: Boundary, values: Iterable[int]) -> Boundary:
     """What lies on the ranks stays there anyway. Only the copies that this segment makes are dropped."""
     kept = set(values)
     inputs = {value: holding._replace(is_kept=value in kept) for value, holding in boundary.inputs.items()}
-    return replace(boundary, inputs=inputs)
+    return boundary._replace(inputs=inputs)
 
 
 def _bytes_read(placement: Placement, boundary: Boundary) -> dict[int, Counter[int]]:
     """By file and rank."""
     read: dict[int, Counter[int]] = {}
-    for task, rank in zip(placement.tiled.tasks, placement.rank):
-        value, view = task.outputs[0]
-        if value in boundary.inputs:
-            read.setdefault(value, Counter())[rank] += view.size * placement.tiled.types[value].dtype.itemsize
+    for step in placement.steps:
+        if (value := step.outputs[0]) in boundary.inputs and not step.is_passing:
+            nbytes = sizes(step.tiling.written(0)) * placement.tiled.types[value].dtype.itemsize
+            for rank, own in zip(step.tiling.tiles.ranks.tolist(), nbytes.tolist()):
+                read.setdefault(value, Counter())[rank] += own
     return read

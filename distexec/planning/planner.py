@@ -16,7 +16,6 @@ import numpy as np
 from distexec.cost.profile import Profile
 from distexec.graph import Array
 from distexec.kernels.compiler import compiler
-from distexec.lower.verify import verify
 from distexec.ops.splitting import uses_scipy
 from distexec.planning import learning
 from distexec.planning.cache import Family
@@ -33,9 +32,10 @@ from distexec.rewrite.passes import optimise, usable
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.runtime.lookout import activity
+from distexec.tile.boundary import Holding
+from distexec.tile.distribution import Residence
 from distexec.tile.network import Network
 from distexec.tile.search import Goal, Search
-from distexec.tile.tasks import Holding, Shard
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
 
@@ -50,13 +50,13 @@ _MOST_SURPRISES = 3
 
 
 class Resident:
-    """The pieces of a value that lie on the ranks. They count towards the ranks' memory as long as this lives."""
+    """The shards of a value that lie on the ranks. They count towards the ranks' memory as long as this lives."""
 
-    def __init__(self, planner: "Planner", name: int, pieces: Sequence[Shard], value: Value) -> None:
-        self.name, self.pieces = name, tuple(pieces)
-        nbytes: Counter[int] = Counter()
-        for piece in pieces[1:] if _is_the_callers(value) else pieces:
-            nbytes[piece.rank] += piece.box.size * value.type.dtype.itemsize
+    def __init__(self, planner: "Planner", name: int, residence: Residence, value: Value) -> None:
+        self.name, self.residence = name, residence
+        nbytes = {rank: count * value.type.dtype.itemsize for rank, count in residence.elements.items()}
+        if _is_the_callers(value):
+            nbytes.pop(0, None)
         planner.held.update(nbytes)
         planner.resident_values.add(value)
         weakref.finalize(self, planner.held.subtract, nbytes).atexit = False
@@ -219,7 +219,7 @@ class Planner:
             plan = self._search(search, room, family) if has_choices else room.choose(search, search.alone())
         if inputs is not None:
             check_tiling(plan.placement, inputs)
-        verify(plan.lowered.programs)
+        plan.lowered.verify()
         self.saved.record(plan)
         plan.planning_seconds, plan.is_measured = time.perf_counter() - started, network is self._network
         call.statistics.planned += 1
@@ -284,6 +284,7 @@ def _holdings(structure: Structure, scalars: Mapping[int, Array], may_overwrite:
             is_kept = (segment.outlives(value) and not value.borrowed) or value in segment.gathered
             is_writable = value.host is None or (value.host.flags.writeable and not value.borrowed)
             reader = value.reader if value.host is None else None
-            pieces = value.remote.pieces if value.remote else () if reader else (Shard.on_host(value.type.shape),)
-            holdings[n] = Holding(pieces, is_kept, may_overwrite and is_writable and not is_kept, reader)
+            default = Residence.nowhere if reader else Residence.on_host
+            residence = value.remote.residence if value.remote else default(value.type.shape)
+            holdings[n] = Holding(residence, is_kept, may_overwrite and is_writable and not is_kept, reader)
     return holdings

@@ -1,9 +1,9 @@
-"""Plans as files: each segment's fingerprint, tiling, ranks and order. They are checked as they are carried out."""
+"""Plans as files: each segment's fingerprint, tiling and order. They are checked as they are carried out."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,21 +12,27 @@ from distexec.files.fields import Field, read_json
 from distexec.graph import Graph
 from distexec.planning.memory import Room
 from distexec.planning.plan import Plan
+from distexec.planning.plan_format import FORMAT, decision_fields, decisions_in, integer
+from distexec.planning.plan_format_1 import TaskDecisions
 from distexec.report.notices import say_once
+from distexec.tile.boundary import Boundary
 from distexec.tile.network import Network
-from distexec.tile.placement import Decisions
+from distexec.tile.placement import Decisions, Placement
 from distexec.tile.replay import Unusable, replay
-from distexec.tile.tasks import Boundary, Split
 from distexec.trace.fingerprint import describe
-
-FORMAT = 1
 
 
 class _Entry(NamedTuple):
     fingerprint: str
     residency: str
     """A digest of where the inputs lay. The same decisions work, if less well, wherever they lie."""
-    decisions: Decisions
+    decisions: Decisions | TaskDecisions
+
+    def replayed(self, graph: Graph, boundary: Boundary, network: Network) -> Placement:
+        decisions = self.decisions
+        if isinstance(decisions, TaskDecisions):
+            decisions = decisions.migrated(graph, boundary, network)
+        return replay(graph, boundary, network, decisions)
 
 
 class SavedPlans:
@@ -39,9 +45,9 @@ class SavedPlans:
 
     def read(self, path: str | os.PathLike[str], network: Network) -> None:
         top = read_json(Path(path))
-        if (format := _integer(top["format"])) != FORMAT:
-            top["format"].fail(f"is {format}, and this distexec reads only {FORMAT}; upgrade it, or plan again")
-        entries = [_entry(field) for field in top["segments"].items()]
+        if (format := integer(top["format"])) not in (1, FORMAT):
+            top["format"].fail(f"is {format}, and this distexec reads only 1 and {FORMAT}; upgrade it, or plan again")
+        entries = [_entry(field, format) for field in top["segments"].items()]
         saved, here = [_device(field["device"]) for field in top["ranks"].items()], _devices(network)
         if saved != here:
             say_once(f"{path} is for {_counted(saved)}, not for {_counted(here)}, so the model is planned afresh")
@@ -60,7 +66,7 @@ class SavedPlans:
         self._unused.discard(fingerprint)
         for entry in sorted(self._entries.get(fingerprint, ()), key=lambda x: x.residency != residency):
             try:
-                plan = room.fitted(replay(graph, boundary, room.network, entry.decisions), boundary)
+                plan = room.fitted(entry.replayed(graph, boundary, room.network), boundary)
             except Unusable as error:
                 fault = str(error)
                 continue
@@ -109,48 +115,14 @@ def fingerprint_of(graph: Graph) -> str:
 
 
 def _residency(boundary: Boundary) -> str:
-    return digest([(value, holding.pieces) for value, holding in boundary.inputs.items()])
+    return digest([(value, holding.residence) for value, holding in boundary.inputs.items()])
 
 
 def fields_of(plan: Plan) -> dict[str, Any]:
-    splits, ranks, order, transient_over = plan.placement.decisions
-    return {
-        "fingerprint": fingerprint_of(plan.graph),
-        "residency": _residency(plan.boundary),
-        "predicted_seconds": plan.seconds,
-        **({} if transient_over is None else {"transient_over": transient_over}),
-        "tiling": [
-            {"loop": split.loop, "bounds": split.bounds, "ranks": split.ranks}
-            if split.bounds
-            else {"ranks": split.ranks}
-            for split in splits
-        ],
-        "ranks": list(ranks),
-        "order": list(order),
-    }
+    head = {"fingerprint": fingerprint_of(plan.graph), "residency": _residency(plan.boundary)}
+    return head | {"predicted_seconds": plan.seconds} | decision_fields(plan.placement.decisions)
 
 
-def _entry(field: Field) -> _Entry:
-    decisions = decisions_in(field)
+def _entry(field: Field, format: int) -> _Entry:
+    decisions = decisions_in(field) if format == FORMAT else TaskDecisions.read(field)
     return _Entry(field["fingerprint"].text(), field["residency"].text(), decisions)
-
-
-def decisions_in(field: Field) -> Decisions:
-    splits = [
-        Split(_integer(x["loop"]), tuple(_integers(x["bounds"])), tuple(_integers(x["ranks"])))
-        if "bounds" in x or "loop" in x
-        else Split.whole(*_integers(x["ranks"]))
-        for x in field["tiling"].items()
-    ]
-    transient_over = _integer(field["transient_over"]) if "transient_over" in field else None
-    return Decisions(splits, list(_integers(field["ranks"])), list(_integers(field["order"])), transient_over)
-
-
-def _integer(field: Field) -> int:
-    if not (number := field.number()).is_integer():
-        field.fail(f"must be a whole number, not {number:g}")
-    return int(number)
-
-
-def _integers(field: Field) -> Iterator[int]:
-    return map(_integer, field.items())

@@ -10,7 +10,8 @@ from distexec.files.cache import cache_folder, keep_within, mark_used
 from distexec.files.fields import read_json
 from distexec.planning.memory import Room
 from distexec.planning.plan import Plan
-from distexec.planning.saved import FORMAT, decisions_in, digest, fields_of, fingerprint_of
+from distexec.planning.plan_format import FORMAT, decisions_in
+from distexec.planning.saved import digest, fields_of, fingerprint_of
 from distexec.tile.replay import Unusable, replay
 from distexec.tile.search import Search
 from distexec.version import __version__

@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol
 
 from distexec.cost.profile import Profile
 from distexec.graph import NO_LINE, Line, Source
-from distexec.lower.lowering import Lowered
+from distexec.lower.lowered import Lowered
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait
+from distexec.tile.boundary import Boundary
 from distexec.tile.placement import Placement
-from distexec.tile.tasks import Boundary, Shard
 
 Spans = Sequence[float]
 """The start and the end of each of a rank's steps in turn. Empty if they were not timed."""
@@ -134,9 +134,9 @@ def resident_bytes(plan: PlanLike) -> Counter[int]:
     """By rank: the inputs that it holds already. What is whole on rank 0 is taken to be the caller's own."""
     held: Counter[int] = Counter()
     for value, holding in plan.boundary.inputs.items():
-        shape, dtype = plan.placement.tiled.types[value]
-        for piece in holding.pieces:
-            held[piece.rank] += piece.box.size * dtype.itemsize * (piece != Shard.on_host(shape))
+        for rank, count in holding.residence.elements.items():
+            if rank or rank not in holding.residence.whole_on:
+                held[rank] += count * plan.placement.tiled.types[value].dtype.itemsize
     return held
 
 

@@ -39,15 +39,15 @@ def _task_spans(steps: Sequence[RankStep], placement: Placement) -> list[float]:
     spans = [0.0] * (2 * len(steps))
     for number, step in enumerate(steps):
         if step.task is not None:
-            spans[2 * number : 2 * number + 2] = placement.start[step.task], placement.end[step.task]
+            spans[2 * number : 2 * number + 2] = float(placement.start[step.task]), float(placement.end[step.task])
     return spans
 
 
 def lines_bound_by_memory(placement: Placement, profile: Profile) -> set[Line]:
     whole: dict[Line, float] = defaultdict(float)
     moving: dict[Line, float] = defaultdict(float)
-    for task, number in zip(placement.tiled.tasks, placement.rank):
-        rank, line = profile.ranks[number], task.source[:2]
+    for task in placement.tasks:
+        rank, line = profile.ranks[task.rank], task.source[:2]
         whole[line] += profile.modelled(rank, task.load)
         moving[line] += profile.modelled(rank, task.load._replace(work=())) - rank.rates["task"]
     return {line for line in whole if moving[line] > _BOUND_BY_MEMORY * whole[line]}

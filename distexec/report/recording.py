@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from distexec.cost.profile import Profile
 from distexec.graph import Source
-from distexec.lower.lowering import Lowered
+from distexec.lower.lowered import Lowered
 from distexec.report.account import Account, Prediction
 from distexec.report.clocks import aligned, measure_offsets
 from distexec.report.outline import Cause, PlanLike, Spans
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
+from distexec.tile.boundary import Boundary
 from distexec.tile.placement import Placement
-from distexec.tile.tasks import Boundary
 
 MOST_WAITING = 200_000
 """The weight of what is put aside: about a hundred bytes each."""
@@ -75,7 +75,7 @@ class Recording:
         self.calls[-1].running += ended - started
         if id(plan.placement) not in self._plans:
             self._plans[id(plan.placement)] = _KeptPlan(plan.placement, plan.lowered, plan.boundary, plan.untiled)
-            self._weight += _TASK_WEIGHT * len(plan.placement.order)
+            self._weight += _TASK_WEIGHT * len(plan.placement.start)
         spans: dict[int, Spans] = {rank: outcome.spans for rank, outcome in outcomes.items()}
         times = (time - self._zero for time in (asked, started, ended))
         is_first = not self._waiting

@@ -9,9 +9,9 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import cloudpickle
 import numpy as np
@@ -19,9 +19,13 @@ import numpy as np
 from distexec.errors import UsageError
 from distexec.lower.program import Program
 from distexec.ops.cores import cores_reached, shares_of_cores
+from distexec.runtime.commands import Address, Command, replies_from
 from distexec.runtime.routing import through_drivers
 from distexec.runtime.transport import Transport
-from distexec.runtime.worker import Worker, next_message
+from distexec.runtime.worker import Worker
+
+if TYPE_CHECKING:
+    from distexec.lower.blueprint import Blueprint
 
 T = TypeVar("T")
 
@@ -100,15 +104,19 @@ class Cluster:
 
     def catch_up(self) -> None:
         """Let ranks drop now what they are to forget."""
-        for rank, names in enumerate(self._forgotten):
-            if names and self.is_open:
-                self._command(rank, Worker.forget, ((),), replies=False)  # any command carries the names
+        if self.is_open:  # any command carries the names
+            self._command(
+                [rank for rank, names in enumerate(self._forgotten) if names], pickle.dumps((Worker.forget, ((),)))
+            )
 
     def _command(
-        self, rank: int, function: Any, arguments: tuple[Any, ...], replies: bool, dumps: Any = pickle.dumps
-    ) -> None:
-        forgotten, self._forgotten[rank] = self._forgotten[rank], []
-        self.transport.post(dumps((forgotten, function, arguments, replies)), rank)
+        self, ranks: Iterable[int], call: bytes | None, own: Mapping[int, bytes] | None = None, replies: bool = False
+    ) -> list[int]:
+        """Returns the ranks that will pass the replies on."""
+        addresses = {}
+        for rank in ranks:
+            addresses[rank], self._forgotten[rank] = Address(self._forgotten[rank], own[rank] if own else None), []
+        return Command(call, addresses, replies).pass_down(self.transport)
 
     def on(self, ranks: Sequence[int], function: Callable[..., T], *arguments: Any) -> list[T]:
         """Call `function(worker, *arguments)` on these ranks at once. Rank 0 is the first of them.
@@ -126,10 +134,9 @@ class Cluster:
             raise UsageError("the other ranks have stopped, and the arrays that lay on them are gone")
         with _interrupt_deferred():
             try:
-                for rank in ranks[1:]:
-                    self._command(rank, function, arguments, replies=True)
-                own = function(self.local, *arguments)
-                return [own, *(next_message(self.transport, rank) for rank in ranks[1:])]
+                children = self._command(ranks[1:], pickle.dumps((function, arguments)), replies=True)
+                own, others = function(self.local, *arguments), replies_from(children, self.transport)
+                return [own, *(pickle.loads(others[rank]) for rank in ranks[1:])]
             except BaseException as error:  # the others are in the middle of it, and would wait for ever
                 traceback.print_exc(file=sys.stderr)
                 self.transport.abort(130 if isinstance(error, KeyboardInterrupt) else 1)
@@ -138,18 +145,25 @@ class Cluster:
     def everywhere(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         return self.on(range(self.size), function, *arguments)
 
-    def ship(self, name: int, programs: dict[int, Program]) -> None:
-        if max(programs) >= self.size:
-            programs = through_drivers(programs, self.drivers)
-        parcels = {rank: {rank: Program((), (), (), 0)} for rank in self._mpi_ranks(programs)}
+    def ship(
+        self,
+        name: int,
+        programs: Mapping[int, Program],
+        blueprint: "Blueprint | None" = None,
+        others: Sequence[int] = (),
+    ) -> None:
+        """The `others` write their own programs, from the blueprint."""
+        drivers = self.drivers if max(programs) >= self.size else {}
+        parcels = {r: {} if r in others else {r: Program((), (), (), 0)} for r in self._mpi_ranks(programs)}
         for rank, program in programs.items():
-            parcels[self.drivers.get(rank, rank)][rank] = program
-        for rank, parcel in parcels.items():
-            if rank and self.is_open:
-                self._command(rank, Worker.load, (name, parcel), replies=False, dumps=_pickled_programs)
+            parcels[drivers.get(rank, rank)][rank] = through_drivers(rank, program, drivers)
+        if self.is_open:
+            own = {rank: _pickled_programs((parcel,)) for rank, parcel in parcels.items() if rank}
+            if others:
+                self._command(others, _pickled_programs((Worker.expand, (name, blueprint, drivers))))
+            self._command(own, pickle.dumps((Worker.load, (name,))), own)
         self.local.load(name, parcels[0])
 
     def close(self) -> None:
-        for rank in range(1, self.size if self.is_open else 0):
-            self._command(rank, None, (), replies=False)
+        self._command(range(1, self.size if self.is_open else 0), None)
         self.is_open = False

@@ -53,6 +53,8 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
     outcome = Outcome()
     sending: list[Request] = []
     receiving: dict[int, tuple[Request, Array | None, Window]] = {}
+    copies: dict[Window, Array] = {}
+    """Of the latest sends, since a broadcast sends one window to many."""
     clock, ndarray, spans = time.perf_counter, np.ndarray, outcome.spans
 
     def staging(window: Window) -> Array:
@@ -60,6 +62,8 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
 
     with np.errstate(all="ignore"):
         for instruction in watched(program):
+            if copies and type(instruction) is not Send:
+                copies.clear()
             if type(instruction) is Run:
                 if not outcome.is_complete:
                     continue
@@ -103,10 +107,10 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                 if not outcome.is_complete:
                     sending.append(transport.send_nothing(window.nbytes, peer, tag))
                 elif packed:
-                    copy = staging(window)
-                    copy[...] = view(storages, window)
-                    sending.append(transport.send(copy, peer, tag))
-                    del copy
+                    if window not in copies:
+                        copies[window] = staging(window)
+                        copies[window][...] = view(storages, window)
+                    sending.append(transport.send(copies[window], peer, tag))
                 else:
                     sending.append(transport.send(view(storages, window), peer, tag))
             elif type(instruction) is Receive:

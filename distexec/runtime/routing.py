@@ -7,29 +7,22 @@ from dataclasses import replace
 from distexec.lower.program import Instruction, Program, Receive, Send
 
 
-def through_drivers(programs: Mapping[int, Program], drivers: Mapping[int, int]) -> dict[int, Program]:
+def through_drivers(rank: int, program: Program, drivers: Mapping[int, int]) -> Program:
     """Afterwards a peer is a GPU only within its driver, and the messages between two MPI ranks have distinct tags.
 
     Lowering leaves each pair of devices so few tags that all the pairs of a link stay within MPI's bound.
     """
-    tags: dict[tuple[int, int, int], int] = {}
-    counts: Counter[tuple[int, int]] = Counter()
+    if not drivers:
+        return program
+    counts, slots = Counter[int](), {}
+    for gpu, driver in sorted(drivers.items()):
+        counts[driver] = slots[gpu] = counts[driver] + 1
+    devices = 1 + max(counts.values())
 
-    def routed(rank: int, x: Instruction) -> Instruction:
-        if not isinstance(x, (Send, Receive)):
+    def routed(x: Instruction) -> Instruction:
+        if not isinstance(x, (Send, Receive)) or (there := drivers.get(x.peer, x.peer)) == drivers.get(rank, rank):
             return x
-        here, there = drivers.get(rank, rank), drivers.get(x.peer, x.peer)
-        if here == there:
-            return x
-        key, link = (
-            ((rank, x.peer, x.tag), (here, there)) if type(x) is Send else ((x.peer, rank, x.tag), (there, here))
-        )
-        if key not in tags:
-            counts[link] += 1
-            tags[key] = counts[link]
-        return x._replace(peer=there, tag=tags[key])
+        sender, receiver = (slots.get(end, 0) for end in ((rank, x.peer) if type(x) is Send else (x.peer, rank)))
+        return x._replace(peer=there, tag=((x.tag - 1) * devices + sender) * devices + receiver + 1)
 
-    return {
-        rank: replace(program, instructions=tuple(routed(rank, x) for x in program.instructions))
-        for rank, program in programs.items()
-    }
+    return replace(program, instructions=tuple(map(routed, program.instructions)))

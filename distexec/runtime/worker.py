@@ -9,7 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import cloudpickle
 import numpy as np
@@ -19,13 +19,18 @@ from distexec.graph import Array
 from distexec.lower.program import SCALARS, Program, Run
 from distexec.ops.blas_threads import blas_threads
 from distexec.ops.cores import Allowance, own_allowance
+from distexec.runtime.commands import Command, next_message, parent_of, replies_from
 from distexec.runtime.executor import Outcome, execute, view
 from distexec.runtime.lookout import activity
 from distexec.runtime.pool import Pool
 from distexec.runtime.portable import portable
-from distexec.runtime.transport import Transport, wait_until
+from distexec.runtime.routing import through_drivers
+from distexec.runtime.transport import Transport
 from distexec.runtime.watch import start_watch
 from distexec.version import __version__
+
+if TYPE_CHECKING:
+    from distexec.lower.blueprint import Blueprint
 
 
 class Gpus(Protocol):
@@ -53,7 +58,7 @@ class Worker:
         self.transport, self.pool = transport, Pool()
         self.programs: dict[int, Program] = {}
         self.store: dict[int, dict[int, Array]] = {}
-        """The pieces of resident values that lie here, by the value's name and the piece's number."""
+        """The shards of resident values that lie here, by the value's name and the shard's number."""
         self.allowance = own_allowance(socket.gethostname())
         self.threads_alone = self.allowance.threads
         """While its host's other ranks sleep."""
@@ -96,6 +101,14 @@ class Worker:
             elif self.gpus is not None:
                 self.gpus.load(name, rank, program)
 
+    @activity("writing its program")
+    def expand(self, name: int, blueprint: "Blueprint", drivers: Mapping[int, int]) -> None:
+        from distexec.lower.lowering import lower  # a rank that is given its programs does without these
+        from distexec.lower.verify import check_memory
+
+        check_memory(rank := self.transport.rank, program := lower(blueprint, rank))
+        self.load(name, {rank: through_drivers(rank, program, drivers)})
+
     def run(
         self, name: int, scalars: bytes, inputs: Sequence[int], results: Sequence[int], alone: bool = False
     ) -> Outcome:
@@ -121,15 +134,15 @@ class Worker:
     ) -> Outcome:
         program = self.programs[name]
         storages: dict[int, Any] = {
-            storage: self.store[inputs[value]][piece] for storage, value, piece in program.bound
+            storage: self.store[inputs[value]][shard] for storage, value, shard in program.bound
         }
         storages[SCALARS] = bytearray(scalars)
         with self.on_cores(alone) as threads:
             outcome = execute(program, storages, via, self.pool, threads)
-        for result, piece, window in program.kept if outcome.is_complete else ():
+        for result, shard, window in program.kept if outcome.is_complete else ():
             whole = storages[window.storage]
             fits = type(whole) is np.ndarray and (whole.shape, whole.dtype) == (window.shape, window.dtype)
-            self.store.setdefault(results[result], {})[piece] = whole if fits else view(storages, window)
+            self.store.setdefault(results[result], {})[shard] = whole if fits else view(storages, window)
         if outcome.error is not None and self.transport.rank:
             outcome.error = portable(outcome.error)
         self.pool.trim()
@@ -157,35 +170,22 @@ def compile_now(sources: Sequence[str]) -> None:
         compiler().prepare(sources)
 
 
-Command = tuple[list[int], Callable[..., Any] | None, tuple[Any, ...], bool]
-"""Names to forget; a function of the worker, or `None` to stop; its arguments; whether to reply."""
-
-
-@activity("waiting for the other ranks to finish", idle_worker="waiting for rank 0's next command")
-def next_message(transport: Transport, peer: int) -> Any:
-    found: list[bytes] = []
-
-    def has_come() -> bool:
-        if (message := transport.collect(peer)) is not None:
-            found.append(message)
-        return bool(found)
-
-    wait_until(has_come)
-    return pickle.loads(found[0])
-
-
 def serve(transport: Transport) -> None:
     """Until rank 0 says to stop. A fault here would leave the others waiting, so it ends the job."""
     worker = Worker(transport)
     try:
         while True:
-            forgotten, function, arguments, replies = next_message(transport, 0)
-            worker.forget_with_gpus(forgotten)
-            if function is None:
+            command: Command = next_message(transport, parent := parent_of(transport.rank))
+            children, replies = command.pass_down(transport), {}
+            if command.call is None:
                 return
-            reply = function(worker, *arguments)
-            if replies:
-                transport.post(cloudpickle.dumps(reply), 0)
+            if address := command.addresses.get(transport.rank):
+                worker.forget_with_gpus(address.forgotten)
+                function, arguments = pickle.loads(command.call)
+                reply = function(worker, *arguments, *(pickle.loads(address.arguments) if address.arguments else ()))
+                replies[transport.rank] = cloudpickle.dumps(reply)
+            if command.replies:
+                transport.post(pickle.dumps(replies | replies_from(children, transport)), parent)
     except BaseException:
         print(f"distexec: rank {transport.rank} failed\n{traceback.format_exc()}", file=sys.stderr)
         transport.abort(1)

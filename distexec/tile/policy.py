@@ -1,16 +1,28 @@
 """The policy of tiling: node by node, the split that is quickest given where the operands lie by then."""
 
-import itertools
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from distexec.graph import Graph, Node, Region
-from distexec.graph.region import coalesced
-from distexec.tile.network import Network, Team
-from distexec.tile.remaking import Remade
-from distexec.tile.tasks import Boundary, Cut, Split, TiledGraph, TileTask, signature_of
+import numpy as np
 
+from distexec.graph import ArrayType, Node
+from distexec.tile.boxes import Boxes, Floats, run_lengths, sizes, totals
+from distexec.tile.candidates import following, on_grids, streamed
+from distexec.tile.cutting import CutNode
+from distexec.tile.distribution import Residence
+from distexec.tile.network import Network, Team
+from distexec.tile.operation import Operation, values_read
+from distexec.tile.redistribute import Demand
+from distexec.tile.split import Split
+from distexec.tile.staging import Stager
+from distexec.tile.tiling import Tiling
+from distexec.tile.timing import tile_seconds
+
+FEWEST_IN_A_GRID = 4
+"""Ranks."""
 _SHORT_RUN_BYTES = 512
 """Eight cache lines. A rule of thumb for the shortest runs of memory that are read at about full speed."""
 _WAVE_BYTES = 4 << 20
@@ -19,6 +31,9 @@ _LATENCIES_TO_MIGRATE = 8
 """A task shorter than this many messages stays with its operands, since to the scheduler sending is free."""
 _MIXING_PENALTY = 1.15
 """An operation that CPUs and GPUs share leaves its result in pieces that suit no later one. An estimate."""
+_PANEL_BYTES, _PRICE_OF_PANELS = 32 << 20, 1.25
+"""Operands that many ranks would copy come in panels, of at least this size, if that takes at most so much longer."""
+_NOTICEABLE = 1.05
 
 
 class Style(NamedTuple):
@@ -27,8 +42,12 @@ class Style(NamedTuple):
     """By rank: its part of each split operation, beside other ranks of its kind."""
     patience: float = 1
     """Over how many operations moving an array is expected to pay off."""
+    repeats: int = 1
+    """Over how many segments, for an input."""
     waves: int = 1
     """The most tiles a rank gets of one operation. With several, a rank computes while the rest of its data travels."""
+    axes: int = 1
+    """The fewest loops to cut, where there are so many. Blocks pay only later, so no one choice leads to them."""
     spread: bool = False
     """Split whatever can be split."""
     prefer_gpus: bool = False
@@ -40,65 +59,148 @@ class Untiled:
     def __init__(self, network: Network, team: Team) -> None:
         self.network, self.team = network, team
 
-    def choose(self, tiled: TiledGraph, node: Node, in_place: bool, team: Team | None) -> Split:
-        return Split.whole(*self.network.allowed(node.op, tiled.input_types(node), node.source, self.team))
+    def choose(self, node: Node, operation: Operation, team: Team | None) -> Split:
+        return Split.whole(*self.network.allowed(node.op, operation.inputs, node.source, self.team))
 
-    def note(self, tasks: Sequence[TileTask]) -> None:
+    def note(self, cut: CutNode) -> None:
         pass
 
 
+class _Base(NamedTuple):
+    """A value that a node reads."""
+
+    residence: Residence | None
+    is_remade: bool
+    is_input: bool
+    readers: int
+    """How many nodes read the same region."""
+
+
+class Choice(NamedTuple):
+    """All that a node's split depends on, so that the rounds of a loop are decided once."""
+
+    operation: Operation
+    bases: tuple[_Base, ...]
+    allowed: Team
+    reduces_a_stack: bool
+    is_result: bool
+
+    @property
+    def loops(self) -> list[int]:
+        return [loop for loop in self.operation.cuttable if loop or not self.reduces_a_stack]
+
+
 class Tiler:
-    def __init__(self, graph: Graph, boundary: Boundary, network: Network, remade: Remade, style: Style) -> None:
-        self.network, self.profile, self.remade, self.style = network, network.profile, remade, style
-        self.held: dict[int, dict[int, list[Region]]] = defaultdict(dict)
-        """By value and rank, assuming that each task runs on the first of its ranks."""
-        for value, holding in boundary.inputs.items():
-            for piece in holding.pieces:
-                self.held[value].setdefault(piece.rank, []).extend(piece.valid)
-        self.scalars = {*graph.inputs, *graph.constants} - set(boundary.inputs)
-        self.readers = Counter(
-            read for node in graph.nodes for read in {(x.value, x.view.footprint()) for x in node.inputs}
+    def __init__(self, stager: Stager, style: Style) -> None:
+        self.stager, self.style, self.network, graph = stager, style, stager.network, stager.remade.graph
+        self._readers = Counter(x for node in graph.nodes for x in {(v, view.footprint()) for v, view in node.inputs})
+        self._results = {operand.value for operand in graph.outputs}
+        self._chosen: dict[Hashable, Split] = {}
+
+    def choose(self, node: Node, operation: Operation, team: Team | None) -> Split:
+        choice = self.choice_for(node, operation, team)
+        if len(choice.allowed) == 1 and self.style.waves == 1:
+            return Split.whole(*choice.allowed)
+        if choice not in self._chosen:
+            self._chosen[choice] = self._in_panels(choice, self._decide(choice))
+        return self._chosen[choice]
+
+    def note(self, cut: CutNode) -> None:
+        self.stager.add(cut)
+
+    def choice_for(self, node: Node, operation: Operation, team: Team | None) -> Choice:
+        style, remade = self.style, self.stager.remade
+        prefer_gpus = style.prefer_gpus and not team
+        allowed = self.network.allowed(node.op, operation.inputs, node.source, team or style.team, prefer_gpus)
+        readers = {value: self._readers[value, view.footprint()] or 1 for value, view in node.inputs}
+        bases = tuple(
+            _Base(self.stager.residences.get(value), value in remade, value in remade.boundary.inputs, readers[value])
+            for value in values_read(node)
         )
-        self.reuse: dict[int, int] = {}
-        """For each operand of the present node: how many nodes read the same region."""
+        return Choice(operation, bases, allowed, team is not None, not self._results.isdisjoint(node.outputs))
 
-    def choose(self, tiled: TiledGraph, node: Node, in_place: bool, team: Team | None) -> Split:
-        types, style = tiled.input_types(node), self.style
-        allowed = self.network.allowed(node.op, types, node.source, team or style.team, style.prefer_gpus and not team)
-        if len(allowed) == 1 and style.waves == 1:
-            return Split.whole(*allowed)
-        self.reuse = {value: self.readers[value, view.footprint()] or 1 for value, view in node.inputs}
-        (whole,) = tiled.cut(node, Split.whole(*allowed), in_place).tasks
-        alone, home = min((self.estimate(tiled, whole, rank), rank) for rank in self._likely_homes(node, allowed))
-        latency = self.network.route(allowed[0], allowed[-1]).latency if len(allowed) > 1 else 0.0
-        others = [rank for rank in allowed if rank != home] if alone >= _LATENCIES_TO_MIGRATE * latency else []
-        best, chosen = float("inf") if style.spread else alone, Split.whole(home, *others)
-        for shares, penalty in self.teams(tiled, whole, allowed):
-            waves = max(1, min(style.waves, whole.load.traffic // (_WAVE_BYTES * len(shares))))
-            if len(shares) == 1 and waves > 1 and home in shares and self._lacks_much(tiled, whole, home):
-                penalty, best = 1.0, best if chosen.bounds else float("inf")  # only to overlap with its copies
-            for loop, extent in enumerate(signature_of(node.op, types).extents):
-                if extent > 1 and best > 2 * latency and (split := split_in(loop, extent, shares, waves)):
-                    total = self.seconds(tiled, node, tiled.cut(node, split, in_place)) * penalty * (1 + 0.01 * loop)
-                    total *= len(allowed) / len(set(split.ranks)) if style.spread else 1
-                    if total < best:
-                        best, chosen = total, split
-        return chosen
+    def _decide(self, choice: Choice) -> Split:
+        allowed, style = choice.allowed, self.style
+        alone, whole = self._quickest(choice, [(Split.whole(rank), 1.0) for rank in self._likely_homes(choice)])
+        (home,), latency = whole.ranks, self.network.route(allowed[0], allowed[-1]).latency * (len(allowed) > 1)
+        if alone >= _LATENCIES_TO_MIGRATE * latency:
+            whole = Split.whole(home, *(rank for rank in allowed if rank != home))
+        best = math.inf if style.spread else alone, whole
+        fewest = max(1, min(style.axes, len(choice.loops)))
+        for shares, penalty in self.teams(choice) if best[0] > 2 * latency else ():
+            traffic = choice.operation.tile(choice.operation.all_loops).load.traffic
+            waves = max(1, min(style.waves, traffic // (_WAVE_BYTES * len(shares))))
+            if len(shares) == 1 and waves > 1 and home in shares and self._lacks_much(choice, home):
+                penalty, best = 1.0, best if best[1].cuts else (math.inf, whole)  # only to overlap with its copies
+            for axes in range(fewest if len(shares) >= FEWEST_IN_A_GRID else 1, 4):
+                splits = [*self.on_grids(choice, axes, shares, waves), *self._following(choice, shares)]
+                best = self._quickest(choice, [(x, penalty * self._bias(choice, x)) for x in splits], best)
+                if len(shares) < FEWEST_IN_A_GRID or not self._has_room_to_gain(choice, best[1], len(shares)):
+                    break
+        return best[1]
 
-    def note(self, tasks: Sequence[TileTask]) -> None:
-        for task in tasks:
-            for value, region in (*task.needs, *((value, view.footprint()) for value, view in task.outputs)):
-                held = self.held[value].setdefault(task.ranks[0], [])
-                if added := region.minus(held):
-                    held[:] = coalesced(held + added)
+    def on_grids(self, choice: Choice, axes: int, shares: Mapping[int, float], waves: int = 1) -> Iterator[Split]:
+        extents = choice.operation.signature.extents
+        for split in on_grids(choice.operation, choice.loops, axes, shares, self.network.host):
+            in_waves = split.in_waves({split.cuts[0].loop: waves}, extents) if waves > 1 else split
+            if in_waves.grid[1].size > 1:
+                yield in_waves
 
-    def _likely_homes(self, node: Node, allowed: Team) -> set[int]:
-        holders = {rank for value, _ in node.inputs for rank in itertools.islice(self.held[value], 4)}
-        gpus = self.network.by_device(allowed)[1][:1] if self.network.gpus else ()
-        return {allowed[0], *gpus, *holders.intersection(allowed)}
+    def _following(self, choice: Choice, shares: Mapping[int, float]) -> Iterator[Split]:
+        """Those that leave one of the two largest operands where it is."""
+        operands = choice.operation.operands if len(shares) > 2 else ()
+        for number in sorted(range(len(operands)), key=lambda n: -operands[n][1].distinct_size)[:2]:
+            residence = choice.bases[operands[number][0]].residence
+            if residence and residence.distribution and len(residence.ranks) > 1:
+                split = following(choice.operation, choice.loops, number, residence.distribution.coarsest)
+                if split and split.grid[1].size > 1 and shares.keys() >= set(split.ranks):
+                    yield split
 
-    def teams(self, tiled: TiledGraph, whole: TileTask, allowed: Team) -> Iterator[tuple[Mapping[int, float], float]]:
+    def _bias(self, choice: Choice, split: Split) -> float:
+        """Towards outer loops and, if the work is to be spread, towards all ranks."""
+        used = len(Tiling.of(choice.operation, split).ranks)
+        return (1 + 0.01 * sum(cut.loop for cut in split.cuts)) * (len(choice.allowed) / used) ** self.style.spread
+
+    def _has_room_to_gain(self, choice: Choice, split: Split, ranks: int) -> bool:
+        """Whether cutting more loops could help: it leaves ranks idle, or fetches much."""
+        tiling = Tiling.of(choice.operation, split)
+        computing = _computing(tiling, self.network).max()
+        return len(tiling.ranks) < ranks or self.seconds(choice, split, 1, is_exact=False) > _NOTICEABLE * computing
+
+    def _quickest(
+        self, choice: Choice, options: Iterable[tuple[Split, float]], best: tuple[float, Split] | None = None
+    ) -> tuple[float, Split]:
+        """Of these splits, each with a factor on its time. Most are ruled out before their messages are listed."""
+        patience = self.style.patience * self.style.repeats
+        bounds = [(self.seconds(choice, x, patience, is_exact=False) * factor, x, factor) for x, factor in options]
+        for bound, split, factor in sorted(bounds, key=lambda option: option[0]):
+            if best is None or bound < best[0]:
+                seconds = self.seconds(choice, split, patience) * factor
+                best = (seconds, split) if best is None or seconds < best[0] else best
+        assert best is not None
+        return best
+
+    def _in_panels(self, choice: Choice, split: Split) -> Split:
+        """So that a rank's memory falls with the ranks even where, as in a product, many need the same regions."""
+        operation, tiling = choice.operation, Tiling.of(choice.operation, split)
+        share = sum(view.distinct_size * operation.bases[n].dtype.itemsize for n, view in operation.operands)
+        share //= len(tiling.ranks)
+        if len(tiling.ranks) < FEWEST_IN_A_GRID or self._fetched(choice, tiling) < max(2 * _PANEL_BYTES, 1.5 * share):
+            return split
+        panels = streamed(operation, split, max(_PANEL_BYTES, share // 2), lambda tile: self._fetched(choice, tile))
+        repeats = self.style.repeats if any(base.is_input for base in choice.bases) else 1
+        is_cheap = self.seconds(choice, panels, repeats) <= _PRICE_OF_PANELS * self.seconds(choice, split, repeats)
+        return panels if is_cheap else split
+
+    def _likely_homes(self, choice: Choice) -> list[int]:
+        held = (base.residence.held.ranks[:4].tolist() for base in choice.bases if base.residence)
+        holders = {rank for ranks in held for rank in ranks}
+        gpus = self.network.by_device(choice.allowed)[1][:1] if self.network.gpus else ()
+        return sorted({choice.allowed[0], *gpus, *holders.intersection(choice.allowed)})
+
+    def teams(self, choice: Choice) -> Iterator[tuple[Mapping[int, float], float]]:
         """The ways to share out an operation, each with a penalty."""
+        allowed, patience = choice.allowed, self.style.patience * self.style.repeats
         cpus, gpus = self.network.by_device(allowed) if self.network.gpus else (allowed, ())
         if cpus and gpus and self.style.spread:
             yield dict.fromkeys(allowed, 1.0), 1.0
@@ -106,82 +208,76 @@ class Tiler:
         for sharers in filter(None, (cpus, gpus)):
             yield {rank: self.style.shares[rank] for rank in sharers}, 1.0
         if cpus and gpus:
-            yield {rank: 1 / self.estimate(tiled, whole, rank) for rank in allowed}, _MIXING_PENALTY
+            times = (self.seconds(choice, Split.whole(rank), patience, is_exact=False) for rank in allowed)
+            yield {rank: 1 / seconds for rank, seconds in zip(allowed, times)}, _MIXING_PENALTY
 
-    def seconds(self, tiled: TiledGraph, node: Node, cut: Cut) -> float:
-        by_rank: dict[int, float] = defaultdict(float)
-        for task in cut.tasks:
-            by_rank[task.ranks[0]] += self.estimate(tiled, task, task.ranks[0])
-        return max(by_rank.values()) + self.joining(tiled, node, cut)
+    def _demands(self, choice: Choice, tiling: Tiling) -> Iterator[tuple[_Base, Demand, int]]:
+        """Those that are not met yet, each with the size of an element."""
+        is_streamed = isinstance(tiling.shares, Split) and tiling.shares.is_streamed
+        for base, needs, type in zip(choice.bases, tiling.needs, choice.operation.bases):
+            if base.residence is not None and not base.residence.whole_on >= needs.rank_set:
+                demand = self.stager.router.demand(base.residence, needs, is_streamed and needs.varies)
+                if len(demand.wanted):
+                    yield base, demand, type.dtype.itemsize
 
-    def joining(self, tiled: TiledGraph, node: Node, cut: Cut) -> float:
-        first, last = cut.tasks[0].ranks[0], cut.tasks[-1].ranks[0]
-        nbytes = sum(tiled.types[node.outputs[place]].nbytes for place in cut.partial)
-        sharers = len({task.ranks for task in cut.tasks})
-        seconds = 3 * nbytes * (len(cut.tasks) // sharers - 1) * self.profile.ranks[first].rates["memory"]
-        if first != last:
-            route = self.network.route(last, first)
-            seconds += 2 * route.latency * (1 + len(cut.partial)) + nbytes * min(sharers, 3) * route.per_byte
-        return seconds
+    def _fetched(self, choice: Choice, tiling: Tiling) -> int:
+        """The most bytes that a rank lacks."""
+        lacking = [_missing(demand, self.network) * itemsize for _, demand, itemsize in self._demands(choice, tiling)]
+        return int(np.sum(lacking, axis=0).max())
 
-    def missing(self, value: int, region: Region, rank: int) -> int:
-        held = self.held[value].get(rank, ())
-        return region.size - sum(part.size for other in held if (part := region.overlap(other)) is not None)
+    def _lacks_much(self, choice: Choice, rank: int) -> bool:
+        """Whether a GPU would wait for a large operand, or be the only one to have a large result of the segment."""
+        whole = Tiling.of(choice.operation, Split.whole(rank))
+        return self.network.is_gpu(rank) and (choice.is_result or self._fetched(choice, whole) >= _WAVE_BYTES)
 
-    def _lacks_much(self, tiled: TiledGraph, task: TileTask, rank: int) -> bool:
-        """Whether a rank would wait for a large operand, or be the only one to have a large result of the segment."""
-        lacking = (
-            self.missing(value, region, rank) * tiled.types[value].dtype.itemsize for value, region in task.needs
-        )
-        is_result = any(x.value == output.value for x in task.outputs for output in tiled.graph.outputs)
-        return self.network.is_gpu(rank) and (is_result or sum(lacking) >= _WAVE_BYTES)
-
-    def estimate(self, tiled: TiledGraph, task: TileTask, rank: int) -> float:
-        place = self.profile.ranks[rank]
-        seconds, per_byte, traffic = self.profile.seconds(place, task.load), place.rates["memory"], task.load.traffic
-        for value, region in task.needs:
-            if value not in self.scalars:
-                shape, dtype = tiled.types[value]
-                penalty = scatter(region, shape, dtype.itemsize) if shape else 0
-                seconds += penalty * min(region.size * dtype.itemsize, traffic) * per_byte / 4
-                if (missing := self.missing(value, region, rank) * dtype.itemsize) > 0:
-                    fixed, rate = self._fetching(value, rank)
-                    seconds += fixed + missing * rate * (1 + min(penalty, 1)) / self.reuse[value] / self.style.patience
-        for value, view in task.outputs:
-            shape, dtype = tiled.types[value]
-            penalty = scatter(view.footprint(), shape, dtype.itemsize) if shape else 0
-            seconds += penalty * min(view.size * dtype.itemsize, traffic) * per_byte / 4
-        return seconds
-
-    def _fetching(self, value: int, rank: int) -> tuple[float, float]:
-        """The seconds to get some of a value to a rank, and those for each byte. The farther of two holders counts."""
-        if value in self.remade and (value not in self.remade.boundary.inputs or not self.network.is_gpu(rank)):
-            rates = self.profile.ranks[rank].rates
-            return rates["task"], 2 * rates["memory"]
-        held = self.held[value]
-        holders = [other for other in (next(iter(held), rank), next(reversed(held), rank)) if other != rank]
-        routes = (self.network.route(other, rank) for other in holders or [0 if rank else self.network.size - 1])
-        route = max(routes, key=lambda route: route.per_byte)
-        return route.latency, route.per_byte
+    def seconds(self, choice: Choice, split: Split, patience: float, is_exact: bool = True) -> float:
+        """Unless it `is_exact`, a lower bound."""
+        tiling, network, router = Tiling.of(choice.operation, split), self.network, self.stager.router
+        by_rank = _computing(tiling, network)
+        for base, demand, itemsize in self._demands(choice, tiling):
+            share = 1.0 if demand.is_passing else 1 / (base.readers * patience)
+            if not base.is_remade:
+                by_rank = by_rank + (router.price if is_exact else router.least_price)(demand, itemsize, share)
+                continue
+            nbytes = _missing(demand, network) * itemsize * share
+            making = network.profile.ranks[0].rates["task"] * (nbytes > 0) + 2 * nbytes * network.memory_rates
+            if base.is_input and network.gpus:  # a file comes through the driver
+                making[len(network.cpus) :] = router.least_price(demand, itemsize, share)[len(network.cpus) :]
+            by_rank = by_rank + making
+        return float(by_rank.max()) + reducing_seconds(tiling, network)
 
 
-def split_in(loop: int, extent: int, shares: Mapping[int, float], waves: int) -> Split | None:
-    waves = min(waves, extent)
-    parts = [(rank, share) for rank, share in itertools.islice(shares.items(), extent) for _ in range(waves)]
-    total = sum(share for _, share in parts)
-    ends = [round(extent * end / total) for end in itertools.accumulate(share for _, share in parts)]
-    ranks = {end: rank for end, (rank, _) in reversed(list(zip(ends, parts))) if end}
-    bounds = sorted(ranks)
-    return Split(loop, (0, *bounds), tuple(ranks[end] for end in bounds)) if len(bounds) > 1 else None
+def _missing(demand: Demand, network: Network) -> Floats:
+    """Elements, by rank."""
+    return totals(demand.missing.ranks, sizes(demand.missing.boxes), network.size)
 
 
-def scatter(region: Region, shape: Sequence[int], itemsize: int) -> int:
-    """How badly a region is scattered through its array: 0 if it is one run of memory."""
-    if region.is_dense_in(Region.whole(tuple(shape))):
-        return 0
-    run = itemsize
-    for extent, whole in zip(region.shape[::-1], shape[::-1]):
-        run *= extent
-        if extent < whole:
-            break
-    return 1 if run >= _SHORT_RUN_BYTES else 8
+@lru_cache(maxsize=4096)
+def _computing(tiling: Tiling, network: Network) -> Floats:
+    """By rank, with a penalty on regions that lie scattered through their arrays."""
+    operation, tiles, most = tiling.operation, tiling.tiles, max(load.traffic for load in tiling.loads[0])
+    touched = [(needs.ranks, needs.boxes, type) for needs, type in zip(tiling.needs, operation.bases)]
+    touched += [(tiles.ranks, operation.writes(tiles.boxes, n), type) for n, type in enumerate(operation.results)]
+    seconds = totals(tiles.ranks, tile_seconds(tiling, network), network.size)
+    for ranks, boxes, type in touched:
+        if len(type.shape) > 1 and len(ranks):
+            nbytes = scatter(boxes, type) * np.minimum(sizes(boxes) * type.dtype.itemsize, most)
+            seconds = seconds + totals(ranks, nbytes, network.size) * network.memory_rates / 4
+    return seconds
+
+
+def reducing_seconds(tiling: Tiling, network: Network) -> float:
+    """A rough price of the stacks that it leaves."""
+    results = zip(tiling.outputs, tiling.operation.results)
+    stacks = [(output.distribution.grid, type.nbytes) for output, type in results if output.layers is not None]
+    if not stacks:
+        return 0.0
+    route = network.route(tiling.ranks[-1], tiling.ranks[0])
+    nbytes = sum(nbytes / grid[0].size * min(len(grid), 3) for grid, nbytes in stacks)
+    return 2 * route.latency * (1 + len(stacks)) + nbytes * route.per_byte
+
+
+def scatter(boxes: Boxes, type: ArrayType) -> Floats:
+    """How badly each region is scattered through its array: 0 if it is one run of memory."""
+    runs = run_lengths(boxes, np.array(type.shape))
+    return np.where(runs == sizes(boxes), 0.0, np.where(runs * type.dtype.itemsize >= _SHORT_RUN_BYTES, 1.0, 8.0))

@@ -1,16 +1,20 @@
 """Carrying out decisions that come from outside, and so may be wrong in any way."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from itertools import pairwise
+import math
+from collections.abc import Iterable
 
-from distexec.graph import WHOLE, Graph, Node
-from distexec.tile.cutting import cut_graph
-from distexec.tile.index import RegionIndex
+from distexec.graph import Graph, Node
+from distexec.tile.boundary import Boundary
+from distexec.tile.cutting import CutNode, cut_graph
 from distexec.tile.network import Network, Team
+from distexec.tile.operation import Operation
 from distexec.tile.placement import Decisions, Placement
 from distexec.tile.remaking import Remade
-from distexec.tile.tasks import Boundary, Split, TiledGraph, TileTask, signature_of
+from distexec.tile.routing import Router
+from distexec.tile.split import Cut, Split
+from distexec.tile.staging import Stager
+
+_MOST_TILES = 1 << 24
 
 
 class Unusable(Exception):
@@ -18,47 +22,49 @@ class Unusable(Exception):
 
 
 def replay(graph: Graph, boundary: Boundary, network: Network, decisions: Decisions) -> Placement:
-    splits, ranks, order, transient_over = decisions
+    splits, order, transient_over = decisions
     remade = Remade(graph, boundary, network, transient_over)
-    tiled = cut_graph(graph, remade, network, _Replayer(splits, network))
+    tiled = cut_graph(graph, remade, network, Replayer(splits, network))
     if len(tiled.splits) < len(splits):
         raise Unusable("its tiling has too many operations")
-    if len(ranks) != len(tiled.tasks) or any(rank not in task.ranks for rank, task in zip(ranks, tiled.tasks)):
-        raise Unusable("its ranks do not agree with its tiling")
-    if sorted(order) != list(range(len(ranks))):
-        raise Unusable("its order does not name each task once")
-    with_makers, _, turns = remade.insert(tiled, ranks, order)
-    _check_order(with_makers, turns)
-    return Placement.of(tiled, ranks, order, remade, repeats=1)
+    if order is not None:
+        if sorted(order) != list(range(len(tiled.nodes))):
+            raise Unusable("its order does not name each operation once")
+        possible = tiled.in_order_of(sorted(range(len(order)), key=order.__getitem__))
+        if early := [given for given, found in zip(order, possible) if given != found]:
+            raise Unusable(f"its order has {tiled.nodes[early[0]].node.source} before what that needs")
+    return Placement.of(tiled, order, Stager(remade, Router(network)))
 
 
-class _Replayer:
-    def __init__(self, splits: Sequence[Split], network: Network) -> None:
-        self.splits, self.network = splits, network
+class Replayer:
+    def __init__(self, splits: Iterable[Split], network: Network) -> None:
+        self._splits, self.network = iter(splits), network
 
-    def choose(self, tiled: TiledGraph, node: Node, in_place: bool, team: Team | None) -> Split:
-        if len(tiled.splits) == len(self.splits):
-            raise Unusable("its tiling has too few operations")
-        split, types = self.splits[len(tiled.splits)], tiled.input_types(node)
-        (loop, bounds, ranks), extents = split, signature_of(node.op, types).extents
-        allowed = self.network.allowed(node.op, types, node.source, self.network.cpus + self.network.gpus)
-        if not ranks or not set(ranks) <= set(allowed):
-            raise Unusable(f"it puts {node.source} on a rank that cannot run it")
-        covers = loop < len(extents) and len(bounds) == len(ranks) + 1 and (bounds[0], bounds[-1]) == (0, extents[loop])
-        if loop != WHOLE and not (covers and all(start < stop for start, stop in pairwise(bounds))):
-            raise Unusable(f"its tiles do not cover {node.source}")
-        return split
+    def choose(self, node: Node, operation: Operation, team: Team | None) -> Split:
+        return self.checked(self.next_split(), node, operation)
 
-    def note(self, tasks: Sequence[TileTask]) -> None:
+    def note(self, cut: CutNode) -> None:
         pass
 
+    def next_split(self) -> Split:
+        if (split := next(self._splits, None)) is None:
+            raise Unusable("its tiling has too few operations")
+        return split
 
-def _check_order(tiled: TiledGraph, order: Sequence[int]) -> None:
-    made: dict[int, RegionIndex[None]] = defaultdict(RegionIndex)
-    given = {*tiled.graph.inputs, *tiled.graph.constants}
-    for task in map(tiled.tasks.__getitem__, order):
-        for value, region in task.needs:
-            if value not in given and region.minus(part for part, _ in made[value].meeting(region)):
-                raise Unusable(f"its order has {task.source} before what that needs")
-        for value, view in task.outputs:
-            made[value].add(view.footprint(), None)
+    def checked(self, split: Split, node: Node, operation: Operation) -> Split:
+        allowed = self.network.allowed(node.op, operation.inputs, node.source, self.network.cpus + self.network.gpus)
+        if not split.ranks or not set(split.ranks) <= set(allowed):
+            raise Unusable(f"it puts {node.source} on a rank that cannot run it")
+        cuts, extents = split.cuts, operation.signature.extents
+        covers = len({cut.loop for cut in cuts}) == len(cuts) and all(_covers(cut, extents) for cut in cuts)
+        if not covers or (cuts and len(split.ranks) != math.prod(len(cut.bounds) - 1 for cut in cuts)):
+            raise Unusable(f"its tiles do not cover {node.source}")
+        if len(split.ranks) * math.prod(cut.waves for cut in cuts) > _MOST_TILES:
+            raise Unusable(f"it cuts {node.source} into more than {_MOST_TILES:,} tiles")
+        return split
+
+
+def _covers(cut: Cut, extents: tuple[int, ...]) -> bool:
+    loop, bounds, waves = cut
+    is_ascending = len(bounds) > 1 and list(bounds) == sorted(bounds)
+    return 0 <= loop < len(extents) and waves > 0 and is_ascending and (bounds[0], bounds[-1]) == (0, extents[loop])

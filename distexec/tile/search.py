@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 from distexec.cost.profile import BLAS_KINDS
 from distexec.graph import Graph
+from distexec.tile.boundary import Boundary
 from distexec.tile.cutting import Chooser, cut_graph
 from distexec.tile.network import Network, Team
 from distexec.tile.placement import Placement
-from distexec.tile.policy import Style, Tiler, Untiled
+from distexec.tile.policy import FEWEST_IN_A_GRID, Style, Tiler, Untiled
 from distexec.tile.remaking import Remade
-from distexec.tile.scheduling import in_program_order, schedule
+from distexec.tile.routing import Router
+from distexec.tile.scheduling import schedule
+from distexec.tile.split import Split
+from distexec.tile.staging import Stager
 from distexec.tile.streaming import Streamer
-from distexec.tile.tasks import Boundary, Split
+from distexec.tile.timing import tile_seconds
 
 _PATIENCE, _WAVES, _FEW_NODES = 16, 8, 32
 """Rules of thumb, not measured: `Style.patience`, `Style.waves`, and the longest segment that gets every candidate."""
@@ -23,8 +27,8 @@ _CLEARLY_BETTER = 0.96
 
 The margin is a choice, not a measured error. So are those for a smaller team (1.1) and for balance (0.93) below.
 """
-_MOST_TASKS_TRIED = 8_000
-"""Once the candidates have had this many tasks together, only a smaller team is still tried."""
+_MOST_WEIGHT_TRIED = 4_000
+"""Once the candidates weigh this much together, with their tiles and messages, only a smaller team is still tried."""
 _LARGEST_STREAMED_TILE = 32 << 20
 
 
@@ -39,14 +43,14 @@ class Goal(NamedTuple):
 class Search:
     def __init__(self, graph: Graph, boundary: Boundary, network: Network, goal: Goal) -> None:
         self.graph, self.boundary, self.network, self.goal = graph, boundary, network, goal
-        self.remade = Remade(graph, boundary, network)
+        self.remade, self.router = Remade(graph, boundary, network), Router(network)
         self.found: list[Placement] = []
         self._tried: list[list[Split]] = []
 
     def alone(self) -> Placement:
         """On rank 0, but for what is pinned."""
         tiled = cut_graph(self.graph, self.remade, self.network, Untiled(self.network, (0,)))
-        self.found.append(Placement.of(tiled, *in_program_order(tiled), self.remade, self.goal.repeats))
+        self.found.append(Placement.of(tiled, None, Stager(self.remade, self.router), self.goal.repeats))
         return self.found[-1]
 
     def quickest(self) -> Placement:
@@ -65,8 +69,11 @@ class Search:
         for other in candidates:
             best = other if other.cost < _CLEARLY_BETTER * best.cost else best
         # Alone, rank 0 has every core for BLAS, which seldom gains as much as the profile says.
-        loads = [t.load for t in alone.tiled.tasks if alone.is_alone and any(x.kind in BLAS_KINDS for x in t.load.work)]
-        sharing, threaded = (sum(profile.seconds(r, x) for x in loads) for r in (profile.ranks[0], profile.alone))
+        tilings = [step.tiling for step in alone.steps if alone.is_alone]
+        blas = [tiling for tiling in tilings if any(work.kind in BLAS_KINDS for work in tiling.loads[0][0].work)]
+        sharing, threaded = (
+            sum(tile_seconds(x, self.network, is_alone).sum() for x in blas) for is_alone in (False, True)
+        )
         to_beat = alone.cost + min(sharing - threaded, _THREADS_DISCOUNT * threaded)
         return best if is_forced or best.cost < _CLEARLY_BETTER * to_beat else alone
 
@@ -80,34 +87,34 @@ class Search:
             remade, batch = Remade(self.graph, self.boundary, network, over), []
             for style in styles:
                 budget = max(1, min(budget, _LARGEST_STREAMED_TILE))
-                streamer = Streamer(self.graph, self.boundary, network, remade, style, budget)
-                tiled = cut_graph(self.graph, remade, network, streamer)
-                batch.append(Placement.of(tiled, *in_program_order(tiled), remade, goal.repeats))
+                tiled = cut_graph(self.graph, remade, network, Streamer(Stager(remade, self.router), style, budget))
+                batch.append(Placement.of(tiled, None, Stager(remade, self.router), goal.repeats))
             yield batch
 
     def _style(self, team: Team) -> Style:
-        return Style(team, self.network.speeds, _PATIENCE * self.goal.repeats, spread=self.goal.spread)
+        return Style(team, self.network.speeds, _PATIENCE, self.goal.repeats, spread=self.goal.spread)
 
     def _attempt(self, way: Style | Chooser) -> list[Placement]:
         """Nothing, if that tiling has been tried."""
-        chooser = Tiler(self.graph, self.boundary, self.network, self.remade, way) if isinstance(way, Style) else way
+        chooser = Tiler(Stager(self.remade, self.router), way) if isinstance(way, Style) else way
         tiled, goal = cut_graph(self.graph, self.remade, self.network, chooser), self.goal
         if tiled.splits in self._tried:
             return []
         self._tried.append(tiled.splits)
-        ranks, order = schedule(tiled, self.remade, self.boundary, self.network, goal.scheduler, goal.repeats)
-        self.found.append(Placement.of(tiled, ranks, order, self.remade, goal.repeats))
+        tiled, order = schedule(tiled, self.remade, self.network, goal.scheduler, goal.repeats)
+        self.found.append(Placement.of(tiled, order, Stager(self.remade, self.router), goal.repeats))
         return self.found[-1:]
 
     @property
     def _may_go_on(self) -> bool:
-        return sum(len(placement.order) for placement in self.found) < _MOST_TASKS_TRIED
+        return sum(placement.weight for placement in self.found) < _MOST_WEIGHT_TRIED
 
     def _candidates(self, is_thorough: bool) -> Iterator[Placement]:
         network, goal = self.network, self.goal
         everyone = self._style(network.cpus + network.gpus)
         if goal.spread and not goal.prefer_gpus:
-            yield from self._attempt(everyone)
+            yield from (found := self._attempt(everyone))
+            yield from self._in_blocks(everyone, found[0])
             return
         if network.gpus:
             yield from self._attempt(on_gpus := everyone._replace(prefer_gpus=True))
@@ -116,7 +123,7 @@ class Search:
             if goal.prefer_gpus:
                 return
             yield from self._attempt(everyone)
-            yield from self._attempt(everyone._replace(patience=1))
+            yield from self._attempt(everyone._replace(patience=1, repeats=1))
         if len(network.cpus) > 1:
             yield from self._on_cpus(is_thorough)
 
@@ -124,8 +131,11 @@ class Search:
         network, style = self.network, self._style(self.network.cpus)
         found = self._attempt(style)
         yield from found
+        if found:
+            yield from (blocks := list(self._in_blocks(style, found[0])))
+            found = [min(found + blocks, key=lambda placement: placement.cost)]
         if found and is_thorough and self._may_go_on:
-            yield from self._attempt(style._replace(patience=1))
+            yield from self._attempt(style._replace(patience=1, repeats=1))
             yield from self._attempt(Untiled(network, network.cpus + network.gpus))
             yield from self._in_waves(style, found[0])
         at_home = tuple(rank for rank in network.cpus if not network.host[rank])
@@ -137,9 +147,17 @@ class Search:
         if 1 < len(at_home) < len(style.team) and self._may_go_on:
             yield from self._attempt(style._replace(team=at_home))
 
+    def _in_blocks(self, style: Style, latest: Placement) -> Iterator[Placement]:
+        """Cut along more axes, tiles have less surface, and there are enough of them for more ranks."""
+        loops = max((len(cut.operation.cuttable) for cut in latest.tiled.nodes), default=0)
+        for axes in range(2, min(loops, 3) + 1) if len(style.team) >= FEWEST_IN_A_GRID else ():
+            if latest.computing.sum() < _CLEARLY_BETTER * latest.cost * len(style.team) and self._may_go_on:
+                for latest in self._attempt(style._replace(axes=axes)):
+                    yield latest
+
     def _is_wasteful(self, placement: Placement, team: Team) -> bool:
         """Whether half the team could be as quick."""
-        return sum(placement.end) - sum(placement.start) < placement.cost * len(team) / 2
+        return bool(placement.computing.sum() < placement.cost * len(team) / 2)
 
     def _in_waves(self, style: Style, latest: Placement) -> Iterator[Placement]:
         """Ranks that wait for their data, or spend long receiving it, do better in waves and with smaller shares.
@@ -152,7 +170,7 @@ class Search:
             is_balanced = min(latest.busy[rank] for rank in style.team) >= 0.93 * latest.seconds
             if is_balanced or len(self.graph.nodes) > _FEW_NODES or not self._may_go_on:
                 break
-            shares = [share / max(busy, latest.seconds / 4) for share, busy in zip(style.shares, latest.busy)]
+            shares = [share / max(busy, latest.seconds / 4) for share, busy in zip(style.shares, latest.busy.tolist())]
             style = style._replace(waves=_WAVES) if style.waves == 1 else style._replace(shares=shares)
             for latest in self._attempt(style):
                 yield latest

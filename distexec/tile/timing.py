@@ -1,100 +1,172 @@
-"""Playing a placement through as the executor will run it, message by message.
+"""The ranks' clocks, as tiles and messages go by. All ranks advance together, one hop or one wave at a time.
 
 Schedulers work with a simpler model. This one also has relays, packing, the sender's overhead, receives that are
-posted only a task ahead, and messages that share a host's link. It decides between tilings, and gives the prediction.
+posted only a task ahead, and links that a host's ranks share. It decides between tilings, and gives the prediction.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from __future__ import annotations
 
-from distexec.schedule.timetable import IdleGaps
-from distexec.tile.messages import BEFORE_ALL, Message
-from distexec.tile.network import Network
+from functools import lru_cache
+from itertools import pairwise
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from distexec.cost.profile import Rank
+from distexec.tile.boxes import Floats, Ints, Mask, sizes
+from distexec.tile.network import Network, Topology
+from distexec.tile.redistribute import Hop, Redistribute
+from distexec.tile.split import Split
+from distexec.tile.tiling import Tiling
 
 _PREFETCHED_BYTES = 256 << 10
 """A rule of thumb, the same for every link: smaller messages have too little time to hide."""
+_SENDERS_SHARE = 1 / 3
+"""Of a message's overhead."""
+_WAVES_PRICED = 3
+_MEMORY, _OUT, _IN = range(1, 4)
 
 
-class Timing(NamedTuple):
-    start: list[float]
-    """By task, from the start of the segment."""
-    end: list[float]
-    busy: list[float]
-    """By rank, with the copying of messages."""
-    makespan: float
-
-
-def is_prefetched(message: Message, network: Network) -> bool:
+def is_prefetched(nbytes: Ints, senders: Ints, receivers: Ints, topology: Topology) -> Mask:
     """Whether it is worth receiving long before it is needed, because it travels while its receiver computes."""
-    return message.nbytes >= _PREFETCHED_BYTES and network.site[message.sender] != network.site[message.receiver]
+    is_far: Mask = topology.site[senders] != topology.site[receivers]
+    return is_far & (nbytes >= _PREFETCHED_BYTES)
 
 
-def play(
-    seconds: Sequence[float],
-    ranks: Sequence[int],
-    order: Sequence[int],
-    messages: Sequence[Message],
-    network: Network,
-    prefetches: bool = True,
-    repeats: int = 1,
-) -> Timing:
-    """The moving of inputs counts `1 / repeats`, as if that many segments shared it."""
-    start, end = [0.0] * len(seconds), [0.0] * len(seconds)
-    clock, busy, posted = ([0.0] * network.size for _ in range(3))
-    sent: dict[tuple[int, int, bool], float] = {}
-    channels: dict[tuple[int, int], IdleGaps] = defaultdict(IdleGaps)
-    site, position = network.site, 0
+@lru_cache(maxsize=4096)
+def tile_seconds(tiling: Tiling, network: Network, rank_0_is_alone: bool = False) -> Floats:
+    profile, (loads, kinds), ranks = network.profile, tiling.loads, tiling.tiles.ranks
 
-    def receive(message: Message) -> None:
-        _, _, nbytes, sender, receiver, after, _, is_relayed, is_dense = message
-        route, within = network.route(sender, receiver), site[sender] == site[receiver]
-        made = 0.0 if after == BEFORE_ALL else (start if is_relayed else end)[order[after]]
-        ready = sent[sender, after, is_relayed] = sent.get((sender, after, is_relayed), made) + route.latency / 4
-        size = nbytes / repeats if after == BEFORE_ALL or message.value in inputs else nbytes
-        moving = size * route.per_byte
-        packing = 0.0 if is_dense else 2 * size * network.profile.ranks[receiver].rates["memory"]
-        if within:
-            ready = max(ready, clock[receiver])
-        elif not (prefetches and is_prefetched(message, network)):
-            ready = max(ready, posted[receiver])
-        if (shared := moving * route.sharing) > route.latency:
-            ready = _book([channels[key] for key in _channels(network, sender, receiver)], ready, shared)
-        work = route.latency / 2 + packing + (moving if within else 0.0)
-        clock[receiver] = max(clock[receiver], ready + route.latency / 4 + (0.0 if within else moving)) + work
-        busy[receiver] += work
+    def place(rank: int) -> Rank:
+        return profile.alone if rank_0_is_alone and not rank else profile.ranks[rank]
 
-    inputs = {message.value for message in messages if message.after == BEFORE_ALL}
-    for turn, task in enumerate(order):
-        while position < len(messages) and messages[position].before == turn:
-            receive(messages[position])
-            position += 1
-        rank = ranks[task]
-        start[task] = posted[rank] = clock[rank]
-        end[task] = clock[rank] = clock[rank] + seconds[task]
-        busy[rank] += seconds[task]
-    for message in messages[position:]:
-        receive(message)
-    return Timing(start, end, busy, max(clock))
+    if len(ranks) == 1:
+        return np.array([profile.seconds(place(tiling.ranks[0]), loads[0])])
+    pairs, back = np.unique(network.peers[ranks] * len(loads) + kinds, return_inverse=True)
+    seconds = np.array([profile.seconds(place(n // len(loads)), loads[n % len(loads)]) for n in pairs.tolist()])[back]
+    for number, output in enumerate(tiling.outputs if isinstance(tiling.shares, Split) else ()):
+        if output.adds is not None:
+            nbytes = sizes(tiling.written(number)) * tiling.operation.results[number].dtype.itemsize
+            seconds += output.adds * (3 * nbytes * network.memory_rates[ranks] + place(0).rates["task"])
+    return seconds
 
 
-_MEMORY, _OUT, _IN = range(3)
+class Traffic:
+    """The messages of one hop in one wave. Each time has a fixed part, and a part that grows with the bytes."""
+
+    def __init__(self, hop: Hop, rows: slice, redistribute: Redistribute, network: Network) -> None:
+        self.senders, self.receivers = senders, receivers = hop.senders[rows], hop.arrivals.ranks[rows]
+        self.cells = None if hop.cells is None else hop.cells[rows]
+        boxes, is_passing = hop.arrivals.boxes[rows], redistribute.demand.is_passing
+        nbytes, routes = sizes(boxes) * redistribute.itemsize, network.routes(senders, receivers)
+        within, moving = network.topology.site[senders] == network.topology.site[receivers], nbytes * routes.per_byte
+        self.awaits_receiver = within | is_passing
+        self.is_prefetched = is_prefetched(nbytes, senders, receivers, network.topology) & (not is_passing)
+        copying = 2 * nbytes * network.memory_rates[receivers]
+        self.flight = routes.latency - routes.busy_seconds, moving * ~within
+        self.taking = (1 - _SENDERS_SHARE) * routes.busy_seconds, copying * hop.is_unpacked[rows] + moving * within
+        giving = _SENDERS_SHARE * routes.busy_seconds, copying * _packed_once(senders, boxes, hop.is_packed[rows])
+        self.sending = [np.bincount(senders, part, network.size) for part in giving]
+        self.receiving = [np.bincount(receivers, part, network.size) for part in self.taking]
+        channels = _channels(senders, receivers, network.topology)
+        load = sum(np.bincount(ends, moving * routes.sharing, channel_count(network)) for ends in channels)
+        self.load = np.where(load > routes.latency.min(), load, 0.0)
+        """By channel: for how long these messages fill it."""
+        self.load[0] = 0
+        self.channels = [ends * (self.load[ends] > 0) for ends in channels if self.load[ends].any()]
 
 
-def _channels(network: Network, sender: int, receiver: int) -> list[tuple[int, int]]:
-    """What a message occupies: a host's memory, or the ways out and in of hosts and GPUs."""
-    site, host = network.site, network.host
-    if site[sender] == site[receiver]:
-        return [(site[sender], _MEMORY)]
-    ends = (sender, _OUT), (receiver, _IN)
-    gpus = [(site[rank], way) for rank, way in ends if network.is_gpu(rank)]
-    return gpus + [(host[rank], way) for rank, way in ends if host[sender] != host[receiver]]
+def _packed_once(senders: Ints, boxes: Ints, is_packed: Mask) -> Mask:
+    """A region that goes to several ranks is packed for the first."""
+    if is_packed.sum() < 2:
+        return is_packed
+    mixed = senders.copy()
+    for column in boxes.reshape(len(boxes), -1).T:
+        mixed = mixed * 1_000_003 + column
+    is_first = np.zeros(len(senders), bool)
+    is_first[np.unique(mixed, return_index=True)[1]] = True
+    return is_packed & is_first
 
 
-def _book(channels: Sequence[IdleGaps], ready: float, seconds: float) -> float:
-    """The first time from `ready` on at which all are free for this long."""
-    while (later := max(channel.earliest(ready, seconds) for channel in channels)) > ready:
-        ready = later
-    for channel in channels:
-        channel.book(ready, ready + seconds)
-    return ready
+def channel_count(network: Network) -> int:
+    return 3 * (max(network.site) + 1) + 1
+
+
+def _channels(senders: Ints, receivers: Ints, topology: Topology) -> tuple[Ints, Ints]:
+    """What a message occupies: a host's memory, or the ways out and in of hosts or GPUs. 0 is nothing."""
+    host, site, _ = topology
+    crosses, within = host[senders] != host[receivers], site[senders] == site[receivers]
+    out, into = (
+        np.where(crosses, 3 * host[ranks] + way, (3 * site[ranks] + way) * (site[ranks] != host[ranks]))
+        for ranks, way in ((senders, _OUT), (receivers, _IN))
+    )
+    return np.where(within, 3 * site[senders] + _MEMORY, out), into
+
+
+class _Timetable:
+    """A redistribution's traffic, worked out for a wave when that is first asked for."""
+
+    def __init__(self, redistribute: Redistribute) -> None:
+        count = redistribute.demand.wanted.wave_count
+        edges = (hop.arrivals.waves.searchsorted(np.arange(count + 1)).tolist() for hop in redistribute.hops)
+        self.rows = [[slice(*span) for span in spans] for spans in zip(*map(pairwise, edges))]
+        self.traffic: dict[int, list[Traffic]] = {}
+
+
+_TIMETABLES: WeakKeyDictionary[Redistribute, _Timetable] = WeakKeyDictionary()
+
+
+def traffic_of(redistribute: Redistribute, wave: int, network: Network) -> list[Traffic]:
+    table = _TIMETABLES.get(redistribute) or _TIMETABLES.setdefault(redistribute, _Timetable(redistribute))
+    if wave not in table.traffic:
+        hops = zip(redistribute.hops, table.rows[wave] if wave < len(table.rows) else ())
+        table.traffic[wave] = [
+            Traffic(hop, rows, redistribute, network) for hop, rows in hops if rows.stop > rows.start
+        ]
+    return table.traffic[wave]
+
+
+def price(redistribute: Redistribute, network: Network, share: float = 1.0) -> Floats:
+    """By rank: its seconds, if all start together. Only this `share` of the bytes counts."""
+    clocks, waves = Clocks(network), np.unique(redistribute.demand.wanted.waves)
+    sample = waves[:: -(-len(waves) // _WAVES_PRICED)].tolist()
+    for wave in sample:
+        for traffic in traffic_of(redistribute, wave, network):
+            clocks.pass_on(traffic, share)
+    return clocks.now * (len(waves) / len(sample))
+
+
+class Clocks:
+    def __init__(self, network: Network, prefetches: bool = False) -> None:
+        self.now, self.busy, self._posted = np.zeros((3, network.size))
+        self._free, self._prefetches = np.zeros(channel_count(network)), prefetches
+
+    def compute(self, ranks: Ints, seconds: Floats, queued: Floats | float = 0.0) -> Floats:
+        """Returns when the tiles start. `queued` is the time of those among them that come first on the same rank."""
+        starts = self.now[ranks] + queued
+        self._posted[ranks], self.now[ranks] = starts, starts + seconds
+        np.add.at(self.busy, ranks, seconds)
+        return starts
+
+    def pass_on(self, traffic: Traffic, share: float, made: Floats | None = None) -> None:
+        """Owners send a cell as soon as it is `made`, if that is given. Messages that share a link end together."""
+        senders, receivers = traffic.senders, traffic.receivers
+        times = traffic.sending, traffic.receiving, traffic.flight, traffic.taking
+        sending, receiving, flight, taking = (fixed + growing * share for fixed, growing in times)
+        ready = self.now[senders] if made is None or traffic.cells is None else made[traffic.cells]
+        posted = np.where(traffic.awaits_receiver, self.now[receivers], self._posted[receivers])
+        begun = np.maximum(ready + sending[senders], posted * ~traffic.is_prefetched if self._prefetches else posted)
+        arrived = begun + flight
+        ended = arrived + taking
+        if traffic.channels:
+            first = np.full(len(self._free), np.inf)
+            for ends in traffic.channels:
+                np.minimum.at(first, ends, begun)
+            np.add(np.maximum(self._free, first), traffic.load * share, out=self._free, where=traffic.load > 0)
+            for ends in traffic.channels:
+                np.maximum(ended, self._free[ends] + traffic.flight[0] + traffic.taking[0], out=ended)
+        first = np.where(receiving > 0, np.inf, 0.0)
+        np.minimum.at(first, receivers, arrived)
+        self.now = np.maximum(self.now + sending, first) + receiving
+        np.maximum.at(self.now, receivers, ended)
+        self.busy += sending + receiving

@@ -76,7 +76,7 @@ def test_a_copy_of_a_loaded_array_outlives_the_file(file, count, part):
         kept = put(PARTS[part](load(file)))
         if count > 1:
             assert kept.cell.value.host is None
-            shares = [piece.box.size for piece in kept.cell.value.remote.pieces]
+            shares = list(kept.cell.value.remote.residence.elements.values())
             assert sum(shares) == expected.size and max(shares) < 0.5 * expected.size
             assert session.planner.held[0] < 0.5 * max(expected.nbytes, X.nbytes)
         np.save(file, -X) if part == "whole" else os.remove(file)

@@ -3,6 +3,7 @@
 `record.py` had that release write the fixtures. Only public names and commands are used here.
 """
 
+import itertools
 import json
 import re
 import runpy
@@ -75,7 +76,9 @@ def test_the_plan_is_carried_out_with_the_profile(folder):
     assert "afresh" not in distexec("run", "planned.py", *flags, "--check", ranks=2, cwd=folder).err
     assert [rank["tasks"] for rank in read(folder / "stats.json")["ranks"]] == read(folder / "plan-tasks.json")["tasks"]
     used, stored = ([x["tiling"] for x in read(folder / name)["segments"]] for name in ("used.json", "plan.json"))
-    assert used == stored
+    for now, then in zip(itertools.chain(*used), itertools.chain(*stored), strict=True):
+        assert now["ranks"] == then["ranks"]
+        assert [cut["bounds"] for cut in now.get("cuts", ())] == [then["bounds"] for _ in {"bounds"} & then.keys()]
 
 
 def finish(folder, checkpoint, ranks, *flags):

@@ -235,7 +235,7 @@ class TestStoredPlans:
             lambda text: text[: len(text) // 2],
             lambda text: "\0\udcff" * 9,
             lambda text: "[]",
-            lambda text: json.dumps(json.loads(text) | {"order": [0]}),
+            lambda text: json.dumps(json.loads(text) | {"order": [1, 0]}),
             lambda text: json.dumps(json.loads(text) | {"tiling": [{"ranks": [7]}]}),
         ],
     )

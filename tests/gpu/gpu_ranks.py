@@ -40,8 +40,8 @@ def places_of(session, action):
     names = {"cpu": [], "gpu": []}
 
     def note(run):
-        for task, rank in zip(run.plan.placement.tiled.tasks, run.plan.placement.rank):
-            names["gpu" if rank >= session.size else "cpu"].append(task.op.name)
+        for task in run.plan.placement.tasks:
+            names["gpu" if task.rank >= session.size else "cpu"].append(task.op.name)
 
     session.engine.plan_runner.observers.append(note)
     try:

@@ -25,8 +25,8 @@ def planned(function, profile=PROFILE, **arguments):
 
 def devices_by_name(plan):
     found = {}
-    for task, rank in zip(plan.placement.tiled.tasks, plan.placement.rank):
-        found.setdefault(task.op.name, set()).add("gpu" if rank == GPU else "cpu")
+    for task in plan.placement.tasks:
+        found.setdefault(task.op.name, set()).add("gpu" if task.rank == GPU else "cpu")
     return found
 
 
@@ -42,7 +42,7 @@ def test_a_product_goes_where_it_is_quicker_with_its_copies(order, device):
 
 def test_a_chain_stays_on_the_gpu():
     plan = planned(runpy.run_path(str(EXAMPLES / "heat.py"))["model"], u=np.empty((2000, 2000)), steps=12)
-    assert set(plan.placement.rank) == {GPU}
+    assert plan.placement.working == {GPU}
     assert sum(program.sent_bytes for program in plan.lowered.programs) == 2 * 2000 * 2000 * 8
 
 
@@ -51,8 +51,8 @@ def test_an_operation_is_split_unevenly_with_a_weaker_gpu():
     card = card.slowed(PROFILE.ranks[0].rates["product"] / card.rates["product"] / 4)
     a, b = np.empty((2, 3000, 3000))
     plan, shares = planned(product, replace(PROFILE, ranks=(*PROFILE.ranks[:GPU], card)), a=a, b=b), Counter()
-    for task, rank in zip(plan.placement.tiled.tasks, plan.placement.rank):
-        shares[rank] += task.load.work[0].amount
+    for task in plan.placement.tasks:
+        shares[task.rank] += task.load.work[0].amount
     assert 0 < 2.5 * shares[1] < shares[GPU] < 6 * shares[1]
 
 

@@ -6,7 +6,7 @@ from stand_in import StandIn
 from threaded import StrictTransport
 
 import distexec
-from distexec.lower import lowering
+from distexec.lower import blueprint
 
 
 def test_tags_stay_within_the_bound_and_messages_apart(monkeypatch):
@@ -21,8 +21,8 @@ def test_tags_stay_within_the_bound_and_messages_apart(monkeypatch):
 
     tags, send = [], StrictTransport.send
     monkeypatch.setattr(StrictTransport, "send", lambda *given: tags.append(given[-1]) or send(*given))
-    monkeypatch.setattr(lowering, "TAGS", 18)
+    monkeypatch.setattr(blueprint, "TAGS", 18)
     x = np.arange(12.0)
     with ranks_with(StandIn(), StandIn(), cpus=2):
         np.testing.assert_array_equal(distexec.jit(exchange, spread=True)(x), exchange(x))
-    assert len(tags) > 4 * lowering.TAGS and max(tags) <= lowering.TAGS
+    assert len(tags) > 4 * blueprint.TAGS and max(tags) <= blueprint.TAGS

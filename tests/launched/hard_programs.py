@@ -13,7 +13,7 @@ from mpi4py import MPI
 from numpy.testing import assert_allclose, assert_array_equal
 
 import distexec
-from distexec.lower import lowering
+from distexec.lower import blueprint
 from distexec.lower.program import Send
 
 
@@ -83,7 +83,7 @@ def huge_message(session):
 
 def countless_messages(session):
     """With few tags, so that messages with the same tag and size are under way at once."""
-    lowering.TAGS, sends = 70, sends_of_each_plan(session)
+    blueprint.TAGS, sends = 70, sends_of_each_plan(session)
     arrays = list(np.random.default_rng(0).random((200, 6, 2)))
 
     def model(arrays):

@@ -7,7 +7,7 @@ import numpy as np
 from threaded import ranks
 
 import distexec
-from distexec.planning import planner
+from distexec.lower import lowered
 from distexec.runtime import lookout
 
 PACKAGE = Path(distexec.__file__).parent
@@ -22,12 +22,13 @@ def test_each_activity_is_declared():
         "waiting for its GPUs",
         "waiting for other ranks to take its messages",
         "waiting for the other ranks to finish",
+        "writing its program",
     ]
 
 
 def test_a_rank_that_is_planning_is_said_to_be(monkeypatch):
     stack = []
-    monkeypatch.setattr(planner, "verify", lambda _: stack.extend(reversed(traceback.extract_stack())))
+    monkeypatch.setattr(lowered, "verify", lambda _: stack.extend(reversed(traceback.extract_stack())))
     with ranks(1):
         distexec.jit(lambda x: x + 1, spread=True)(np.ones(8))
     orders = lookout.Orders(1, 0, 0, "node", 0, 0, [f"{PACKAGE}/"], None)

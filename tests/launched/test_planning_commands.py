@@ -65,7 +65,7 @@ def test_a_plan_made_without_mpi_is_what_real_ranks_then_run():
     flags = "--plan=plan.json", "--save-plan=ran.json", "--check", "--output=out.npz"
     assert distexec("run", "planned.py", *flags, ranks=2).err == ""
     (made,), (ran,) = read("plan.json")["segments"], read("ran.json")["segments"]
-    assert set(made["ranks"]) == {0, 1}
+    assert {rank for split in made["tiling"] for rank in split["ranks"]} == {0, 1}
     assert {**made, "predicted_seconds": 0} == {**ran, "predicted_seconds": 0}
 
 

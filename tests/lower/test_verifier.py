@@ -10,10 +10,10 @@ from threaded import ranks
 from distexec import jit
 from distexec.errors import InternalError
 from distexec.graph import Source
+from distexec.lower import lowered
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.lower.verify import verify
 from distexec.ops.elementwise import Cast
-from distexec.planning import planner
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def programs():
 
     found = []
     with pytest.MonkeyPatch.context() as patch, ranks(3):
-        patch.setattr(planner, "verify", found.extend)
+        patch.setattr(lowered, "verify", found.extend)
         jit(smooth, spread=True)(np.ones((30, 4)))
     verify(found)
     return found

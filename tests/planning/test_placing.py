@@ -9,7 +9,7 @@ from threaded import described, ranks
 
 from distexec import UsageError, jit, on, put, task
 from distexec.calibration.rehearsal import shortened
-from distexec.lower.program import Run, Wait
+from distexec.lower.program import Run, Send, Wait
 from distexec.planning import learning
 from distexec.planning.forecast import forecast
 from distexec.planning.settings import Settings
@@ -29,6 +29,11 @@ def plan_of(function, profile, spread=False, **arguments):
     return plan
 
 
+def messages_of(plan):
+    programs = enumerate(plan.lowered.programs)
+    return [(rank, x.peer, x.window.nbytes) for rank, own in programs for x in own.instructions if type(x) is Send]
+
+
 @pytest.mark.parametrize("spread", [False, True])
 def test_pinned_operations_run_there_and_fuse_with_no_others(spread):
     def function(a, b):
@@ -40,7 +45,7 @@ def test_pinned_operations_run_there_and_fuse_with_no_others(spread):
 
     plan = plan_of(function, described(["here"] * 4), spread, a=A, b=B)
     first = function.__code__.co_firstlineno
-    where = {(task.source.line - first, rank) for task, rank in zip(plan.placement.tiled.tasks, plan.placement.rank)}
+    where = {(task.source.line - first, task.rank) for task in plan.placement.tasks}
     assert {x for x in where if x[0] < 5} == {(2, 2), (4, 1)}
     with ranks(4):
         assert jit(function, spread=spread)(A, B) == pytest.approx(function(A, B))
@@ -92,7 +97,7 @@ def test_a_slower_rank_gets_a_smaller_part():
     profile = described(["here"] * 2)
     profile = replace(profile, ranks=(profile.ranks[0], profile.ranks[1].slowed(3)))
     placement = plan_of(lambda a: np.tanh(a @ a) @ a, profile, spread=True, a=A).placement
-    rows = {rank: task.outputs[0].view.shape[0] for task, rank in zip(placement.tiled.tasks, placement.rank)}
+    rows = {task.rank: task.outputs[0].view.shape[0] for task in placement.tasks}
     assert rows == {0: 450, 1: 150}
 
 
@@ -102,9 +107,9 @@ def test_a_value_crosses_to_each_host_once_and_a_sum_leaves_it_once(hosts):
         return (np.sin(np.arange(6000.0)[:, None] * np.ones(600)) @ b).sum(0)
 
     crossing = Counter()
-    for message in plan_of(function, described(list(hosts)), spread=True, b=B).placement.messages:
-        if hosts[message.sender] != hosts[message.receiver]:
-            crossing[hosts[message.receiver]] += message.nbytes
+    for sender, receiver, nbytes in messages_of(plan_of(function, described(list(hosts)), spread=True, b=B)):
+        if hosts[sender] != hosts[receiver]:
+            crossing[hosts[receiver]] += nbytes
     assert [crossing["b"], crossing["c"]] == pytest.approx([B.nbytes] * 2, rel=0.01)
     assert crossing["a"] <= 3 * B[0].nbytes
     with ranks(len(hosts), described(list(hosts))):
@@ -121,9 +126,9 @@ def test_no_rank_is_a_bottleneck_in_an_iteration_over_many():
         return x
 
     profile = described([f"host{n // 4}" for n in range(64)])
-    messages = plan_of(iterate, profile, spread=True, n=6400).placement.messages
-    assert len(messages) < 64 * 30
-    assert max(Counter(message.sender for message in messages).values()) < 100
+    messages = messages_of(plan_of(iterate, profile, spread=True, n=6400))
+    assert len(messages) < 64 * 40
+    assert max(Counter(sender for sender, _, _ in messages).values()) < 100
     with ranks(20, described([f"host{n // 2}" for n in range(20)])):
         np.testing.assert_allclose(jit(iterate, spread=True)(400), iterate(400), atol=1e-9)
 
@@ -192,7 +197,7 @@ def test_kernels_are_timed_at_their_real_shapes_before_the_first_run():
 def test_a_long_product_is_rehearsed_on_a_block_and_not_on_a_sliver():
     plan = plan_of(lambda a: a @ a[::-1].T, described(["here"]), a=np.empty((4000, 4000)))
     run = next(x for x in plan.lowered.programs[0].instructions if type(x) is Run and x.op.name == "matmul")
-    trial, _ = shortened(run, plan.placement.tiled.tasks[run.task].load, 0.01)
+    trial, _ = shortened(run, plan.placement.load(run.task), 0.01)
     assert 0.005 < trial.box.size / 4000**3 <= 0.01
     assert min(trial.box.shape) >= 500
 

@@ -204,7 +204,7 @@ def test_graphviz_draws_a_cluster_for_each_rank(plan, program):
         kind: ["".join(g.itertext()) for g in groups if g.get("class") == kind] for kind in ("cluster", "node", "edge")
     }
     assert [text.split()[1:] for text in texts["cluster"]] == [["rank", "0"], ["rank", "1"]]
-    assert sum('<b>&amp;"\\N.py:2' in text for text in texts["node"]) == len(plan.placement.order)
+    assert sum('<b>&amp;"\\N.py:2' in text for text in texts["node"]) == len(plan.placement.tasks)
     assert any("8 B" in text for text in texts["edge"])  # the partial sum
 
 

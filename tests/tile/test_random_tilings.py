@@ -1,5 +1,6 @@
 """Whatever the policy and the scheduler may choose, the mechanism gives NumPy's answer."""
 
+import math
 import random
 from itertools import cycle, product
 
@@ -10,49 +11,68 @@ from random_programs import write_program
 from threaded import described, ranks
 
 from distexec import jit
+from distexec.lower import lowered
+from distexec.tile import cutting, redistribute
 from distexec.tile.cutting import cut_graph
 from distexec.tile.placement import Placement
 from distexec.tile.remaking import Remade
-from distexec.tile.scheduling import in_program_order
+from distexec.tile.routing import Router
 from distexec.tile.search import Search
-from distexec.tile.tasks import Split, signature_of
+from distexec.tile.split import Cut, Split
+from distexec.tile.staging import Stager
 
 
 class AtRandom:
+    """Grids of up to three axes, with uneven and empty parts, ranks that recur, and waves."""
+
     def __init__(self, rng, count):
         self.rng, self.count = rng, count
 
-    def choose(self, tiled, node, in_place, team):
-        rng, extents = self.rng, signature_of(node.op, tiled.input_types(node)).extents
-        loops = [(loop, extent) for loop, extent in enumerate(extents) if extent > 1]
+    def choose(self, node, operation, team):
+        rng, extents = self.rng, operation.signature.extents
+        loops = [loop for loop in operation.cuttable if loop or not team or rng.random() < 0.2]
         if not loops or rng.random() < 0.15:
             return Split.whole(rng.randrange(self.count))
-        loop, extent = rng.choice(loops)
-        cuts = sorted(rng.sample(range(1, extent), rng.randint(1, min(extent - 1, rng.choice([4, 4, 11])))))
-        return Split(loop, (0, *cuts, extent), tuple(rng.choices(range(self.count), k=len(cuts) + 1)))
+        cuts = []
+        for loop in rng.sample(loops, axes := min(len(loops), rng.choice([1, 1, 2, 2, 3]))):
+            inner = sorted(rng.choices(range(extents[loop] + 1), k=rng.randint(0, rng.choice([4, 4, 11]) // axes + 1)))
+            cuts.append(Cut(loop, (0, *inner, extents[loop]), rng.choice([1, 1, 1, 2, 3])))
+        parts = math.prod(len(cut.bounds) - 1 for cut in cuts)
+        is_distinct = parts <= self.count and rng.random() < 0.7
+        ranks = rng.sample(range(self.count), parts) if is_distinct else rng.choices(range(self.count), k=parts)
+        return Split(tuple(cuts), tuple(ranks), is_streamed=rng.random() < 0.3)
 
-    def note(self, tasks):
+    def note(self, cut):
         pass
 
 
-def place_at_random(rng):
+def place_at_random(rng, monkeypatch):
+    """Even small regions are sliced and relayed, by any method, and ranks often write their own programs."""
+
     def quickest(search):
         remade = Remade(search.graph, search.boundary, search.network, rng.choice([None, None, 0, 200]))
         tiled = cut_graph(search.graph, remade, search.network, AtRandom(rng, search.network.size))
-        return Placement.of(tiled, *in_program_order(tiled), remade, repeats=1)
+        order = tiled.in_order_of([rng.random() for _ in tiled.nodes])
+        return Placement.of(tiled, order, Stager(remade, search.router))
 
-    return quickest
+    monkeypatch.setattr(Search, "quickest", quickest)
+    monkeypatch.setattr(Router, "_route", lambda router, *demand: rng.choice(router._possible(*demand)))
+    monkeypatch.setattr(redistribute, "_SLICE_BYTES", rng.choice([1, 16, 1 << 16]))
+    monkeypatch.setattr(cutting, "_SMALLEST_SHARE_BYTES", rng.choice([4, 1 << 16]))
+    if rng.random() < 0.3:
+        monkeypatch.setattr(lowered, "FEW_RANKS", 1)
+        monkeypatch.setattr(lowered, "FEW_INSTRUCTIONS", 0)
 
 
 def on_some_hosts(rng):
-    hosts = rng.choices("abcd"[: rng.randint(1, 4)], k=rng.randint(1, 6))
+    hosts = rng.choices("abcd"[: rng.randint(1, 4)], k=rng.randint(1, 12))
     return ranks(len(hosts), described(hosts))
 
 
 @pytest.mark.parametrize("seed", range(100))
 def test_random_program(seed, monkeypatch):
     rng = random.Random(seed)
-    monkeypatch.setattr(Search, "quickest", place_at_random(rng))
+    place_at_random(rng, monkeypatch)
     with on_some_hosts(rng):
         write_program(rng).check(lambda function: jit(function, spread=True))
 
@@ -107,13 +127,13 @@ def random_numerics(rng):
     ("seed", "count", "placement"),
     [
         pytest.param(seed, count, placement, id=f"{seed}-{count} ranks-{placement}")
-        for seed, (count, placement) in zip(range(16), cycle(product((1, 2, 3, 4), ("planned", "random"))))
+        for seed, (count, placement) in zip(range(16), cycle(product((1, 2, 4, 6), ("planned", "random"))))
     ],
 )
 def test_random_numerics(seed, count, placement, monkeypatch, small_limits):
     rng = random.Random(seed)
     if placement == "random":
-        monkeypatch.setattr(Search, "quickest", place_at_random(rng))
+        place_at_random(rng, monkeypatch)
     (function, lines), n = random_numerics(rng), rng.choice([7, 16, 67, 130, 261])
     ours, theirs = (list(np.random.default_rng(seed).standard_normal((2, n, n))) for _ in range(2))
     print(n, *lines, sep="\n")
