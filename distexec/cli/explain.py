@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
     check_destinations({"--dot": options.dot}, sources)
     profile = session.current().planner.profile if options.profile is None else read_profile(options.profile)
     settings = settings_of(options)
-    passes = usable(settings.passes, profile)
+    passes = usable(settings.passes, profile, settings.spread)
     if options.after:
         passes = up_to(passes, options.after)
     (model,) = load_models([options.model], options.set, options.inputs, settings.memory_limit)

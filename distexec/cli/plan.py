@@ -84,6 +84,7 @@ def _print_table(outcomes: dict[int, Forecast | UsageError], baseline: float) ->
             continue
         runs = Counter(outcome.plans).items()
         loads = [(rank, *load, count) for plan, count in runs for rank, load in enumerate(plan.loads)]
+        exchanged = sum(plan.placement.exchanged_bytes * count for plan, count in runs)
         print(
             row(
                 size,
@@ -92,7 +93,7 @@ def _print_table(outcomes: dict[int, Forecast | UsageError], baseline: float) ->
                 duration(outcome.seconds),
                 f"{baseline / outcome.seconds if outcome.seconds else 1:.2f}x",
                 f"{sum(tasks * count for _, tasks, _, _, count in loads):,}",
-                size_text(sum(sent * count for _, _, sent, _, count in loads)),
+                size_text(exchanged + sum(sent * count for _, _, sent, _, count in loads)),
                 size_text(max((peak for *_, peak, _ in loads), default=0)),
             )
         )

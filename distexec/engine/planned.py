@@ -137,7 +137,8 @@ class PlanRunner:
         for rank, outcome in zip(plan.ranks, outcomes):
             (tasks, sent_bytes, peak_bytes), driver = plan.loads[rank], plan.network.driver[rank]
             total = statistics.ranks[driver]
-            total.tasks, total.sent_bytes = total.tasks + tasks, total.sent_bytes + sent_bytes
+            total.tasks += tasks
+            total.sent_bytes += sent_bytes + outcome.exchanged_bytes
             total.busy_seconds += outcome.busy_seconds
             total.threads = max(total.threads, outcome.threads if tasks else 0)
             peaks[driver] += self.planner.held[rank] + peak_bytes

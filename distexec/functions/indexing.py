@@ -237,6 +237,7 @@ def _gather(t: Tracer, picks: _Picks) -> LazyArray:
         cost=Work("sequential", 1),
         fallible=not picks.checked,
         label="gather",
+        indices=len(picks.indices),
     )
     result, others = t.apply(op, picks.base, *picks.indices), list(picks.order[len(picks.indices) :])
     if others != sorted(others) or order_of(picks.indices[0].shape, *picks.indices):
@@ -258,6 +259,7 @@ def _scatter(t: Tracer, picks: _Picks, ufunc: np.ufunc | None, *values: LazyArra
         fallible=not picks.checked or ufunc is np.power,
         mutates=True,
         label="scatter" if ufunc is None else f"{ufunc.__name__}.at",
+        indices=len(picks.indices),
     )
     values = tuple(x.permuted(inverse(picks.placement)) for x in values)
     assign(t, picks.base, t.apply(op, picks.base, *picks.indices, *values))

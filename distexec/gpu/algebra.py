@@ -10,12 +10,12 @@ import numpy as np
 
 from distexec.gpu.commands import Blas, CommandRecorder, Pointer, seen, transposed
 from distexec.gpu.library import run_on_host
-from distexec.graph import Region, View
+from distexec.graph import View
 from distexec.kernels.nest import Nest, Term
 from distexec.lower.program import Window
 from distexec.ops.blas import PREFIXES
 from distexec.ops.elementwise import Elementwise
-from distexec.ops.linalg import Eliminate, Factor
+from distexec.ops.linalg import Factor
 from distexec.ops.product import Gemm
 from distexec.ops.reduction import Reduce
 
@@ -169,19 +169,11 @@ def _factor_in_place(device: Device, a: Any, factors: Any, rows: Any) -> None:
     rows[...] = device.xp.asarray(np.array(order))
 
 
-def eliminate(recorder: CommandRecorder, op: Eliminate, inputs: Sequence[Window], result: Window) -> None:
-    factors, (height, width) = transposed(inputs[0]), inputs[0].shape[::-1]
-
-    def rows(x: Window, start: int, stop: int) -> Window:
-        return seen(x, View.box(Region.whole(x.shape).along(0, start, stop)))
-
+def eliminate(recorder: CommandRecorder, inputs: Sequence[Window], result: Window) -> None:
     with recorder.writing(result) as x:
         recorder.invoke(_take_rows, inputs[1:], [x])
-        _solve_in_place(recorder, rows(factors, 0, width), rows(x, 0, width), lower=True, unit=True)
-        if width < height:
-            matmul(recorder, rows(factors, width, height), rows(x, 0, width), rows(x, width, height), -1, 1)
-        if op.and_solve:
-            _solve_in_place(recorder, factors, x, lower=False, unit=False)
+        _solve_in_place(recorder, transposed(inputs[0]), x, lower=True, unit=True)
+        _solve_in_place(recorder, transposed(inputs[0]), x, lower=False, unit=False)
 
 
 def _take_rows(device: Device, rows: Any, source: Any, target: Any) -> None:

@@ -61,7 +61,7 @@ def record(recorder: CommandRecorder, op: Op, inputs: Windows, outputs: Windows)
             case Factor():
                 algebra.factor(recorder, inputs[0], *outputs)
             case Eliminate():
-                algebra.eliminate(recorder, op, inputs, result)
+                algebra.eliminate(recorder, inputs, result)
             case SolveTriangular():
                 algebra.solve_triangular(recorder, inputs[0], inputs[1], result, op.lower)
             case _:

@@ -150,7 +150,10 @@ class Binding:
         original = self._values.get(self._originals.get(value, -1))
         for holders in (own, original) if gaps else ():
             for written, (holder, _) in holders.writes.meeting(region) if holders else ():
-                for part in [part for gap in gaps if (part := gap.overlap(written)) is not None]:
+                parts = [part for gap in gaps if (part := gap.overlap(written)) is not None]
+                if parts and buffer.is_kept:  # it would want the rest later
+                    parts = own.lacking(buffer, written.overlap(buffer.box) or region)
+                for part in parts:
                     own.writes.add(part, (buffer, len(self._events)))
                     view = View.box(part)
                     self._events.append(BoundTask(copy, (Place(holder, view),), (Place(buffer, view),), Source()))

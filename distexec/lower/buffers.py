@@ -69,8 +69,6 @@ class Place(NamedTuple):
 
 def try_to_alias(op: Op, inputs: tuple[Place, ...], result: Place, turn: int) -> bool:
     """Give a task's first result the memory of its first operand, if the operation and everyone else allow it."""
-    if op.alias is Alias.NONE:
-        return False
     (old, read), (new, written) = inputs[0], result
     storage, region = old.storage, read.footprint()
     if storage is None or not storage.number or new.storage is not None or read != View.box(region):

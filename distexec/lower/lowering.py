@@ -32,10 +32,11 @@ class _Writer:
         self.storages = itertools.count(1)
         self.live: set[Storage] = set()
         self.live_bytes = self.peak_bytes = 0
-        sources = [x.source if isinstance(x, BoundTask) and x.source.line else None for x in self.events]
-        self.sources = list(itertools.accumulate(sources[::-1], lambda later, own: own or later))[::-1]
-        """By event: the line that it serves."""
-        self.source = self.peak_at = next(filter(None, sources[::-1]), Source())
+        self.lines = deque(
+            (n, x.source) for n, x in enumerate(self.events) if isinstance(x, BoundTask) and x.source.line
+        )
+        """From the first that the present event serves."""
+        self.peak_at = Source()
         for turn, event in enumerate(self.events):
             for buffer in _buffers_of(event):
                 buffer.last_use = turn
@@ -47,7 +48,8 @@ class _Writer:
         self._free(-1, [buffer for *_, buffer in self.binding.inputs])
         prefetched = deque(self._prefetched() if self.blueprint.prefetches else ())
         for turn, event in enumerate(self.events):
-            self.source = self.sources[turn] or self.source
+            if len(self.lines) > 1 and self.lines[0][0] < turn:
+                self.lines.popleft()
             if isinstance(event, BoundTask):
                 while prefetched and prefetched[0] < turn:
                     prefetched.popleft()
@@ -95,7 +97,7 @@ class _Writer:
 
     def _run(self, task: BoundTask, turn: int, prefetched: Iterable[int]) -> None:
         op, inputs, outputs, source, number, learns = task
-        shares = try_to_alias(op, inputs, outputs[0], turn)
+        shares = op.alias is not Alias.NONE and try_to_alias(op, inputs, outputs[0], turn)
 
         def may_arrive_meanwhile(turn: int) -> bool:
             """Not where this task still reads, nor while the wave before still takes up memory."""
@@ -129,7 +131,7 @@ class _Writer:
             self.instructions.append(Allocate(storage.number, storage.nbytes))
             self.live_bytes += storage.nbytes
             if self.live_bytes > self.peak_bytes:
-                self.peak_bytes, self.peak_at = self.live_bytes, self.source
+                self.peak_bytes, self.peak_at = self.live_bytes, self.lines[0][1] if self.lines else Source()
         return buffer.window(view)
 
     def _free(self, turn: int, buffers: Iterable[Buffer]) -> None:

@@ -12,8 +12,10 @@ SCALARS = 0
 """The storage that holds a segment's scalars, one in each slot."""
 SLOT_BYTES = 32
 
-TAGS = 32767
-"""The standard guarantees no more. Tag 0 is for commands."""
+EXCHANGE_TAG = 32767
+"""The standard guarantees no higher one."""
+TAGS = EXCHANGE_TAG - 1
+"""For sends and receives, from 1 on. Tag 0 is for commands."""
 
 
 class Window(NamedTuple):

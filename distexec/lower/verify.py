@@ -1,6 +1,6 @@
 """Proof, before shipping, that programs cannot hang or touch memory that is not theirs."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from types import SimpleNamespace
 
@@ -9,6 +9,7 @@ import numpy as np
 from distexec.errors import InternalError
 from distexec.graph import Array
 from distexec.lower.program import SCALARS, Allocate, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.ops.exchange import Exchange
 
 Channel = tuple[int, int, int]
 """Sender, receiver and tag. MPI matches the messages of a channel in order."""
@@ -46,9 +47,24 @@ def _match(programs: Sequence[Program]) -> dict[tuple[int, int], tuple[int, int]
     return matches
 
 
+def _meetings(programs: Sequence[Program]) -> dict[tuple[int, int], list[tuple[int, int]]]:
+    """For each rank and position of an exchange: those of the whole team, which must all have come that far."""
+    teams: dict[tuple[frozenset[int], int], list[tuple[int, int]]] = defaultdict(list)
+    for rank, program in enumerate(programs):
+        earlier = Counter[frozenset[int]]()
+        for position, run in enumerate(program.instructions):
+            if type(run) is Run and isinstance(run.op, Exchange):
+                teams[run.op.team, earlier[run.op.team]].append((rank, position))
+                earlier[run.op.team] += 1
+    for (team, _), members in teams.items():
+        if odd := team ^ {rank for rank, _ in members}:
+            raise InternalError(f"ranks {sorted(odd)} and the others disagree on who takes part in an exchange")
+    return {member: members for members in teams.values() for member in members}
+
+
 def _check_progress(programs: Sequence[Program], matches: dict[tuple[int, int], tuple[int, int]]) -> None:
-    """Play the programs through. Only `Wait` blocks, and the end, which waits for sends whose receives all exist."""
-    reached = [0] * len(programs)
+    """Play the programs through. Only a `Wait` or an exchange blocks: the end waits for sends whose receives exist."""
+    reached, meetings = [0] * len(programs), _meetings(programs)
     waiting: dict[int, list[int]] = defaultdict(list)
     runnable = list(range(len(programs)))
     while runnable:
@@ -60,6 +76,10 @@ def _check_progress(programs: Sequence[Program], matches: dict[tuple[int, int], 
                 if reached[sender] <= position:
                     waiting[sender].append(rank)
                     break
+            late = [other for other, at in meetings.get((rank, reached[rank]), ()) if reached[other] < at]
+            if late:
+                waiting[late[0]].append(rank)
+                break
             reached[rank] += 1
         if reached[rank] > before:
             runnable += waiting.pop(rank, ())

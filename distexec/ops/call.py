@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ class Call(Op):
     """The function changes its first operand and returns nothing. That operand, changed, is the result."""
     label: str = ""
     """What to call it, if not by the function's name."""
+    indices: int = field(default=0, compare=False)
+    """For fancy indexing: how many operands index the first, transposed to the keyword `order`. The rest are values."""
 
     def _extents(self, inputs: Types) -> tuple[int, ...]:
         found = {loop: n for loops, t in zip(self.inputs, inputs) for loop, n in zip(loops, t.shape) if loop != WHOLE}

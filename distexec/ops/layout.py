@@ -7,7 +7,6 @@ from distexec.graph import (
     FIXED,
     WHOLE,
     Alias,
-    Array,
     Arrays,
     ArrayType,
     Op,
@@ -68,11 +67,11 @@ class _Sliding(Op):
     view: View
     moving: tuple[int, ...]
 
-    def _window(self, base: Array, inputs: Arrays) -> Array:
+    def window(self, inputs: Arrays) -> View:
         starts = list(self.view.starts)
         for dim, start in zip(self.moving, inputs[-len(self.moving) :]):
             starts[dim] = int(start)
-        return self.view._replace(starts=tuple(starts)).apply(base)
+        return self.view._replace(starts=tuple(starts))
 
     def _loops(self, base: Shape) -> tuple[Shape, tuple[int, ...], tuple[int, ...]]:
         """Extents, and the loops of the base and of the window: only what the window spans fully can be cut."""
@@ -99,7 +98,7 @@ class Fetch(_Sliding):
         return (ArrayType(self.view.shape, inputs[0].dtype),)
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        outputs[0][...] = self._window(inputs[0], inputs)
+        outputs[0][...] = self.window(inputs).apply(inputs[0])
 
     def signature(self, inputs: Types) -> Signature:
         extents, outer, inner = self._loops(inputs[0].shape)
@@ -119,7 +118,7 @@ class Store(_Sliding):
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         if outputs[0] is not inputs[0]:
             outputs[0][...] = inputs[0]
-        self._window(outputs[0], inputs)[...] = inputs[1]
+        self.window(inputs).apply(outputs[0])[...] = inputs[1]
 
     def signature(self, inputs: Types) -> Signature:
         extents, outer, inner = self._loops(inputs[0].shape)

@@ -89,26 +89,77 @@ class Factor(Op):
 
 
 @dataclass(frozen=True)
-class Eliminate(Op):
-    """Given the results of `Factor`, does to some further columns what that did to its own.
+class FactorPanel(Op):
+    """`Factor`, and a copy of the factors' top square, which is all of them that back substitution needs."""
 
-    With `and_solve`, for a square matrix, it goes on to the solutions for those columns as right-hand sides.
+    def result_types(self, inputs: Types) -> Types:
+        return *Factor().result_types(inputs), inputs[0]._replace(shape=inputs[0].shape[1:] * 2)
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        Factor().run(inputs, outputs[:2])
+        outputs[2][...] = outputs[0].T[: len(outputs[2])]
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        return Factor().work(inputs)
+
+    @property
+    def can_raise(self) -> bool:
+        return True
+
+    @property
+    def name(self) -> str:
+        return "factor"
+
+
+@dataclass(frozen=True)
+class EliminatePanel(Op):
+    """Given a tall matrix's factors and order of rows, does to some further columns what was done to its own.
+
+    The rows that are then finished and those that remain are two results, so that each is freed by itself.
     """
 
-    and_solve: bool = False
+    def result_types(self, inputs: Types) -> Types:
+        (width, rows), (_, columns) = inputs[0].shape, inputs[2].shape
+        return tuple(ArrayType((count, columns), inputs[2].dtype) for count in (width, rows - width))
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        (transposed, rows, columns), width = inputs, len(inputs[0])
+        finished, rest = _take_rows(columns, rows[:width], outputs[0]), _take_rows(columns, rows[width:], outputs[1])
+        with _threads_for(self.work(_types(inputs))):
+            blas.solve_triangular(transposed.T[:width], finished, lower=True, unit=True)
+            blas.gemm(-1, transposed.T[width:], finished, 1, rest)
+        for output, result in zip(outputs, (finished, rest)):
+            if result is not output:
+                output[...] = result
+
+    def signature(self, inputs: Types) -> Signature:
+        return Signature(inputs[2].shape[1:], ((WHOLE, WHOLE), (WHOLE,), (WHOLE, 0)), ((WHOLE, 0),) * 2)
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        width, rows = inputs[0].shape
+        return (Work("product", blas.work_amount(inputs[0].dtype, width * (rows - width / 2) * inputs[2].shape[1])),)
+
+    @property
+    def name(self) -> str:
+        return "eliminate"
+
+
+@dataclass(frozen=True)
+class Eliminate(Op):
+    """Given the results of `Factor` for a square matrix, solves for some right-hand sides."""
+
+    and_solve: bool = True
+    """Always. Saved plans know the operation by its fields."""
 
     def result_types(self, inputs: Types) -> Types:
         return inputs[2:]
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         (transposed, rows, columns), (result,) = inputs, outputs
-        factors, width, x = transposed.T, len(transposed), _take_rows(columns, rows, result)
+        x = _take_rows(columns, rows, result)
         with _threads_for(self.work(_types(inputs))):
-            blas.solve_triangular(factors[:width], x[:width], lower=True, unit=True)
-            if width < len(x):
-                blas.gemm(-1, factors[width:], x[:width], 1, x[width:])
-            if self.and_solve:
-                blas.solve_triangular(factors, x, lower=False, unit=False)
+            blas.solve_triangular(transposed.T, x, lower=True, unit=True)
+            blas.solve_triangular(transposed.T, x, lower=False, unit=False)
         if x is not result:
             result[...] = x
 
@@ -116,13 +167,11 @@ class Eliminate(Op):
         return Signature(inputs[2].shape[1:], ((WHOLE, WHOLE), (WHOLE,), (WHOLE, 0)), ((WHOLE, 0),))
 
     def work(self, inputs: Types) -> Sequence[Work]:
-        width, rows = inputs[0].shape
-        products = width * (rows - (0 if self.and_solve else width / 2)) * inputs[2].shape[1]
-        return (Work("product", blas.work_amount(inputs[0].dtype, products)),)
+        return (Work("product", blas.work_amount(inputs[0].dtype, inputs[0].size * inputs[2].shape[1])),)
 
     @property
     def name(self) -> str:
-        return "substitute" if self.and_solve else "eliminate"
+        return "substitute"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The checking mode: every stage is run by the reference interpreter, and must agree with the stage before."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
@@ -12,8 +12,10 @@ from distexec.graph import Array, ArrayType, Graph, Region
 from distexec.graph.reference import check, evaluate
 from distexec.report.differences import difference
 from distexec.rewrite.passes import Pass, rewrites
+from distexec.tile.exchanging import ExchangeTiling, tiling_of
 from distexec.tile.placement import Placement
-from distexec.tile.staging import UNWANTED
+from distexec.tile.split import Split
+from distexec.tile.staging import UNWANTED, Task
 
 _SHAKEN_RUNS, _MARGIN = 4, 30
 _STEADY_DIGITS = 0.8
@@ -118,12 +120,22 @@ def check_tiling(placement: Placement, inputs: Sequence[Array]) -> None:
             raise InternalError(f"tiling changed the result of {node.source}: {found}")
 
 
+def _pure_tasks(placement: Placement) -> Iterator[Task]:
+    """An exchange means nothing without its ranks, so its operation runs whole."""
+    for step, first in zip(placement.steps, placement.first_tasks):
+        if isinstance(step.tiling, ExchangeTiling):
+            operation = step.tiling.operation
+            yield step._replace(tiling=tiling_of(operation, Split.whole(0))).task(0, 0, operation.all_loops)
+        else:
+            yield from placement.tasks[first : first + len(step.tiling.tiles)]
+
+
 def _evaluate_tiles(placement: Placement, inputs: Sequence[Array]) -> dict[int, Array]:
     """Every value, as far as the tiles make it."""
     graph, types, _ = placement.tiled
     values = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
     with np.errstate(all="ignore"):
-        for task in placement.tasks:
+        for task in _pure_tasks(placement):
             reads = [view.apply(values[value]) for value, view in task.inputs]
             results = [
                 np.empty(*type) for type in task.op.result_types(tuple(ArrayType(x.shape, x.dtype) for x in reads))

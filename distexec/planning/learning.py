@@ -8,6 +8,7 @@ from dataclasses import replace
 from distexec.calibration.rehearsal import Trial, rehearse, shortened
 from distexec.cost.profile import Load, Profile, Rank
 from distexec.lower.program import Run, Wait
+from distexec.ops.exchange import Exchange
 from distexec.planning.plan import Plan
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
@@ -26,6 +27,11 @@ Sample = tuple[int, Load, float]
 """A rank, and the seconds that a load took there."""
 
 
+def _is_modelled(run: Run) -> bool:
+    """Users' tasks have rates of their own, and an exchange waits for other ranks."""
+    return not run.learns and type(run.op) is not Exchange
+
+
 def _place(plan: Plan, profile: Profile, rank: int) -> Rank:
     return profile.ranks[rank] if rank or plan.uses_other_cores else profile.alone
 
@@ -40,7 +46,7 @@ def time_kernels(plan: Plan, profile: Profile, cluster: Cluster) -> Profile:
         place, totals = _place(plan, profile, rank), defaultdict[str, float](float)
         runs: dict[str, tuple[Run, Load, float]] = {}
         for run in programs[rank].instructions:
-            if type(run) is Run and run.task is not None and not run.learns and not run.op.touches_files:
+            if type(run) is Run and run.task is not None and _is_modelled(run) and not run.op.touches_files:
                 load = placement.load(run.task)
                 totals[load.label] += (seconds := float(placement.end[run.task] - placement.start[run.task]))
                 runs.setdefault(load.label, (run, load, seconds))
@@ -121,7 +127,7 @@ def _samples(plan: Plan, outcomes: Sequence[Outcome]) -> Iterator[Sample]:
         program = plan.lowered.written.get(rank)
         timed = (x for x in (program.instructions if program else ()) if type(x) in (Run, Wait))
         for run, start, end in zip(timed, outcome.spans[::2], outcome.spans[1::2]):
-            if type(run) is Run and run.task is not None and not run.learns:
+            if type(run) is Run and run.task is not None and _is_modelled(run):
                 yield rank, plan.placement.load(run.task), end - start
 
 

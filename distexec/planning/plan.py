@@ -51,7 +51,7 @@ def boundary_of(graph: Graph, segment: Segment, holdings: Mapping[int, Holding],
         if output in segment.gathered:
             deliveries.append((value, Distribution.whole(output.type.shape, 0)))
         elif output.step is None:
-            deliveries.append((value, Distribution.by_rows(output.type.shape, homes)))
+            deliveries.append((value, Distribution.even(output.type.shape, homes)))
     return Boundary(holdings, deliveries)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from distexec.files.fields import Field
+from distexec.tile.distribution import Distribution
 from distexec.tile.placement import Decisions
 from distexec.tile.split import Cut, Split
 
@@ -20,17 +21,22 @@ def decision_fields(decisions: Decisions) -> dict[str, Any]:
 
 
 def _split_fields(split: Split) -> dict[str, Any]:
-    if not split.cuts:
+    if split.is_whole:
         return {"ranks": list(split.ranks[:1])}
     fields = {"cuts": list(map(_cut_fields, split.cuts)), "ranks": _rank_fields(split.ranks)}
+    if owners := split.owners:
+        fields["owners"] = {"axes": list(map(_bounds_fields, owners.bounds)), "ranks": _rank_fields(owners.ranks)}
     return fields | ({"streamed": True} if split.is_streamed else {})
 
 
 def _cut_fields(cut: Cut) -> dict[str, Any]:
-    extent, parts = cut.bounds[-1], len(cut.bounds) - 1
-    is_even = parts > _MOST_LISTED and cut.bounds == _even_bounds(extent, parts)
-    bounds = {"extent": extent, "parts": parts} if is_even else {"bounds": list(cut.bounds)}
-    return {"loop": cut.loop, **bounds} | ({"waves": cut.waves} if cut.waves > 1 else {})
+    return {"loop": cut.loop, **_bounds_fields(cut.bounds)} | ({"waves": cut.waves} if cut.waves > 1 else {})
+
+
+def _bounds_fields(bounds: tuple[int, ...]) -> dict[str, Any]:
+    extent, parts = bounds[-1], len(bounds) - 1
+    is_even = parts > _MOST_LISTED and bounds == _even_bounds(extent, parts)
+    return {"extent": extent, "parts": parts} if is_even else {"bounds": list(bounds)}
 
 
 def _even_bounds(extent: int, parts: int) -> tuple[int, ...]:
@@ -70,17 +76,22 @@ def _split(field: Field) -> Split:
     cuts = tuple(map(_cut, field["cuts"].items())) if "cuts" in field else ()
     if "streamed" in field and type(field["streamed"].value) is not bool:
         field["streamed"].fail("must be true or false")
-    return Split(cuts, _ranks(field["ranks"]), field.get("streamed", False).value is True)
+    owners = None
+    if "owners" in field:
+        owners = Distribution(tuple(map(_bounds, field["owners"]["axes"].items())), _ranks(field["owners"]["ranks"]))
+    return Split(cuts, _ranks(field["ranks"]), field.get("streamed", False).value is True, owners)
 
 
 def _cut(field: Field) -> Cut:
+    return Cut(integer(field["loop"]), _bounds(field), integer(field.get("waves", 1.0)))
+
+
+def _bounds(field: Field) -> tuple[int, ...]:
     if "parts" not in field:
-        bounds = tuple(integers(field["bounds"]))
-    elif 1 <= (parts := integer(field["parts"])) <= _MOST_PARTS:
-        bounds = _even_bounds(integer(field["extent"]), parts)
-    else:
+        return tuple(integers(field["bounds"]))
+    if not 1 <= (parts := integer(field["parts"])) <= _MOST_PARTS:
         field["parts"].fail(f"must be from 1 to {_MOST_PARTS:,}")
-    return Cut(integer(field["loop"]), bounds, integer(field["waves"]) if "waves" in field else 1)
+    return _even_bounds(integer(field["extent"]), parts)
 
 
 def _ranks(field: Field) -> tuple[int, ...]:

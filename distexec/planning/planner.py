@@ -45,6 +45,8 @@ _TASKS_TO_TRACE = 7
 """Recording an operation, and finding its plan again, takes about as long as starting this many tasks."""
 _WARM_UP_SHARE, _MOST_TASKS_TO_WARM_UP = 0.15, 500
 """Kernels push the interpreter out of the processor's caches. Its return costs a share of their time, up to a bound."""
+_COPIES_TO_SOLVE = 3
+"""Of a matrix, on the one rank that factorises it whole."""
 _MOST_SURPRISES = 3
 """After this many, a segment's time is taken to vary by itself, and replanning to be no use."""
 
@@ -203,7 +205,8 @@ class Planner:
         is_local = network is self._local_network
         if not is_local or settings.reproducible:
             compiler().problem  # noqa: B018  (the passes depend on it, and this plan waits for its kernels anyway)
-        passes, inputs = usable(settings.passes, network.profile), None
+        is_tight = _COPIES_TO_SOLVE * max((type.nbytes for type in graph.types), default=0) > min(room.limits)
+        passes, inputs = usable(settings.passes, network.profile, settings.spread or is_tight), None
         if settings.check_passes:
             offsets = [np.array(structure.starts[entry], np.intp) for entry in sorted(family.moving)]
             inputs = [value.host for value in structure.inputs if value.host is not None] + offsets

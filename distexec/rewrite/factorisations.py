@@ -3,14 +3,15 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from distexec.graph import ArrayType, Graph, Node, Operand, Pin, Region, View, Work
 from distexec.ops.call import Call
 from distexec.ops.elementwise import Cast, Iota
-from distexec.ops.linalg import Eliminate, Factor, Solve, SolveTriangular
-from distexec.ops.product import Gemm
+from distexec.ops.linalg import Eliminate, EliminatePanel, Factor, FactorPanel, Solve, SolveTriangular
+from distexec.ops.product import Gemm, MatMul
 from distexec.ops.update import Piece, Update
 from distexec.rewrite.builder import Builder, apply_rule
 
@@ -18,6 +19,8 @@ SMALLEST_IN_PANELS = 2000
 """The order from which a factorisation is cut into panels. Below it, their copies and messages cost what they gain."""
 _PANELS = 10
 """Fixed, since rewrites do not know the ranks. More would share the work better, and send more messages."""
+_USUAL_PANELS, _NARROWEST_PANEL, _WIDEST_PANEL = 24, 200, 512
+"""For LU, whose panels one rank factorises while the others wait. BLAS is slower on narrower ones."""
 _SMALLEST_SHARED, _SMALLEST_SPLIT_INVERSE = 16, 512
 """Rules of thumb: the orders from which solves share a factorisation, and an inverse is cut by columns."""
 
@@ -51,13 +54,13 @@ def share_factors(graph: Graph) -> Graph:
         (matrix, sides), key = node.inputs, (node.inputs[0], node.source.pin)
         if key not in factored:
             factored[key] = g.emit_all(Factor(), matrix)
-        return g.emit(Eliminate(and_solve=True), *factored[key], sides)
+        return g.emit(Eliminate(), *factored[key], sides)
 
     return apply_rule(graph, rule)
 
 
-def _panels(order: int) -> list[Span]:
-    return list(itertools.pairwise(order * n // _PANELS for n in range(_PANELS + 1)))
+def _panels(order: int, count: int = _PANELS) -> list[Span]:
+    return list(itertools.pairwise(order * n // count for n in range(count + 1)))
 
 
 def _part(x: Operand, rows: Span | None = None, columns: Span | None = None) -> Operand:
@@ -75,39 +78,56 @@ def _assembled(g: Builder, type: ArrayType, blocks: Sequence[tuple[int, int, Ope
 
 
 def blocked_lu(graph: Graph) -> Graph:
-    """Right-looking LU over panels of columns. The scheduler finds the look-ahead by itself."""
-    factored: dict[Operand, tuple[list[list[Operand]], Operand]] = {}
+    """Right-looking LU. One rank factorises a panel of columns, and all update the rest, each its own columns.
 
-    def eliminate(g: Builder, panel: list[Operand], columns: Operand) -> tuple[Operand, Operand]:
-        """The rows that this panel finishes, and those that remain. After the last panel, none do."""
-        result, width = g.emit(Eliminate(), *panel, columns), panel[0].view.shape[0]
-        rows = result.view.shape[0]
-        return _part(result, (0, width)), _part(result, (width, rows)) if width < rows else result
-
-    def factor(g: Builder, matrix: Operand) -> tuple[list[list[Operand]], Operand]:
-        spans = _panels(matrix.view.shape[0])
-        remaining, panels, upper = [_part(matrix, columns=span) for span in spans], [], []
-        for k, (start, stop) in enumerate(spans):
-            panels.append(g.emit_all(Factor(), remaining[k]))
-            upper.append((start, start, _part(panels[k][0].transposed(), (0, stop - start))))
-            for j in range(k + 1, len(spans)):
-                finished, remaining[j] = eliminate(g, panels[k], remaining[j])
-                upper.append((start, spans[j][0], finished))
-        return panels, _assembled(g, g.type_of(matrix), upper)
+    The first solve's right-hand sides go along as further columns, so that a panel's factors are soon dropped.
+    """
+    factored: dict[Operand, list[_Panel]] = {}
 
     def rule(g: Builder, node: Node) -> Operand | None:
-        if _order_of_solve(node) < SMALLEST_IN_PANELS or node.source.pin is not None:
+        if (order := _order_of_solve(node)) < SMALLEST_IN_PANELS or node.source.pin is not None:
             return None
-        (matrix, sides), forward = node.inputs, []
-        if matrix not in factored:
-            factored[matrix] = factor(g, matrix)
-        panels, upper = factored[matrix]
-        for panel, (start, _) in zip(panels, _panels(matrix.view.shape[0])):
-            finished, sides = eliminate(g, panel, sides)
-            forward.append((start, 0, finished))
-        return g.emit(SolveTriangular(lower=False), upper, _assembled(g, g.types[node.outputs[0]], forward))
+        (matrix, sides), type, forward = node.inputs, g.types[node.outputs[0]], []
+        if matrix in factored:
+            for panel in factored[matrix][:-1]:
+                finished, sides = g.emit_all(EliminatePanel(), *panel.factors, sides)
+                forward.append(finished)
+        else:
+            both = _assembled(
+                g, type._replace(shape=(order, order + type.shape[1])), [(0, 0, matrix), (0, order, sides)]
+            )
+            factored[matrix], forward, sides = _factorised(g, both)
+        *panels, last = factored[matrix]
+        solution = g.emit(Eliminate(), *last.factors, sides)
+        for panel, finished in zip(panels[::-1], forward[::-1]):
+            reduced = g.ufunc(np.subtract, finished, g.emit(MatMul(), panel.beside, solution))
+            solved, width = g.emit(SolveTriangular(lower=False), panel.diagonal, reduced), finished.view.shape[0]
+            taller = type._replace(shape=(width + solution.view.shape[0], type.shape[1]))
+            solution = _assembled(g, taller, [(0, 0, solved), (width, 0, solution)])
+        return solution
 
     return apply_rule(graph, rule)
+
+
+class _Panel(NamedTuple):
+    factors: Sequence[Operand]
+    diagonal: Operand
+    beside: Operand
+    """Its rows of U: the square on the diagonal, and what lies to the right of that."""
+
+
+def _factorised(g: Builder, rest: Operand) -> tuple[list[_Panel], list[Operand], Operand]:
+    """Of a square matrix with sides to its right: the panels, the sides' rows that each finishes, and their last."""
+    (order, columns), panels, forward = rest.view.shape, [], []
+    count = max(_PANELS, min(order // _NARROWEST_PANEL, _USUAL_PANELS), order // _WIDEST_PANEL)
+    for start, stop in _panels(order, count)[:-1]:
+        *factors, diagonal = g.emit_all(FactorPanel(), _part(rest, columns=(0, stop - start)))
+        finished, rest = g.emit_all(EliminatePanel(), *factors, _part(rest, columns=(stop - start, columns - start)))
+        panels.append(_Panel(factors, diagonal, _part(finished, columns=(0, order - stop))))
+        forward.append(_part(finished, columns=(order - stop, columns - stop)))
+    width, square = rest.view.shape[0], _part(rest, columns=(0, rest.view.shape[0]))
+    panels.append(_Panel(g.emit_all(Factor(), square), square, square))
+    return panels, forward, _part(rest, columns=(width, rest.view.shape[1]))
 
 
 def blocked_cholesky(g: Builder, node: Node) -> Operand | None:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from distexec.cost.profile import Profile
 from distexec.errors import UsageError
-from distexec.graph import Graph
+from distexec.graph import Graph, Node, Operand
 from distexec.kernels.compiler import compiler
-from distexec.rewrite import algebra, chains, factorisations, integers, nests, products, simplify, updates
-from distexec.rewrite.builder import Rule, apply_rule
+from distexec.rewrite import algebra, chains, factorisations, integers, nests, products, reshapes, simplify, updates
+from distexec.rewrite.builder import Builder, Rule, apply_rule
 
 MODES = {
     "none": frozenset[str](),
@@ -24,6 +24,7 @@ STAGES = {"merge": 1, "useless": 2, "fold": 2, "canonicalise": 4, "stabilise": 2
 
 _REACH_FOR_BLOCKED_LU = 2.5
 """How many times rank 0's BLAS the ranks must have together. LU in panels takes about twice LAPACK's work."""
+_LARGEST_MODERATE_PRODUCT = 128 << 20
 
 
 class Pass(NamedTuple):
@@ -35,6 +36,10 @@ class Pass(NamedTuple):
     pays: Callable[[Profile], bool] = lambda profile: True
     """Whether it is of use on these ranks."""
     needs_scipy: bool = False
+    shares_memory: bool = False
+    """Whether it lets the ranks hold between them what one would hold whole, which is of use even if it is slower."""
+    on_a_grid: Callable[[Graph], Graph] | None = None
+    """In place of `run`, where there are ranks enough to cut products along several axes."""
 
 
 def _has_compiler(profile: Profile) -> bool:
@@ -47,6 +52,10 @@ def _splits_factors(profile: Profile) -> bool:
     return 1 < profile.cpus == len(profile.ranks)
 
 
+def _has_a_grid(profile: Profile) -> bool:
+    return profile.cpus >= 4 and profile.cpus == len(profile.ranks)
+
+
 def _outruns_lapack(profile: Profile) -> bool:
     reach = sum(profile.alone.rates["product"] / rank.rates["product"] for rank in profile.ranks)
     return reach > _REACH_FOR_BLOCKED_LU and profile.cpus == len(profile.ranks)
@@ -54,6 +63,15 @@ def _outruns_lapack(profile: Profile) -> bool:
 
 def each_node(rule: Rule) -> Callable[[Graph], Graph]:
     return partial(apply_rule, rule=rule)
+
+
+def _of_moderate_products(name: str, rule: Rule) -> Pass:
+    """Its products have fewer loops to cut, so that each rank of a grid would need much of a large one."""
+
+    def if_moderate(g: Builder, node: Node) -> Operand | Sequence[Operand] | None:
+        return rule(g, node) if g.types[node.outputs[0]].nbytes <= _LARGEST_MODERATE_PRODUCT else None
+
+    return Pass(name, "specialise", "fast_run", each_node(rule), on_a_grid=each_node(if_moderate))
 
 
 PASSES = [
@@ -71,14 +89,15 @@ PASSES = [
     Pass("log_sum_exp", "stabilise", "stabilize", each_node(algebra.log_sum_exp)),
     Pass("constant_powers", "specialise", "fast_run", each_node(algebra.constant_powers)),
     Pass("invert_by_columns", "specialise", "fast_run", each_node(factorisations.invert_by_columns), _splits_factors),
-    Pass("blocked_lu", "specialise", "fast_run", factorisations.blocked_lu, _outruns_lapack),
+    Pass("blocked_lu", "specialise", "fast_run", factorisations.blocked_lu, _outruns_lapack, shares_memory=True),
     Pass("blocked_cholesky", "specialise", "fast_run", each_node(factorisations.blocked_cholesky), _splits_factors),
     Pass("share_factors", "specialise", "fast_run", factorisations.share_factors, needs_scipy=True),
     Pass("join_products", "specialise", "fast_run", products.join_products),
-    Pass("symmetric_products", "specialise", "fast_run", each_node(products.symmetric_products)),
+    _of_moderate_products("symmetric_products", products.symmetric_products),
     Pass("integer_products", "specialise", "fast_run", each_node(integers.integer_products)),
     Pass("thin_products", "specialise", "fast_run", each_node(products.thin_products), _has_compiler),
-    Pass("fold_into_blas", "specialise", "fast_run", each_node(products.fold_into_blas), needs_scipy=True),
+    _of_moderate_products("fold_into_blas", products.fold_into_blas)._replace(needs_scipy=True),
+    Pass("cuttable_reshapes", "specialise", "fast_run", each_node(reshapes.cuttable_reshapes), _has_a_grid),
     Pass("form_nests", "fuse", "fast_run", nests.form_nests),
     Pass("read_through_concatenations", "fuse", "fast_run", each_node(nests.read_through_concatenations)),
     Pass("form_kernels", "fuse", "fast_run", chains.form_kernels),
@@ -105,8 +124,10 @@ def select(mode: str) -> tuple[Pass, ...]:
 USUAL = select("fast_run")
 
 
-def usable(passes: Sequence[Pass], profile: Profile) -> list[Pass]:
-    return [p for p in passes if p.pays(profile)]
+def usable(passes: Sequence[Pass], profile: Profile, must_share: bool = False) -> list[Pass]:
+    """The ranks `must_share` their arrays if they were told to spread the work, or if memory is short."""
+    chosen = [p for p in passes if p.pays(profile) or (p.shares_memory and must_share and _splits_factors(profile))]
+    return [p._replace(run=p.on_a_grid) if p.on_a_grid and _has_a_grid(profile) else p for p in chosen]
 
 
 def names() -> list[str]:
@@ -136,4 +157,5 @@ def up_to(passes: Sequence[Pass], last: str) -> list[Pass]:
         raise UsageError(f"there is no pass or stage {last!r}; choose from trace, {', '.join(names())}")
     ordered = sorted(PASSES, key=lambda p: list(STAGES).index(p.stage))
     end = max((n + 1 for n, p in enumerate(ordered) if last in (p.name, p.stage)), default=0)
-    return [p for p in ordered[:end] if p in passes]
+    chosen = {p.name: p for p in passes}
+    return [chosen[p.name] for p in ordered[:end] if p.name in chosen]

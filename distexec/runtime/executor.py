@@ -13,8 +13,10 @@ import numpy as np
 from distexec.graph import Array, Source
 from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.ops.call import Call
+from distexec.ops.exchange import Exchange
 from distexec.ops.parallel import run_on_threads
 from distexec.runtime.lookout import activity
+from distexec.runtime.mail import Mail
 from distexec.runtime.pool import SMALLEST_POOLED, Pool
 from distexec.runtime.portable import PortableError
 from distexec.runtime.transport import Request, Transport, wait_until
@@ -37,6 +39,8 @@ class Outcome:
     is_complete: bool = True
     threads: int = 1
     """The most that one task ran on, BLAS's included."""
+    exchanged_bytes: int = 0
+    """What it sent beyond its program's sends."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) if self.error is None else vars(self) | {"error": PortableError(self.error)}
@@ -65,6 +69,9 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
             if copies and type(instruction) is not Send:
                 copies.clear()
             if type(instruction) is Run:
+                if type(instruction.op) is Exchange:
+                    sending += _exchange(instruction, storages, transport, outcome)
+                    continue
                 if not outcome.is_complete:
                     continue
                 op, reads, writes, source, in_place, learns, _ = instruction
@@ -125,6 +132,21 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
     for request in sending:
         wait_until(request.is_done)
     return outcome
+
+
+def _exchange(run: Run, storages: dict[int, Any], transport: Transport, outcome: Outcome) -> list[Request]:
+    """Even after a failure, since the others count on its messages."""
+    assert isinstance(run.op, Exchange)
+    inputs, outputs = ([view(storages, window) for window in windows] for windows in (run.inputs, run.outputs))
+    mail, start = Mail(transport, outcome.is_complete), time.perf_counter()
+    run.op.carry_out(inputs, inputs[:1] if run.in_place else outputs, mail)
+    if outcome.is_complete:
+        outcome.spans += start, time.perf_counter()
+        outcome.busy_seconds += outcome.spans[-1] - start - mail.waited
+    if mail.error is not None:
+        outcome.error, outcome.source = mail.error, run.source
+    outcome.is_complete, outcome.exchanged_bytes = mail.is_complete, outcome.exchanged_bytes + mail.sent_bytes
+    return mail.sending
 
 
 def _fills(window: Array) -> bool:

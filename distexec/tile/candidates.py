@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from distexec.graph import FIXED, WHOLE, Region, View
+from distexec.graph import WHOLE, Access, Region
 from distexec.tile.distribution import Distribution
+from distexec.tile.exchanging import tiling_of
 from distexec.tile.operation import Operation
 from distexec.tile.parts import Parts
 from distexec.tile.split import Cut, Split, arranged
@@ -30,25 +31,16 @@ def on_grids(
 
 def following(operation: Operation, loops: Sequence[int], operand: int, distribution: Distribution) -> Split | None:
     """The split under which each rank works on what it has of an operand, if cutting these loops can do that."""
-    signature, view = operation.signature, operation.operands[operand][1]
-    if operation.accesses is not None and operation.accesses[operand].within is not None:
+    signature, seen = operation.signature, distribution.seen_through(operation.operands[operand][1])
+    access = operation.accesses[operand] if operation.accesses else Access(signature.inputs[operand])
+    if seen is None or access.within is not None:
         return None
-    axes = operation.accesses[operand].axes if operation.accesses else signature.inputs[operand]
-    cuts, index = list[Cut](), list[int | slice]()
-    for edges, (axis, step, start) in zip(distribution.edges, view.dims):
-        loop = WHOLE if axis == FIXED else axes[axis]
-        if len(edges) == 2 or axis == FIXED or (loop != WHOLE and loop not in loops):
-            index.append(int(edges.searchsorted(start, "right")) - 1)
-        elif loop == WHOLE or step < 0 or not _is_free(loop, view, axis, cuts, signature.extents):
-            return None
-        else:
-            cuts.append(Cut(loop, tuple(np.clip(-((start - edges) // step), 0, view.shape[axis]).tolist())))
-            index.append(slice(None))
-    return Split(tuple(cuts), tuple(distribution.grid[tuple(index)].ravel().tolist())) if cuts else None
-
-
-def _is_free(loop: int, view: View, axis: int, cuts: Sequence[Cut], extents: Sequence[int]) -> bool:
-    return extents[loop] == view.shape[axis] and all(cut.loop != loop for cut in cuts)
+    cuts = [Cut(loop, bounds) for loop, bounds in zip(access.axes, seen.bounds) if len(bounds) > 2]
+    if any(cut.loop == WHOLE or signature.extents[cut.loop] != cut.bounds[-1] for cut in cuts):
+        return None
+    ranks = seen.grid[tuple(slice(None) if loop in loops else 0 for loop in access.axes)]
+    cuts = [cut for cut in cuts if cut.loop in loops]
+    return Split(tuple(cuts), tuple(ranks.ravel().tolist())) if cuts else None
 
 
 def streamed(operation: Operation, split: Split, budget: int, passing_bytes: Callable[[Tiling], int]) -> Split:
@@ -56,12 +48,12 @@ def streamed(operation: Operation, split: Split, budget: int, passing_bytes: Cal
 
     Those bytes grow in step with a tile's length, from those of what every tile needs.
     """
-    tiling = Tiling.of(operation, split)
+    tiling = tiling_of(operation, split)
     middle = len(tiling.tiles) // 2  # the edges need less
     rank, box, waves = int(tiling.tiles.ranks[middle]), tiling.box(middle), dict[int, int]()
 
     def bytes_for(box: Region) -> int:
-        return passing_bytes(Tiling.of(operation, Parts.one(rank, box)))
+        return passing_bytes(tiling_of(operation, Parts.one(rank, box)))
 
     def narrowed(loop: int, length: int) -> Region:
         start = box[loop][0] + (box.shape[loop] - length) // 2

@@ -11,6 +11,7 @@ from distexec.graph import Alias, ArrayType, Graph, Node, Operand, View
 from distexec.ops.reduction import Reduce
 from distexec.tile.boxes import changes, ordinals
 from distexec.tile.distribution import Distribution
+from distexec.tile.exchanging import tiling_of
 from distexec.tile.network import Network, Team
 from distexec.tile.operation import Operation
 from distexec.tile.split import Cut, Split, subdivided
@@ -31,7 +32,7 @@ class CutNode(NamedTuple):
 
     @property
     def tiling(self) -> Tiling:
-        return Tiling.of(self.operation, self.split)
+        return tiling_of(self.operation, self.split)
 
 
 class TiledGraph(NamedTuple):
@@ -95,7 +96,7 @@ def cut_graph(graph: Graph, remade: Container[int], network: Network, chooser: C
         level = stack and _inner_level(operation, stack, network)
         split = level or chooser.choose(node, operation, tuple(dict.fromkeys(stack.ranks)) if stack else None)
         outputs, reductions = list(node.outputs), []
-        for place, output in enumerate(Tiling.of(operation, split).outputs if split.cuts else ()):
+        for place, output in enumerate(tiling_of(operation, split).outputs if split.cuts else ()):
             if output.layers is not None and (value := outputs[place]) not in remade:
                 combine, shape = operation.signature.combine[place], output.distribution.shape
                 assert combine is not None

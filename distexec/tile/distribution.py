@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distexec.graph import Region, Shape
+from distexec.graph import FIXED, Region, Shape, View
 from distexec.tile.boxes import Boxes, Ints, classes, columns_of, meeting, overlaps, ragged, sizes
 from distexec.tile.index import grouped
 from distexec.tile.keyed import Keyed
@@ -47,10 +47,10 @@ class Distribution(Keyed):
         return Distribution(tuple([(0, extent) for extent in shape]), (rank,))
 
     @staticmethod
-    def by_rows(shape: Shape, ranks: Sequence[int]) -> Distribution:
-        bounds = np.rint(shape[0] * np.arange(len(ranks) + 1) / len(ranks)).astype(np.int64)
-        others = (np.array([0, extent]) for extent in shape[1:])
-        return Distribution.of([np.unique(bounds), *others], np.array(ranks)[np.diff(bounds) > 0])
+    def even(shape: Shape, ranks: Sequence[int], axis: int = 0) -> Distribution:
+        bounds = np.rint(shape[axis] * np.arange(len(ranks) + 1) / len(ranks)).astype(np.int64)
+        edges = [np.unique(bounds) if dim == axis else np.array([0, extent]) for dim, extent in enumerate(shape)]
+        return Distribution.of(edges, np.array(ranks)[np.diff(bounds) > 0])
 
     @property
     def shape(self) -> Shape:
@@ -81,6 +81,20 @@ class Distribution(Keyed):
             grid = grid.compress(np.append(True, differs), dim)
             bounds.append(edges[np.concatenate([[True], differs, [True]])])
         return Distribution.of(bounds, grid)
+
+    def seen_through(self, view: View) -> Distribution | None:
+        """That of a view of the value, unless the view runs backwards or diagonally across the cuts."""
+        bounds, grid, axes = [np.array([0, extent]) for extent in view.shape], self.grid, list[int]()
+        for edges, (axis, step, start) in zip(self.edges, view.dims):
+            if axis == FIXED or len(edges) == 2:
+                grid = np.asarray(grid.take(edges.searchsorted(start, "right") - 1, len(axes)))
+            elif step < 0 or axis in axes:
+                return None
+            else:
+                seen = np.clip(-((start - edges) // step), 0, view.shape[axis])
+                bounds[axis], grid = np.unique(seen), grid.compress(np.diff(seen) > 0, len(axes))
+                axes.append(axis)
+        return Distribution.of(bounds, np.transpose(grid, np.argsort(axes)))
 
     def _reach(self, boxes: Boxes) -> list[tuple[Ints, Ints]]:
         """By axis: the first cell that each box meets, and how many."""

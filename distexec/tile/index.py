@@ -10,6 +10,8 @@ from distexec.graph import Region
 T = TypeVar("T")
 
 _FEW = 16
+SMALL_HULL = 1 << 18
+"""Elements. Up to here, the copies between two buffers would cost more than their memory is worth."""
 
 
 class RegionIndex(Generic[T]):
@@ -39,7 +41,7 @@ class RegionIndex(Generic[T]):
 def grouped(regions: Iterable[Region]) -> list[Region]:
     """Regions such that each given one lies within one of them. Two that overlap share one, if that saves memory.
 
-    So a tile and its halo do, and rows and the columns that cross them do not.
+    So a tile and its halo do, and long rows and the columns that cross them do not.
     """
     if len(distinct := set(regions)) < 2:
         return list(distinct)
@@ -58,4 +60,4 @@ def grouped(regions: Iterable[Region]) -> list[Region]:
 
 
 def _may_share(a: Region, b: Region) -> bool:
-    return a.overlap(b) is not None and a.hull(b).size <= a.size + b.size
+    return a.overlap(b) is not None and a.hull(b).size <= max(a.size + b.size, SMALL_HULL)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from distexec.cost.profile import Load
-from distexec.graph import FIXED, WHOLE, Access, Alias, ArrayType, Node, Op, Region, Shape, Signature, Types, View
+from distexec.graph import FIXED, WHOLE, Access, Alias, ArrayType, Node, Op, Region, Signature, Types, View
 from distexec.graph.region import disjoint_hulls
+from distexec.ops.picking import Picking
 from distexec.tile.boxes import Boxes, Ints, boxes_of, regions_of, sizes
 from distexec.tile.keyed import Keyed
 
@@ -72,6 +73,10 @@ class Operation(Keyed):
         return self.op.accesses(self.inputs)
 
     @cached_property
+    def picking(self) -> Picking | None:
+        return Picking.of(self.op, self.inputs)
+
+    @cached_property
     def _label(self) -> str:
         """The amount of work tells apart kernels whose names list the same operations."""
         shapes = " ".join(dict.fromkeys(map(repr, self.inputs or self.results)))
@@ -109,13 +114,13 @@ class Operation(Keyed):
             tiles = [self.tile(box) for box in regions_of(boxes)]
             for base, type in enumerate(self.bases):
                 own = [(row, view) for row, tile in enumerate(tiles) for read, view in tile.reads if read == base]
-                footprints = boxes_of((view.footprint() for _, view in own), len(type.shape))
-                found[base].append((np.array([row for row, _ in own], np.int64), footprints))
+                regions = boxes_of((view.footprint() for _, view in own), len(type.shape))
+                found[base].append((np.array([row for row, _ in own], np.int64), regions))
             return found
         within = {view: _preimages(view, boxes) for view in {access.within for access in self.accesses}}
         for (base, view), access in dict.fromkeys(zip(self.operands, self.accesses)):
             rows, parts = within[access.within]
-            found[base].append((rows, _footprints(view, parts, access.axes)))
+            found[base].append((rows, footprints(view, parts, access.axes)))
         return found
 
     def writes(self, boxes: Boxes, place: int) -> Boxes:
@@ -157,7 +162,7 @@ def _preimages(view: View | None, boxes: Boxes) -> tuple[Ints, Boxes]:
     return rows, parts[rows]
 
 
-def _footprints(view: View, boxes: Boxes, axes: Shape) -> Boxes:
+def footprints(view: View, boxes: Boxes, axes: Sequence[int]) -> Boxes:
     """`View.footprint`, for the parts of a view whose dimensions follow these axes of the boxes."""
     found = boxes_of([view.footprint()], len(view.axes)).repeat(len(boxes), 0)
     for dim, (axis, step, start) in enumerate(view.dims):

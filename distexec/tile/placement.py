@@ -15,6 +15,7 @@ from distexec.cost.profile import Load
 from distexec.tile.boxes import Floats, Ints, changes, regions_of, sizes, totals
 from distexec.tile.cutting import TiledGraph
 from distexec.tile.distribution import Residence
+from distexec.tile.exchanging import ExchangeTiling
 from distexec.tile.network import Network
 from distexec.tile.redistribute import Hop
 from distexec.tile.split import Split
@@ -71,8 +72,8 @@ class Placement:
 
     def load(self, task: int) -> Load:
         step = bisect_right(self.first_tasks, task) - 1
-        tiling = self.steps[step].tiling
-        return tiling.operation.tile(tiling.box(task - self.first_tasks[step])).load
+        loads, kinds = self.steps[step].tiling.loads
+        return loads[int(kinds[task - self.first_tasks[step]])]
 
     @cached_property
     def moves(self) -> list[Move]:
@@ -98,6 +99,11 @@ class Placement:
     @cached_property
     def message_count(self) -> int:
         return sum(len(hop.senders) for _, redistribute in self.moves for hop in redistribute.hops)
+
+    @property
+    def exchanged_bytes(self) -> int:
+        """What gathers and scatters by index are expected to send."""
+        return sum(step.tiling.expected_bytes for step in self.steps if isinstance(step.tiling, ExchangeTiling))
 
     @property
     def weight(self) -> float:
@@ -162,6 +168,8 @@ class _Play:
         self._makers |= {value: (step.tiling, place, len(self.starts)) for place, value in enumerate(step.outputs)}
         self.starts.append(starts := np.empty(len(tiles)))
         self.seconds.append(seconds)
+        if isinstance(step.tiling, ExchangeTiling):
+            self.clocks.meet(tiles.ranks)
         if len(tiles) == 1 and not tiles.waves[0]:
             starts[:] = self.clocks.compute(tiles.ranks, seconds)
             return

@@ -13,6 +13,7 @@ from distexec.tile.boxes import Boxes, Floats, run_lengths, sizes, totals
 from distexec.tile.candidates import following, on_grids, streamed
 from distexec.tile.cutting import CutNode
 from distexec.tile.distribution import Residence
+from distexec.tile.exchanging import exchanges, tiling_of
 from distexec.tile.network import Network, Team
 from distexec.tile.operation import Operation, values_read
 from distexec.tile.redistribute import Demand
@@ -137,6 +138,10 @@ class Tiler:
                 best = self._quickest(choice, [(x, penalty * self._bias(choice, x)) for x in splits], best)
                 if len(shares) < FEWEST_IN_A_GRID or not self._has_room_to_gain(choice, best[1], len(shares)):
                     break
+        if choice.operation.picking and len(cpus := self.network.by_device(allowed)[0]) > 1:
+            base = choice.bases[0].residence
+            splits = list(exchanges(choice.operation, base.distribution if base else None, cpus)) if base else []
+            best = self._quickest(choice, [(split, self._bias(choice, split)) for split in splits], best)
         return best[1]
 
     def on_grids(self, choice: Choice, axes: int, shares: Mapping[int, float], waves: int = 1) -> Iterator[Split]:
@@ -158,12 +163,12 @@ class Tiler:
 
     def _bias(self, choice: Choice, split: Split) -> float:
         """Towards outer loops and, if the work is to be spread, towards all ranks."""
-        used = len(Tiling.of(choice.operation, split).ranks)
+        used = len(tiling_of(choice.operation, split).ranks)
         return (1 + 0.01 * sum(cut.loop for cut in split.cuts)) * (len(choice.allowed) / used) ** self.style.spread
 
     def _has_room_to_gain(self, choice: Choice, split: Split, ranks: int) -> bool:
         """Whether cutting more loops could help: it leaves ranks idle, or fetches much."""
-        tiling = Tiling.of(choice.operation, split)
+        tiling = tiling_of(choice.operation, split)
         computing = _computing(tiling, self.network).max()
         return len(tiling.ranks) < ranks or self.seconds(choice, split, 1, is_exact=False) > _NOTICEABLE * computing
 
@@ -182,10 +187,12 @@ class Tiler:
 
     def _in_panels(self, choice: Choice, split: Split) -> Split:
         """So that a rank's memory falls with the ranks even where, as in a product, many need the same regions."""
-        operation, tiling = choice.operation, Tiling.of(choice.operation, split)
+        operation, tiling = choice.operation, tiling_of(choice.operation, split)
         share = sum(view.distinct_size * operation.bases[n].dtype.itemsize for n, view in operation.operands)
         share //= len(tiling.ranks)
-        if len(tiling.ranks) < FEWEST_IN_A_GRID or self._fetched(choice, tiling) < max(2 * _PANEL_BYTES, 1.5 * share):
+        if len(tiling.ranks) < FEWEST_IN_A_GRID or split.owners:
+            return split
+        if self._fetched(choice, tiling) < max(2 * _PANEL_BYTES, 1.5 * share):
             return split
         panels = streamed(operation, split, max(_PANEL_BYTES, share // 2), lambda tile: self._fetched(choice, tile))
         repeats = self.style.repeats if any(base.is_input for base in choice.bases) else 1
@@ -227,15 +234,16 @@ class Tiler:
 
     def _lacks_much(self, choice: Choice, rank: int) -> bool:
         """Whether a GPU would wait for a large operand, or be the only one to have a large result of the segment."""
-        whole = Tiling.of(choice.operation, Split.whole(rank))
+        whole = tiling_of(choice.operation, Split.whole(rank))
         return self.network.is_gpu(rank) and (choice.is_result or self._fetched(choice, whole) >= _WAVE_BYTES)
 
     def seconds(self, choice: Choice, split: Split, patience: float, is_exact: bool = True) -> float:
         """Unless it `is_exact`, a lower bound."""
-        tiling, network, router = Tiling.of(choice.operation, split), self.network, self.stager.router
+        tiling, network, router = tiling_of(choice.operation, split), self.network, self.stager.router
         by_rank = _computing(tiling, network)
         for base, demand, itemsize in self._demands(choice, tiling):
-            share = 1.0 if demand.is_passing else 1 / (base.readers * patience)
+            is_picked_from = base is choice.bases[0] and choice.operation.picking  # others will not want it so
+            share = 1.0 if demand.is_passing else 1 / (base.readers * (1 if is_picked_from else patience))
             if not base.is_remade:
                 by_rank = by_rank + (router.price if is_exact else router.least_price)(demand, itemsize, share)
                 continue
@@ -257,13 +265,17 @@ def _computing(tiling: Tiling, network: Network) -> Floats:
     """By rank, with a penalty on regions that lie scattered through their arrays."""
     operation, tiles, most = tiling.operation, tiling.tiles, max(load.traffic for load in tiling.loads[0])
     touched = [(needs.ranks, needs.boxes, type) for needs, type in zip(tiling.needs, operation.bases)]
-    touched += [(tiles.ranks, operation.writes(tiles.boxes, n), type) for n, type in enumerate(operation.results)]
+    touched += [(tiles.ranks, _unstacked(tiling.written(n), type), type) for n, type in enumerate(operation.results)]
     seconds = totals(tiles.ranks, tile_seconds(tiling, network), network.size)
     for ranks, boxes, type in touched:
         if len(type.shape) > 1 and len(ranks):
             nbytes = scatter(boxes, type) * np.minimum(sizes(boxes) * type.dtype.itemsize, most)
             seconds = seconds + totals(ranks, nbytes, network.size) * network.memory_rates / 4
     return seconds
+
+
+def _unstacked(boxes: Boxes, type: ArrayType) -> Boxes:
+    return boxes[:, boxes.shape[1] - len(type.shape) :]
 
 
 def reducing_seconds(tiling: Tiling, network: Network) -> float:

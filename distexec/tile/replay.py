@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from distexec.graph import Graph, Node
 from distexec.tile.boundary import Boundary
 from distexec.tile.cutting import CutNode, cut_graph
+from distexec.tile.distribution import Distribution
 from distexec.tile.network import Network, Team
 from distexec.tile.operation import Operation
 from distexec.tile.placement import Decisions, Placement
@@ -56,12 +57,25 @@ class Replayer:
         if not split.ranks or not set(split.ranks) <= set(allowed):
             raise Unusable(f"it puts {node.source} on a rank that cannot run it")
         cuts, extents = split.cuts, operation.signature.extents
+        if split.owners is not None:
+            if not operation.picking or not self._can_exchange(split, split.owners, operation, allowed):
+                raise Unusable(f"its ranks cannot exchange the picks of {node.source}")
+            extents = operation.picking.shape[:1]
         covers = len({cut.loop for cut in cuts}) == len(cuts) and all(_covers(cut, extents) for cut in cuts)
         if not covers or (cuts and len(split.ranks) != math.prod(len(cut.bounds) - 1 for cut in cuts)):
             raise Unusable(f"its tiles do not cover {node.source}")
         if len(split.ranks) * math.prod(cut.waves for cut in cuts) > _MOST_TILES:
             raise Unusable(f"it cuts {node.source} into more than {_MOST_TILES:,} tiles")
         return split
+
+    def _can_exchange(self, split: Split, owners: Distribution, operation: Operation, allowed: Team) -> bool:
+        """Each rank has at most one cell and one part of the picks, and none is a GPU."""
+        shape, teams = operation.inputs[0].shape, (owners.ranks, split.ranks)
+        covers = len(owners.bounds) == len(shape) and len(owners.ranks) == math.prod(len(x) - 1 for x in owners.bounds)
+        covers &= all(_covers(Cut(n, x), shape) and len(set(x)) == len(x) for n, x in enumerate(owners.bounds))
+        cpus = set(self.network.by_device(allowed)[0])
+        is_plain = not split.is_streamed and all(cut.waves == 1 for cut in split.cuts)
+        return covers and is_plain and all(len(set(team)) == len(team) and set(team) <= cpus for team in teams)
 
 
 def _covers(cut: Cut, extents: tuple[int, ...]) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 
 from distexec.graph import Shape
 from distexec.tile.boxes import Floats, Ints
+from distexec.tile.distribution import Distribution
 from distexec.tile.keyed import Keyed
 
 
@@ -31,6 +32,8 @@ class Split(Keyed):
     """Of the parts, in C order. With no cuts: those among which the scheduler may choose, the likeliest first."""
     is_streamed: bool = False
     """What a wave fetches is dropped after it. With waves along the inner loop of a product, that is SUMMA."""
+    owners: Distribution | None = None
+    """For a gather or a scatter by index: those who keep its base, and serve the ranks that have the indices."""
 
     @staticmethod
     def whole(*ranks: int) -> Split:
@@ -54,8 +57,12 @@ class Split(Keyed):
         return replace(self, cuts=tuple(cuts.values()), ranks=self.ranks if self.cuts else self.ranks[:1])
 
     @property
+    def is_whole(self) -> bool:
+        return not self.cuts and self.owners is None
+
+    @property
     def is_movable(self) -> bool:
-        return not self.cuts and len(self.ranks) > 1
+        return self.is_whole and len(self.ranks) > 1
 
     @cached_property
     def grid(self) -> tuple[list[Ints], Ints]:

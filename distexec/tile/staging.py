@@ -13,6 +13,7 @@ from distexec.cost.profile import Load
 from distexec.graph import FIXED, ArrayType, Op, Operand, Region, Source, View
 from distexec.tile.cutting import CutNode
 from distexec.tile.distribution import Distribution, Residence
+from distexec.tile.exchanging import tiling_of
 from distexec.tile.operation import Operation, values_read
 from distexec.tile.parts import Parts
 from distexec.tile.redistribute import Demand, Redistribute
@@ -53,9 +54,9 @@ class Step(NamedTuple):
 
     def task(self, tile: int, rank: int, box: Region) -> Task:
         operation, split = self.tiling.operation, self.tiling.shares
-        op, reads, writes, load = operation.tile(box)
+        op, reads, writes, load = self.tiling.one(tile, rank, box)
         outputs, combines = list(map(Operand, self.outputs, writes)), list[np.ufunc | None]([None] * len(writes))
-        for place, (_, layers, adds) in enumerate(self.tiling.outputs if isinstance(split, Split) else ()):
+        for place, (_, layers, adds) in enumerate(self.tiling.outputs if writes and isinstance(split, Split) else ()):
             value, view = outputs[place]
             if layers is not None and value != UNWANTED:
                 outputs[place] = Operand(value, View.of(view.shape, [(FIXED, 0, int(layers[tile])), *view.dims]))
@@ -102,7 +103,7 @@ class Stager:
     def add(self, cut: CutNode) -> Stage:
         node, tiling, values, residences = cut.node, cut.tiling, values_read(cut.node), self.residences
         home, supplies = cut.split.ranks[0], []
-        if cut.split.cuts or any(value in residences and home not in residences[value].whole_on for value in values):
+        if not cut.split.is_whole or any(x in residences and home not in residences[x].whole_on for x in values):
             supplies = self._carry_out(self.supplies(zip(values, tiling.needs), cut.split.is_streamed), node.source)
         outputs = tuple([UNWANTED if value in self.remade else value for value in node.outputs])
         for value, type, (distribution, _, _) in zip(outputs, cut.operation.results, tiling.outputs):
@@ -153,7 +154,7 @@ class Stager:
             demand = self.router.demand(demand.source, Parts.joined(needs[~on_gpu], asked).merged(), demand.is_passing)
         missing = demand.missing
         tiles = Parts(missing.ranks, operation.tiles_for(missing.boxes, node.outputs.index(value)), missing.waves)
-        yield Supply(value, demand, Tiling.of(operation, tiles.coalesced()) if len(tiles) else None)
+        yield Supply(value, demand, tiling_of(operation, tiles.coalesced()) if len(tiles) else None)
 
     def _carry_out(self, supplies: Iterable[Supply], source: Source) -> list[Move | Step]:
         actions: list[Move | Step] = []

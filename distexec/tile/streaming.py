@@ -6,6 +6,7 @@ from functools import cache
 from distexec.graph import Node
 from distexec.tile.boxes import sizes
 from distexec.tile.candidates import on_grids, streamed
+from distexec.tile.exchanging import tiling_of
 from distexec.tile.network import Team
 from distexec.tile.operation import Operation, values_read
 from distexec.tile.parts import Parts
@@ -29,15 +30,15 @@ class Streamer(Tiler):
         choice, values = self.choice_for(node, operation, team), values_read(node)
         bundle = cache(lambda tile: self._bundle(values, tile, choice.allowed))
         is_transient = not self.stager.remade.transient.isdisjoint(values + node.outputs)
-        if not is_transient and bundle(Tiling.of(operation, Split.whole(choice.allowed[-1])))[0] <= self.budget:
+        if not is_transient and bundle(tiling_of(operation, Split.whole(choice.allowed[-1])))[0] <= self.budget:
             return super().choose(node, operation, team)
 
         def weighed(split: Split) -> tuple[int, float]:
             """The excess goes in doublings, so that time decides between splits that are about as far over."""
-            tiling = Tiling.of(operation, split)
+            tiling = tiling_of(operation, split)
             middle = len(tiling.tiles) // 2
             nbytes, seconds = bundle(
-                Tiling.of(operation, Parts.one(int(tiling.tiles.ranks[middle]), tiling.box(middle)))
+                tiling_of(operation, Parts.one(int(tiling.tiles.ranks[middle]), tiling.box(middle)))
             )
             for place, (_, layers, adds) in enumerate(tiling.outputs):
                 if layers is not None or adds is not None:

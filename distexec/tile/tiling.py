@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from distexec.graph import Region, Shape
 from distexec.tile.boxes import Boxes, Ints, Mask, boxes_of, classes, extents, ordinals, regions_of, sizes
 from distexec.tile.distribution import Distribution, grid_boxes
 from distexec.tile.keyed import Keyed
-from distexec.tile.operation import Operation
+from distexec.tile.operation import OneTile, Operation
 from distexec.tile.parts import Parts
 from distexec.tile.split import Split
 
@@ -40,13 +40,6 @@ class Tiling(Keyed):
     operation: Operation
     shares: Split | Parts
     """Tiles that make a value only where it is used lie on no grid, and are listed."""
-
-    @staticmethod
-    @lru_cache(maxsize=4096)
-    def of(operation: Operation, shares: Split | Parts) -> Tiling:
-        if isinstance(shares, Split) and shares.is_movable:
-            return Tiling.of(operation, Split.whole(shares.ranks[0]))
-        return Tiling(operation, shares)
 
     @cached_property
     def _on_the_grid(self) -> tuple[Ints, Ints]:
@@ -80,7 +73,7 @@ class Tiling(Keyed):
             needs.append(Parts(tiles.ranks[rows], boxes, tiles.waves[rows]).merged())
         return needs, elements
 
-    @property
+    @cached_property
     def needs(self) -> list[Parts]:
         """By base: the regions that must be on each rank by each wave."""
         return self._reads[0]
@@ -132,6 +125,9 @@ class Tiling(Keyed):
         boxes = self.operation.writes(self.tiles.boxes, place)
         layers = self.outputs[place].layers if isinstance(self.shares, Split) else None
         return boxes if layers is None else np.concatenate([layers[:, None, None] + (0, 1), boxes], axis=1)
+
+    def one(self, tile: int, rank: int, box: Region) -> OneTile:
+        return self.operation.tile(box)
 
     def box(self, tile: int) -> Region:
         return regions_of(self.tiles.boxes[tile : tile + 1])[0]

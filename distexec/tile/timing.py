@@ -14,6 +14,7 @@ import numpy as np
 
 from distexec.cost.profile import Rank
 from distexec.tile.boxes import Floats, Ints, Mask, sizes
+from distexec.tile.exchanging import ExchangeTiling
 from distexec.tile.network import Network, Topology
 from distexec.tile.redistribute import Hop, Redistribute
 from distexec.tile.split import Split
@@ -48,7 +49,7 @@ def tile_seconds(tiling: Tiling, network: Network, rank_0_is_alone: bool = False
         if output.adds is not None:
             nbytes = sizes(tiling.written(number)) * tiling.operation.results[number].dtype.itemsize
             seconds += output.adds * (3 * nbytes * network.memory_rates[ranks] + place(0).rates["task"])
-    return seconds
+    return seconds + tiling.message_seconds(network) if isinstance(tiling, ExchangeTiling) else seconds
 
 
 class Traffic:
@@ -140,6 +141,9 @@ class Clocks:
     def __init__(self, network: Network, prefetches: bool = False) -> None:
         self.now, self.busy, self._posted = np.zeros((3, network.size))
         self._free, self._prefetches = np.zeros(channel_count(network)), prefetches
+
+    def meet(self, ranks: Ints) -> None:
+        self.now[ranks] = self.now[ranks].max()
 
     def compute(self, ranks: Ints, seconds: Floats, queued: Floats | float = 0.0) -> Floats:
         """Returns when the tiles start. `queued` is the time of those among them that come first on the same rank."""

@@ -1,72 +1,16 @@
 """Whatever the policy and the scheduler may choose, the mechanism gives NumPy's answer."""
 
-import math
 import random
 from itertools import cycle, product
 
 import numpy as np
 import pytest
+from at_random import on_some_hosts, place_at_random
 from case_tools import assert_same
 from random_programs import write_program
-from threaded import described, ranks
+from threaded import ranks
 
 from distexec import jit
-from distexec.lower import lowered
-from distexec.tile import cutting, redistribute
-from distexec.tile.cutting import cut_graph
-from distexec.tile.placement import Placement
-from distexec.tile.remaking import Remade
-from distexec.tile.routing import Router
-from distexec.tile.search import Search
-from distexec.tile.split import Cut, Split
-from distexec.tile.staging import Stager
-
-
-class AtRandom:
-    """Grids of up to three axes, with uneven and empty parts, ranks that recur, and waves."""
-
-    def __init__(self, rng, count):
-        self.rng, self.count = rng, count
-
-    def choose(self, node, operation, team):
-        rng, extents = self.rng, operation.signature.extents
-        loops = [loop for loop in operation.cuttable if loop or not team or rng.random() < 0.2]
-        if not loops or rng.random() < 0.15:
-            return Split.whole(rng.randrange(self.count))
-        cuts = []
-        for loop in rng.sample(loops, axes := min(len(loops), rng.choice([1, 1, 2, 2, 3]))):
-            inner = sorted(rng.choices(range(extents[loop] + 1), k=rng.randint(0, rng.choice([4, 4, 11]) // axes + 1)))
-            cuts.append(Cut(loop, (0, *inner, extents[loop]), rng.choice([1, 1, 1, 2, 3])))
-        parts = math.prod(len(cut.bounds) - 1 for cut in cuts)
-        is_distinct = parts <= self.count and rng.random() < 0.7
-        ranks = rng.sample(range(self.count), parts) if is_distinct else rng.choices(range(self.count), k=parts)
-        return Split(tuple(cuts), tuple(ranks), is_streamed=rng.random() < 0.3)
-
-    def note(self, cut):
-        pass
-
-
-def place_at_random(rng, monkeypatch):
-    """Even small regions are sliced and relayed, by any method, and ranks often write their own programs."""
-
-    def quickest(search):
-        remade = Remade(search.graph, search.boundary, search.network, rng.choice([None, None, 0, 200]))
-        tiled = cut_graph(search.graph, remade, search.network, AtRandom(rng, search.network.size))
-        order = tiled.in_order_of([rng.random() for _ in tiled.nodes])
-        return Placement.of(tiled, order, Stager(remade, search.router))
-
-    monkeypatch.setattr(Search, "quickest", quickest)
-    monkeypatch.setattr(Router, "_route", lambda router, *demand: rng.choice(router._possible(*demand)))
-    monkeypatch.setattr(redistribute, "_SLICE_BYTES", rng.choice([1, 16, 1 << 16]))
-    monkeypatch.setattr(cutting, "_SMALLEST_SHARE_BYTES", rng.choice([4, 1 << 16]))
-    if rng.random() < 0.3:
-        monkeypatch.setattr(lowered, "FEW_RANKS", 1)
-        monkeypatch.setattr(lowered, "FEW_INSTRUCTIONS", 0)
-
-
-def on_some_hosts(rng):
-    hosts = rng.choices("abcd"[: rng.randint(1, 4)], k=rng.randint(1, 12))
-    return ranks(len(hosts), described(hosts))
 
 
 @pytest.mark.parametrize("seed", range(100))
