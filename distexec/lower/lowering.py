@@ -12,7 +12,8 @@ from distexec.lower.program import Allocate, Free, Instruction, Program, Receive
 
 _MOST_POSTED = 64
 """Matching slows down with the number of receives that are posted."""
-_MOST_PREFETCHED = 16
+_MOST_PREFETCHED, _PREFETCHED_BYTES = 16, 64 << 20
+"""Messages, and the size of their buffers beyond the first."""
 
 
 def lower(blueprint: Blueprint, rank: int) -> Program:
@@ -53,7 +54,7 @@ class _Writer:
             if isinstance(event, BoundTask):
                 while prefetched and prefetched[0] < turn:
                     prefetched.popleft()
-                self._run(event, turn, itertools.islice(prefetched, _MOST_PREFETCHED))
+                self._run(event, turn, self._within_bounds(prefetched))
             elif isinstance(event, BoundSend):
                 buffer, (_, region, peer, serial, _), is_packed = event
                 is_packed = is_packed or not region.is_dense_in(buffer.box)  # it may have taken over a larger one
@@ -85,6 +86,14 @@ class _Writer:
                 message = event.message
                 if message.is_prefetched and not message.is_passing and message.serial < self.blueprint.tags:
                     yield turn
+
+    def _within_bounds(self, prefetched: Iterable[int]) -> Iterator[int]:
+        buffers: set[Buffer] = set()
+        for turn in itertools.islice(prefetched, _MOST_PREFETCHED):
+            buffers.update(_buffers_of(self.events[turn]))
+            if len(buffers) > 1 and sum(buffer.nbytes for buffer in buffers) > _PREFETCHED_BYTES:
+                return
+            yield turn
 
     def _arrivals_from(self, start: int) -> list[int]:
         """Those up to the next task."""

@@ -19,7 +19,7 @@ SMALLEST_IN_PANELS = 2000
 """The order from which a factorisation is cut into panels. Below it, their copies and messages cost what they gain."""
 _PANELS = 10
 """Fixed, since rewrites do not know the ranks. More would share the work better, and send more messages."""
-_USUAL_PANELS, _NARROWEST_PANEL, _WIDEST_PANEL = 24, 200, 512
+_USUAL_PANELS, _NARROWEST_PANEL, _WIDEST_PANEL = 40, 144, 512
 """For LU, whose panels one rank factorises while the others wait. BLAS is slower on narrower ones."""
 _SMALLEST_SHARED, _SMALLEST_SPLIT_INVERSE = 16, 512
 """Rules of thumb: the orders from which solves share a factorisation, and an inverse is cut by columns."""

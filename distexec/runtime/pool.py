@@ -15,7 +15,7 @@ _TINY = 4096
 _PAGE, _OFFSETS = 4096, (1024, 2048, 3072, 512, 1536, 2560, 3584)
 """Blocks start at different places in a page. A load waits for any recent store to the same place in another."""
 _LARGEST_REUSED_BY_MALLOC = 31 << 20
-_SLACK = 1.25
+_SLACK, _SLACK_WHEN_FULL = 1.25, 2.0
 _IDLE_SECONDS = 10
 
 
@@ -35,7 +35,9 @@ class Pool:
     def take(self, nbytes: int) -> Array | bytearray:
         if nbytes < SMALLEST_POOLED:
             return bytearray(nbytes) if nbytes <= _TINY else np.empty(nbytes, np.uint8)
-        block = self._reuse(nbytes)
+        block = self._reuse(nbytes, _SLACK)
+        if block is None and self._leased + nbytes + sum(len(free) for free, _ in self._free) > self._most_leased:
+            block = self._reuse(nbytes, _SLACK_WHEN_FULL)  # sizes that shrink, as in a factorisation, never recur
         if block is None:
             limit = _SLACK * max(self._most_leased, self._leased + nbytes)
             limit = min(limit, self.limit or limit)
@@ -50,9 +52,9 @@ class Pool:
         self._leases[id(block)] = weakref.ref(lease, lambda _: self._give_back(block))
         return lease
 
-    def _reuse(self, nbytes: int) -> Array | None:
+    def _reuse(self, nbytes: int, slack: float) -> Array | None:
         for n in reversed(range(len(self._free))):  # the latest is the likeliest to be in cache
-            if nbytes <= len(self._free[n][0]) <= _SLACK * nbytes:
+            if nbytes <= len(self._free[n][0]) <= slack * nbytes:
                 return self._free.pop(n)[0]
         return None
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from distexec.graph import WHOLE, Access, Region
+from distexec.graph import FIXED, WHOLE, Access, Graph, Region
 from distexec.tile.distribution import Distribution
 from distexec.tile.exchanging import tiling_of
 from distexec.tile.operation import Operation
@@ -41,6 +41,18 @@ def following(operation: Operation, loops: Sequence[int], operand: int, distribu
     ranks = seen.grid[tuple(slice(None) if loop in loops else 0 for loop in access.axes)]
     cuts = [cut for cut in cuts if cut.loop in loops]
     return Split(tuple(cuts), tuple(ranks.ravel().tolist())) if cuts else None
+
+
+def cuttable_by_readers(graph: Graph) -> dict[int, set[int]]:
+    """By value: the dimensions along which some node that reads most of it can be cut."""
+    found: dict[int, set[int]] = {}
+    for node in graph.nodes:
+        operation = Operation.of(node, graph.types)
+        for (value, view), access in zip(node.inputs, operation.accesses or ()):
+            if 2 * view.distinct_size > graph.types[value].size and operation.cuttable and not operation.picking:
+                dims = (dim for dim, axis in enumerate(view.axes) if axis != FIXED and access.axes[axis] != WHOLE)
+                found.setdefault(value, set()).update(dims)
+    return found
 
 
 def streamed(operation: Operation, split: Split, budget: int, passing_bytes: Callable[[Tiling], int]) -> Split:

@@ -3,14 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from distexec.graph import ArrayType, Node
 from distexec.tile.boxes import Boxes, Floats, run_lengths, sizes, totals
-from distexec.tile.candidates import following, on_grids, streamed
+from distexec.tile.candidates import cuttable_by_readers, following, on_grids, streamed
 from distexec.tile.cutting import CutNode
 from distexec.tile.distribution import Residence
 from distexec.tile.exchanging import exchanges, tiling_of
@@ -85,6 +85,8 @@ class Choice(NamedTuple):
     allowed: Team
     reduces_a_stack: bool
     is_result: bool
+    awkward: frozenset[int]
+    """Loops whose cuts its readers would have to undo, while they would keep another's."""
 
     @property
     def loops(self) -> list[int]:
@@ -118,7 +120,16 @@ class Tiler:
             _Base(self.stager.residences.get(value), value in remade, value in remade.boundary.inputs, readers[value])
             for value in values_read(node)
         )
-        return Choice(operation, bases, allowed, team is not None, not self._results.isdisjoint(node.outputs))
+        is_result, awkward = not self._results.isdisjoint(node.outputs), frozenset[int]()
+        if len(allowed) > 2 and (welcome := self._welcome.get(node.outputs[0])):
+            loops = dict(enumerate(operation.signature.outputs[0]))
+            if any(loops[dim] in operation.cuttable for dim in welcome):
+                awkward = frozenset(loop for dim, loop in loops.items() if dim not in welcome)
+        return Choice(operation, bases, allowed, team is not None, is_result, awkward)
+
+    @cached_property
+    def _welcome(self) -> dict[int, set[int]]:
+        return cuttable_by_readers(self.stager.remade.graph)
 
     def _decide(self, choice: Choice) -> Split:
         allowed, style = choice.allowed, self.style
@@ -252,6 +263,9 @@ class Tiler:
             if base.is_input and network.gpus:  # a file comes through the driver
                 making[len(network.cpus) :] = router.least_price(demand, itemsize, share)[len(network.cpus) :]
             by_rank = by_rank + making
+        if any(cut.loop in choice.awkward and len(cut.bounds) > 2 for cut in split.cuts if not split.owners):
+            per_byte = network.route(tiling.ranks[0], tiling.ranks[-1]).per_byte + 4 * network.memory_rates
+            by_rank = by_rank + choice.operation.results[0].nbytes / len(tiling.ranks) * per_byte
         return float(by_rank.max()) + reducing_seconds(tiling, network)
 
 
@@ -285,8 +299,9 @@ def reducing_seconds(tiling: Tiling, network: Network) -> float:
     if not stacks:
         return 0.0
     route = network.route(tiling.ranks[-1], tiling.ranks[0])
-    nbytes = sum(nbytes / grid[0].size * min(len(grid), 3) for grid, nbytes in stacks)
-    return 2 * route.latency * (1 + len(stacks)) + nbytes * route.per_byte
+    on_a_link = route.sharing * np.bincount(network.topology.host[tiling.ranks]).max() * (len(tiling.ranks) > 2)
+    nbytes = sum(nbytes / grid[0].size * max(min(len(grid), 3), on_a_link) for grid, nbytes in stacks)
+    return float(2 * route.latency * (1 + len(stacks)) + nbytes * route.per_byte)
 
 
 def scatter(boxes: Boxes, type: ArrayType) -> Floats:
