@@ -15,7 +15,7 @@ _TINY = 4096
 _PAGE, _OFFSETS = 4096, (1024, 2048, 3072, 512, 1536, 2560, 3584)
 """Blocks start at different places in a page. A load waits for any recent store to the same place in another."""
 _LARGEST_REUSED_BY_MALLOC = 31 << 20
-_SLACK, _SLACK_WHEN_FULL = 1.25, 2.0
+_SLACK = 1.25
 _IDLE_SECONDS = 10
 
 
@@ -28,6 +28,7 @@ class Pool:
         self._free: list[tuple[Array, float]] = []
         self._leases: dict[int, weakref.ref[Array]] = {}
         self._leased = self._most_leased = 0
+        self._missed: set[int] = set()
         self._offsets = itertools.cycle(_OFFSETS)
         self.limit: int | None = None
         """Bytes, beyond which it keeps no free block."""
@@ -35,11 +36,11 @@ class Pool:
     def take(self, nbytes: int) -> Array | bytearray:
         if nbytes < SMALLEST_POOLED:
             return bytearray(nbytes) if nbytes <= _TINY else np.empty(nbytes, np.uint8)
-        block = self._reuse(nbytes, _SLACK)
-        if block is None and self._leased + nbytes + sum(len(free) for free, _ in self._free) > self._most_leased:
-            block = self._reuse(nbytes, _SLACK_WHEN_FULL)  # sizes that shrink, as in a factorisation, never recur
+        block = self._reuse(nbytes)
         if block is None:
-            limit = _SLACK * max(self._most_leased, self._leased + nbytes)
+            # Spare blocks pay only if sizes recur. Those of a factorisation shrink and never do.
+            limit = (_SLACK if nbytes in self._missed else 1) * max(self._most_leased, self._leased + nbytes)
+            self._missed.add(nbytes)
             limit = min(limit, self.limit or limit)
             while self._free and self._leased + nbytes + sum(len(free) for free, _ in self._free) > limit:
                 self._free.pop(0)
@@ -52,9 +53,9 @@ class Pool:
         self._leases[id(block)] = weakref.ref(lease, lambda _: self._give_back(block))
         return lease
 
-    def _reuse(self, nbytes: int, slack: float) -> Array | None:
+    def _reuse(self, nbytes: int) -> Array | None:
         for n in reversed(range(len(self._free))):  # the latest is the likeliest to be in cache
-            if nbytes <= len(self._free[n][0]) <= slack * nbytes:
+            if nbytes <= len(self._free[n][0]) <= _SLACK * nbytes:
                 return self._free.pop(n)[0]
         return None
 
@@ -67,4 +68,5 @@ class Pool:
         """Let go of what has not been needed for a while."""
         while self._free and time.monotonic() - self._free[0][1] > _IDLE_SECONDS:
             self._free.pop(0)
+            self._missed.clear()
             self._most_leased = self._leased + sum(len(free) for free, _ in self._free)

@@ -30,9 +30,12 @@ def extents(boxes: Boxes) -> Ints:
 
 
 def sizes(boxes: Boxes) -> Ints:
-    product = np.ones(boxes.shape[:-2], np.int64)
-    for dim in range(boxes.shape[-2]):  # NumPy is slow to reduce a short last axis
-        product *= np.maximum(boxes[..., dim, 1] - boxes[..., dim, 0], 0)
+    lengths = np.maximum(boxes[..., 1] - boxes[..., 0], 0)
+    if not lengths.shape[-1]:
+        return np.ones(lengths.shape[:-1], np.int64)
+    product: Ints = lengths[..., 0]
+    for dim in range(1, lengths.shape[-1]):  # NumPy is slow to reduce a short last axis
+        product = product * lengths[..., dim]
     return product
 
 

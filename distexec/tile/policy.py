@@ -34,7 +34,10 @@ _MIXING_PENALTY = 1.15
 """An operation that CPUs and GPUs share leaves its result in pieces that suit no later one. An estimate."""
 _PANEL_BYTES, _PRICE_OF_PANELS = 32 << 20, 1.25
 """Operands that many ranks would copy come in panels, of at least this size, if that takes at most so much longer."""
+_GAIN_OF_OVERLAP = 0.7
+"""On a GPU in waves, copies go on beside the kernels, which one operation's price does not show. An estimate."""
 _NOTICEABLE = 1.05
+_NO_SPLIT = math.inf, Split.whole()
 
 
 class Style(NamedTuple):
@@ -132,28 +135,37 @@ class Tiler:
         return cuttable_by_readers(self.stager.remade.graph)
 
     def _decide(self, choice: Choice) -> Split:
-        allowed, style = choice.allowed, self.style
-        alone, whole = self._quickest(choice, [(Split.whole(rank), 1.0) for rank in self._likely_homes(choice)])
-        (home,), latency = whole.ranks, self.network.route(allowed[0], allowed[-1]).latency * (len(allowed) > 1)
-        if alone >= _LATENCIES_TO_MIGRATE * latency:
-            whole = Split.whole(home, *(rank for rank in allowed if rank != home))
-        best = math.inf if style.spread else alone, whole
-        fewest = max(1, min(style.axes, len(choice.loops)))
-        for shares, penalty in self.teams(choice) if best[0] > 2 * latency else ():
-            traffic = choice.operation.tile(choice.operation.all_loops).load.traffic
-            waves = max(1, min(style.waves, traffic // (_WAVE_BYTES * len(shares))))
+        allowed, patience = choice.allowed, self.style.patience * self.style.repeats
+        latency = self.network.route(allowed[0], allowed[-1]).latency * (len(allowed) > 1)
+        wholes = [(Split.whole(rank), 1.0) for rank in self._likely_homes(choice)]
+        alone, home = min((self.seconds(choice, x, patience, is_exact=False), x.ranks[0]) for x, _ in wholes)
+        is_worthwhile = self.style.spread or alone > 2 * latency
+        seconds, split = self._best_split(choice, home) if is_worthwhile else _NO_SPLIT
+        if not (self.style.spread and seconds < math.inf):
+            seconds, split = self._quickest(choice, wholes, (np.nextafter(seconds, math.inf), split))
+        if split.is_whole and seconds >= _LATENCIES_TO_MIGRATE * latency:
+            return Split.whole(*split.ranks, *(rank for rank in allowed if rank != split.ranks[0]))
+        return split if split.ranks else Split.whole(home)
+
+    def _best_split(self, choice: Choice, home: int) -> tuple[float, Split]:
+        best, operation, fewest = _NO_SPLIT, choice.operation, max(1, min(self.style.axes, len(choice.loops)))
+        for shares, penalty in self.teams(choice):
+            traffic = operation.tile(operation.all_loops).load.traffic
+            waves = max(1, min(self.style.waves, traffic // (_WAVE_BYTES * len(shares))))
             if len(shares) == 1 and waves > 1 and home in shares and self._lacks_much(choice, home):
-                penalty, best = 1.0, best if best[1].cuts else (math.inf, whole)  # only to overlap with its copies
+                penalty = _GAIN_OF_OVERLAP
             for axes in range(fewest if len(shares) >= FEWEST_IN_A_GRID else 1, 4):
                 splits = [*self.on_grids(choice, axes, shares, waves), *self._following(choice, shares)]
                 best = self._quickest(choice, [(x, penalty * self._bias(choice, x)) for x in splits], best)
-                if len(shares) < FEWEST_IN_A_GRID or not self._has_room_to_gain(choice, best[1], len(shares)):
+                is_last = len(shares) < FEWEST_IN_A_GRID or axes >= len(choice.loops)
+                if is_last or not self._has_room_to_gain(choice, best[1], len(shares)):
                     break
-        if choice.operation.picking and len(cpus := self.network.by_device(allowed)[0]) > 1:
-            base = choice.bases[0].residence
-            splits = list(exchanges(choice.operation, base.distribution if base else None, cpus)) if base else []
-            best = self._quickest(choice, [(split, self._bias(choice, split)) for split in splits], best)
-        return best[1]
+        base, (cpus, _) = (
+            choice.bases[0].residence if operation.picking else None,
+            self.network.by_device(choice.allowed),
+        )
+        splits = list(exchanges(operation, base.distribution, cpus)) if base and len(cpus) > 1 else []
+        return self._quickest(choice, [(split, self._bias(choice, split)) for split in splits], best)
 
     def on_grids(self, choice: Choice, axes: int, shares: Mapping[int, float], waves: int = 1) -> Iterator[Split]:
         extents = choice.operation.signature.extents
@@ -179,21 +191,24 @@ class Tiler:
 
     def _has_room_to_gain(self, choice: Choice, split: Split, ranks: int) -> bool:
         """Whether cutting more loops could help: it leaves ranks idle, or fetches much."""
+        if not split.ranks:
+            return True
         tiling = tiling_of(choice.operation, split)
         computing = _computing(tiling, self.network).max()
         return len(tiling.ranks) < ranks or self.seconds(choice, split, 1, is_exact=False) > _NOTICEABLE * computing
 
     def _quickest(
-        self, choice: Choice, options: Iterable[tuple[Split, float]], best: tuple[float, Split] | None = None
+        self, choice: Choice, options: Iterable[tuple[Split, float]], best: tuple[float, Split]
     ) -> tuple[float, Split]:
         """Of these splits, each with a factor on its time. Most are ruled out before their messages are listed."""
         patience = self.style.patience * self.style.repeats
-        bounds = [(self.seconds(choice, x, patience, is_exact=False) * factor, x, factor) for x, factor in options]
+        bounds = [
+            (self.seconds(choice, x, patience, is_exact=False) * factor, x, factor)
+            for x, factor in dict.fromkeys(options)
+        ]
         for bound, split, factor in sorted(bounds, key=lambda option: option[0]):
-            if best is None or bound < best[0]:
-                seconds = self.seconds(choice, split, patience) * factor
-                best = (seconds, split) if best is None or seconds < best[0] else best
-        assert best is not None
+            if bound < best[0] and (seconds := self.seconds(choice, split, patience) * factor) < best[0]:
+                best = seconds, split
         return best
 
     def _in_panels(self, choice: Choice, split: Split) -> Split:
@@ -211,8 +226,9 @@ class Tiler:
         return panels if is_cheap else split
 
     def _likely_homes(self, choice: Choice) -> list[int]:
-        held = (base.residence.held.ranks[:4].tolist() for base in choice.bases if base.residence)
-        holders = {rank for ranks in held for rank in ranks}
+        """Those that have the most of each operand."""
+        held = (base.residence.held for base in choice.bases if base.residence and base.residence.ranks)
+        holders = {int(parts.ranks[sizes(parts.boxes).argmax()]) for parts in held}
         gpus = self.network.by_device(choice.allowed)[1][:1] if self.network.gpus else ()
         return sorted({choice.allowed[0], *gpus, *holders.intersection(choice.allowed)})
 

@@ -12,7 +12,7 @@ from distexec.tile.timing import price
 
 MOST_MESSAGES = 4_500_000
 """In one redistribution. An all-to-all of 2,048 ranks is just within it."""
-_FEW_MESSAGES, _MUCH_MORE = 4096, 4
+_FEW_RANKS, _FEW_MESSAGES, _MUCH_MORE = 16, 4096, 4
 _CLEARLY_BETTER = 0.9
 
 
@@ -54,12 +54,11 @@ class Router:
 
     def _least_price(self, demand: Demand, itemsize: int, share: float) -> Floats:
         """No more than `price`, and known without listing the messages: as if all came from a neighbour."""
-        missing, size = demand.missing, self.network.size
-        routes = self.network.routes(self.network.topology.driver[missing.ranks], missing.ranks)
-        nearest = self.network.routes(missing.ranks * 0, missing.ranks)
-        per_byte, overhead = np.minimum(routes.per_byte, nearest.per_byte), np.minimum(routes[1], nearest[1])
-        seconds = totals(missing.ranks, sizes(missing.boxes) * itemsize * share * per_byte, size)
-        if demand.source.distribution and len(missing) > 1:
+        missing, network = demand.missing, self.network
+        by_driver = network.routes(network.topology.driver[missing.ranks], missing.ranks)
+        latency, overhead, per_byte, _ = np.minimum(by_driver, network.routes(missing.ranks * 0, missing.ranks))
+        seconds = totals(missing.ranks, sizes(missing.boxes) * itemsize * share * per_byte, network.size)
+        messages = 0.0
+        if demand.source.distribution and len(missing.rank_set) > _FEW_RANKS:
             messages = min(method.first_hop_size for method in self._methods(demand, itemsize)) / len(missing.rank_set)
-            seconds += (seconds > 0) * messages * overhead.min() / 2
-        return seconds
+        return seconds + (seconds > 0) * float(max(latency.min(), messages * overhead.min() / 2))

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from distexec.cost.profile import BLAS_KINDS
 from distexec.graph import Graph
 from distexec.tile.boundary import Boundary
@@ -29,6 +31,8 @@ The margin is a choice, not a measured error. So are those for a smaller team (1
 """
 _MOST_WEIGHT_TRIED = 4_000
 """Once the candidates weigh this much together, with their tiles and messages, only a smaller team is still tried."""
+_WORTH_BLOCKS = 0.1
+"""The least share of the work that must have loops enough."""
 _LARGEST_STREAMED_TILE = 32 << 20
 
 
@@ -149,9 +153,11 @@ class Search:
 
     def _in_blocks(self, style: Style, latest: Placement) -> Iterator[Placement]:
         """Cut along more axes, tiles have less surface, and there are enough of them for more ranks."""
-        loops = max((len(cut.operation.cuttable) for cut in latest.tiled.nodes), default=0)
-        for axes in range(2, min(loops, 3) + 1) if len(style.team) >= FEWEST_IN_A_GRID else ():
-            if latest.computing.sum() < _CLEARLY_BETTER * latest.cost * len(style.team) and self._may_go_on:
+        for axes in (2, 3) if len(style.team) >= FEWEST_IN_A_GRID else ():
+            by_step, computing = np.add.reduceat(latest.end - latest.start, latest.first_tasks), latest.computing.sum()
+            affected = by_step[[len(step.tiling.operation.cuttable) >= axes for step in latest.steps]].sum()
+            is_efficient = computing > _CLEARLY_BETTER * latest.cost * len(style.team)
+            if affected > _WORTH_BLOCKS * computing and not is_efficient and self._may_go_on:
                 for latest in self._attempt(style._replace(axes=axes)):
                     yield latest
 
