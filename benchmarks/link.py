@@ -136,7 +136,7 @@ def main() -> None:
 
     program = Path(__file__).resolve(), "--on-hosts", *sys.argv[1:]
     try:
-        with virtual_hosts(2, gigabit=True, pinned=True) as hosts:
+        with virtual_hosts(2, megabits=1000, pinned=True) as hosts:
             answers = [
                 subprocess.check_output(hosts.python(ranks, *program), stdin=subprocess.DEVNULL, timeout=TIME_LIMIT)
                 for ranks in ((1,), (1, 1))

@@ -3,24 +3,24 @@
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from distexec.cost.fitting import banded, fit_route, grouped
+from distexec.cost.fitting import banded, fit_route, grouped, rounded
 from distexec.cost.profile import Route
 from distexec.graph import Array
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.pool import Pool
-from distexec.runtime.transport import wait_until
+from distexec.runtime.transport import Transport, wait_until
 from distexec.runtime.worker import Worker
 
 Flow = tuple[int, int]
 """The rank that sends, and the one that receives."""
 
-_TAG, _ANSWER_TAG = 1, 2
+_TAG, _ANSWER_TAG, _MEETING_TAG = 1, 2, 3
 _SIZES = {False: (8, *(8 << 2 * n for n in range(3, 12))), True: (8, *(16 << 2 * n for n in range(1, 12)))}
 """Bytes: to 32 MB in the quick sweep, and to 64 MB in the thorough one."""
 _SECONDS_FOR_ALL_LINKS = {False: 0.6, True: 24.0}
@@ -28,6 +28,7 @@ _SECONDS_FOR_SCREENING = {False: 0.1, True: 0.5}
 _ALWAYS_TIMED = 32 << 10
 _MOST_ROUNDS, _BYTES_A_SIZE = 11, 32 << 20
 _MOST_FLOWS, _MOST_RETRIES = 8, 3
+_BATCH, _HOSTS_IN_AN_ALL_TO_ALL = 16, 4
 _ALIKE = 2.0
 """Hosts whose links differ by less than this factor are grouped. They are tried all at once, which is not exact."""
 
@@ -79,7 +80,17 @@ def _exchange(worker: Worker, flows: Sequence[Flow], nbytes: int, rounds: int) -
         return landing[:1]
 
     timed(messages[0, :1], list(map(touched, landings())))  # both ends are now awake
+    _meet(transport, sorted({a for a, _ in flows}))
     return statistics.median_low(timed(messages[n % len(messages)], landings()) for n in range(rounds))
+
+
+def _meet(transport: Transport, ranks: Sequence[int]) -> None:
+    """So that flows that are to share a link start together."""
+    first, *others = ranks
+    peers = others if transport.rank == first else [first] * (transport.rank in others)
+    for way in (transport.receive, transport.send)[:: 1 if transport.rank == first else -1]:
+        for request in [way(np.ones(1, np.uint8), peer, _MEETING_TAG) for peer in peers]:
+            wait_until(request.is_done)
 
 
 def _time_flows(cluster: Cluster, flows: Sequence[Flow], nbytes: int, rounds: int) -> list[float]:
@@ -111,6 +122,32 @@ def _sharing(cluster: Cluster, flows: Sequence[Flow], timings: Mapping[int, floa
     single = timings[nbytes]
     together = max(_time_flows(cluster, flows, nbytes, 1 if single > 0.02 else 3)) - min(timings.values())
     return round(min(max((together / single - 1) / (len(flows) - 1), 0.0), 1.0), 2)
+
+
+def _overhead(cluster: Cluster, flow: Flow, latency: float) -> float:
+    """What each further short message of a batch adds. Each is answered, so either rank does both ends' work."""
+    one, batch = (max(_time_flows(cluster, [flow] * count, 8, 3)) for count in (1, _BATCH))
+    return rounded(min(max((batch - one) / (_BATCH - 1), latency / 100), latency))
+
+
+def _duplex(cluster: Cluster, link: LinkKind, back: Route, ranks: Sequence[int]) -> float:
+    """By an all-to-all of these ranks, each on a host of its own, beside its time if neither way hindered the other."""
+    nbytes, route = sorted(link.timings)[-1], link.route
+    ideal = nbytes * max(route.per_byte, back.per_byte) * (1 + (len(ranks) - 2) * route.sharing)
+    seconds = max(_time_flows(cluster, list(itertools.permutations(ranks, 2)), nbytes, 1 if ideal > 0.02 else 3))
+    return round(min(max((seconds - route.latency - back.latency) / ideal, 1.0), 2.0), 2)
+
+
+def _with_duplex(
+    cluster: Cluster, links: Sequence[LinkKind], groups: Mapping[str, Sequence[Sequence[int]]]
+) -> Iterator[LinkKind]:
+    across, found = {link.route.between: link.route for link in links if not link.inside}, dict[frozenset[str], float]()
+    for link in links:
+        (a, b), pair = link.route.between, frozenset(link.route.between)
+        if not link.inside and pair not in found:
+            hosts = groups[a][:_HOSTS_IN_AN_ALL_TO_ALL] if a == b else (groups[a][0], groups[b][0])
+            found[pair] = _duplex(cluster, link, across[b, a], [ranks[0] for ranks in hosts])
+        yield link if link.inside else link._replace(route=replace(link.route, duplex=found[pair]))
 
 
 def _screen(cluster: Cluster, leaders: Sequence[int], thorough: bool) -> list[float]:
@@ -170,8 +207,12 @@ def time_links(
     for between, flows, inside in probes:
         budget = _SECONDS_FOR_ALL_LINKS[thorough] / max(len(probes), 3)
         (timings,) = _sweep(cluster, flows[:1], _SIZES[thorough], budget)
-        route = replace(fit_route(between, timings), sharing=_sharing(cluster, flows, timings))
+        route = fit_route(between, timings)
+        route = replace(
+            route, sharing=_sharing(cluster, flows, timings), overhead=_overhead(cluster, flows[0], route.latency)
+        )
         links.append(LinkKind(route, timings, inside))
         advance(1 / len(probes))
     shared = {name: members for name, members in groups.items() if len(members) > 1}
-    return links, {cluster.hosts[ranks[0]]: name for name, members in shared.items() for ranks in members}
+    group_of = {cluster.hosts[ranks[0]]: name for name, members in shared.items() for ranks in members}
+    return list(_with_duplex(cluster, links, groups)), group_of

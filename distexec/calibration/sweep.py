@@ -132,9 +132,11 @@ def _assembled(
     """As if each rank had a core to itself."""
     rates = {rank: fitted for speed in speeds for fitted in [fit_rates(speed.timings)] for rank in speed.ranks}
     ranks = tuple(Rank(host, rates[n], group=groups.get(host, "")) for n, host in enumerate(hosts))
-    overhead = _INSTRUCTIONS_A_MESSAGE * rates[0]["task"]
+    own = _INSTRUCTIONS_A_MESSAGE * rates[0]["task"]
     routes = tuple(
-        replace(route, between=between, latency=rounded(route.latency + overhead))
+        replace(
+            route, between=between, latency=rounded(route.latency + own), overhead=rounded(route.busy_seconds + own)
+        )
         for route, _, inside in links
         for between in [(host, host) for host in inside] or [route.between]
     )

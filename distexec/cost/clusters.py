@@ -3,11 +3,12 @@
 import functools
 import itertools
 import logging
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from distexec.cost.profile import ASSUMED_ROUTE, Profile, Rank, Route
+from distexec.cost.profile import ASSUMED_ROUTE, COMMAND_BRANCHES, Profile, Rank, Route
 
 _MOST_NAMED = 4
 
@@ -37,7 +38,8 @@ def matched(profile: Profile, hosts: Sequence[str]) -> Profile:
 def resized(profile: Profile, ranks: int) -> Profile:
     """This many MPI ranks: the profile's own, and then more hosts like its commonest one, each filled as far."""
     places = [(n, profile.ranks[n]) for n in range(min(ranks, profile.cpus))]
-    routes, round_trip = list(profile.routes), profile.round_trip * ranks / profile.cpus
+    routes, in_turn = list(profile.routes), _commands_in_turn(ranks)
+    round_trip = profile.round_trip * in_turn / _commands_in_turn(profile.cpus)
     described = _by_host(profile)
     if ranks > profile.cpus:
         numbers = _commonest_host(profile, described.values())
@@ -52,8 +54,7 @@ def resized(profile: Profile, ranks: int) -> Profile:
             routes.append(replace(profile.route(numbers[0], numbers[0]), between=(host, host)))
         if len(described) == 1:
             _say_what_is_assumed()
-            # Rank 0 sends each rank its command in turn, and reads the replies likewise.
-            round_trip = max(round_trip, 10 * model.rates["task"] * ranks) + 2 * ASSUMED_ROUTE.latency
+            round_trip = max(round_trip, 10 * model.rates["task"] * in_turn) + 2 * ASSUMED_ROUTE.latency
     filled = Counter(rank.host for _, rank in places)
     chosen = [
         replace(rank, memory=rank.memory * len(described[profile.ranks[n].host]) // filled[rank.host])
@@ -66,6 +67,11 @@ def resized(profile: Profile, ranks: int) -> Profile:
         routes=_in_use(routes, chosen),
         round_trip=round_trip,
     )
+
+
+def _commands_in_turn(ranks: int) -> float:
+    """On the longest way down their tree, with rank 0's own. Replies come up it likewise."""
+    return ranks if ranks <= COMMAND_BRANCHES else COMMAND_BRANCHES * math.log(ranks, COMMAND_BRANCHES)
 
 
 def _by_host(profile: Profile) -> dict[str, list[int]]:

@@ -23,6 +23,8 @@ KINDS = (
 """Every MPI rank has a rate for each."""
 CACHED_BYTES, STREAMED_BYTES = 1 << 20, 48 << 20
 """The sizes at which the rates "cache" and "memory" are measured."""
+COMMAND_BRANCHES = 8
+"""To how many others a rank passes a command on."""
 _NOISE_SECONDS = 0.02
 
 Rates = Mapping[str, float]
@@ -57,6 +59,8 @@ class Route:
     """From 0, if messages that leave or reach a host together each have the whole rate, to 1, if they divide it."""
     overhead: float | None = None
     """The part of the latency that keeps the two ranks busy, so that each further message of a batch adds it."""
+    duplex: float = 1.0
+    """How many times longer a byte takes between hosts while as many go the other way, as in an all-to-all."""
 
     @property
     def busy_seconds(self) -> float:

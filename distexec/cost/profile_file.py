@@ -146,7 +146,10 @@ def _read_route(entry: Field, between: tuple[str, str]) -> Route:
     sharing = entry.get("sharing", 1.0)
     if sharing.number() > 1:
         sharing.fail(f"must be from 0 to 1, not {sharing.number():g}")
-    return Route(between, _quantity(entry["latency"]), per_byte, sharing.number())
+    if (duplex := entry.get("duplex", 1.0)).number() < 1:
+        duplex.fail(f"must be 1 or more, not {duplex.number():g}")
+    overhead = None if entry.get("overhead", None).value is None else _quantity(entry["overhead"])
+    return Route(between, _quantity(entry["latency"]), per_byte, sharing.number(), overhead, _quantity(duplex))
 
 
 def _read_routes(entries: Field, ranks: Sequence[Rank]) -> tuple[Route, ...]:
@@ -222,11 +225,10 @@ def write_profile(path: str | os.PathLike[str], profile: Profile) -> None:
 
 
 def _link(route: Route) -> dict[str, Any]:
-    return {
-        "latency": route.latency,
-        "bandwidth": round(1 / route.per_byte) or 1 / route.per_byte,
-        "sharing": route.sharing,
-    }
+    bandwidth = round(1 / route.per_byte) or 1 / route.per_byte
+    optional = {"overhead": route.overhead, "duplex": route.duplex if route.duplex > 1 else None}
+    fields = {"latency": route.latency, "bandwidth": bandwidth, "sharing": route.sharing} | optional
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _laid_out(value: object, indent: str) -> Iterator[str]:

@@ -26,6 +26,8 @@ class Blueprint(NamedTuple):
     tags: int
     """How many a pair of ranks may use."""
     prefetches: bool
+    hosts: Sequence[int]
+    """By rank."""
 
     @staticmethod
     def of(placement: Placement, boundary: Boundary, network: Network) -> "Blueprint":
@@ -37,7 +39,9 @@ class Blueprint(NamedTuple):
         # All that two MPI ranks and their GPUs tell each other goes over one link, so each pair gets some of its tags.
         tags = TAGS // max(Counter(network.driver).values()) ** 2
         types, stages = placement.tiled.types, placement.stages
-        return Blueprint(types, stages, placement.first_tasks, inputs, results, scalars, tags, placement.prefetches)
+        return Blueprint(
+            types, stages, placement.first_tasks, inputs, results, scalars, tags, placement.prefetches, network.host
+        )
 
     def for_other_ranks(self) -> "Blueprint":
         """Without the operations that only rank 0 runs, which need not be able to travel."""

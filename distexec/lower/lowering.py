@@ -1,7 +1,7 @@
 """Writing one rank's program: when memory is allocated and freed, and when receives are posted."""
 
 import itertools
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from distexec.graph import Alias, Region, Source, View
@@ -10,6 +10,8 @@ from distexec.lower.blueprint import Blueprint
 from distexec.lower.buffers import Buffer, Place, Storage, try_to_alias
 from distexec.lower.program import Allocate, Free, Instruction, Program, Receive, Run, Send, Wait, Window
 
+_ANSWERED_BYTES = 8 << 10
+"""From about here on, MPI sends a message only once its receive is posted."""
 _MOST_POSTED = 64
 """Matching slows down with the number of receives that are posted."""
 _MOST_PREFETCHED, _PREFETCHED_BYTES = 16, 64 << 20
@@ -43,6 +45,31 @@ class _Writer:
                 buffer.last_use = turn
             if isinstance(event, BoundSend) and not event.is_packed:
                 event.buffer.is_lent = True
+        self.held_back: dict[int, int] = {}
+        """By receive: the send before which it is not posted."""
+        self.released: dict[int, list[int]] = defaultdict(list)
+        """By send: the receives that are posted right after it."""
+        self._pair_with_sends()
+
+    def _pair_with_sends(self) -> None:
+        """Between hosts, a large message starts when its receiver answers, and an answer queues behind data.
+
+        So where two ranks send each other something, each announces its own and at once answers the other's.
+        Otherwise the two directions take turns.
+        """
+        hosts, latest, last_task = self.blueprint.hosts, dict[int, int](), -1
+        for turn, event in enumerate(self.events):
+            if isinstance(event, BoundTask):
+                last_task = turn
+            elif hosts[peer := event.message.peer] == hosts[self.rank]:
+                continue
+            elif isinstance(event, BoundSend):
+                if event.message.region.size * event.buffer.type.dtype.itemsize >= _ANSWERED_BYTES:
+                    latest[peer] = turn
+            elif peer in latest:
+                self.held_back[turn] = latest[peer]
+                if latest[peer] > last_task and event.message.serial < self.blueprint.tags:
+                    self.released[latest[peer]].append(turn)
 
     def program(self) -> Program:
         bound = tuple(self._bind_inputs())
@@ -59,9 +86,10 @@ class _Writer:
                 buffer, (_, region, peer, serial, _), is_packed = event
                 is_packed = is_packed or not region.is_dense_in(buffer.box)  # it may have taken over a larger one
                 self.instructions.append(Send(buffer.window(View.box(region)), peer, self._tag(serial), is_packed))
+                self._post(self.released.get(turn, ()), turn)
             else:
-                if turn not in self.posted:
-                    self._post(self._arrivals_from(turn))
+                if turn not in self.posted or not isinstance(self.events[turn - 1], BoundReceive):
+                    self._post(self._arrivals_from(turn), turn)
                 self.instructions.append(Wait(turn))
             self._free(turn, _buffers_of(event))
         kept = tuple(self._kept())
@@ -108,20 +136,21 @@ class _Writer:
         op, inputs, outputs, source, number, learns = task
         shares = op.alias is not Alias.NONE and try_to_alias(op, inputs, outputs[0], turn)
 
-        def may_arrive_meanwhile(turn: int) -> bool:
+        def may_arrive_meanwhile(arrival: int) -> bool:
             """Not where this task still reads, nor while the wave before still takes up memory."""
-            event = self.events[turn]
+            event = self.events[arrival]
             assert isinstance(event, BoundReceive)
             return not event.message.is_passing and not (shares and event.buffer is outputs[0].buffer)
 
-        self._post([*itertools.takewhile(may_arrive_meanwhile, self._arrivals_from(turn + 1)), *prefetched])
+        self._post([*itertools.takewhile(may_arrive_meanwhile, self._arrivals_from(turn + 1)), *prefetched], turn)
         if not (shares and op.alias is Alias.SAME_BYTES):
             reads, writes = (tuple(map(self._window, places)) for places in (inputs, outputs))
             self.instructions.append(Run(op, reads, writes, source, shares, learns, number))
 
-    def _post(self, turns: Sequence[int]) -> None:
+    def _post(self, turns: Sequence[int], now: int) -> None:
         for turn in turns:
-            if turn not in self.posted and isinstance(event := self.events[turn], BoundReceive):
+            event = self.events[turn]
+            if turn not in self.posted and self.held_back.get(turn, -1) <= now and isinstance(event, BoundReceive):
                 self.posted.add(turn)
                 buffer, (_, region, peer, serial, *_) = event
                 window, is_packed = self._window(Place(buffer, View.box(region))), not region.is_dense_in(buffer.box)

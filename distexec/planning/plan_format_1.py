@@ -6,9 +6,11 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from distexec.cost.profile import Profile
 from distexec.files.fields import Field
 from distexec.graph import Graph, Node
 from distexec.planning.plan_format import integer, integers, transient_over_in
+from distexec.rewrite.passes import Pass
 from distexec.tile.boundary import Boundary
 from distexec.tile.cutting import CutNode, cut_graph
 from distexec.tile.network import Network, Team
@@ -19,6 +21,11 @@ from distexec.tile.replay import Replayer, Unusable
 from distexec.tile.split import Cut, Split
 
 _FAN_IN = 8
+
+
+def passes_of_its_graphs(passes: Sequence[Pass], profile: Profile) -> list[Pass]:
+    """Its fingerprints are of graphs that were not rewritten for grids of ranks."""
+    return [p for p in passes if p.pays(profile) and p.name != "cuttable_reshapes"]
 
 
 class TaskDecisions(NamedTuple):

@@ -28,7 +28,7 @@ from distexec.planning.settings import CallContext, Settings
 from distexec.planning.stored import StoredPlan
 from distexec.planning.tiers import Standing, Tier
 from distexec.report.statistics import CallStatistics
-from distexec.rewrite.passes import optimise, usable
+from distexec.rewrite.passes import optimise
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.runtime.lookout import activity
@@ -206,7 +206,7 @@ class Planner:
         if not is_local or settings.reproducible:
             compiler().problem  # noqa: B018  (the passes depend on it, and this plan waits for its kernels anyway)
         is_tight = _COPIES_TO_SOLVE * max((type.nbytes for type in graph.types), default=0) > min(room.limits)
-        passes, inputs = usable(settings.passes, network.profile, settings.spread or is_tight), None
+        passes, inputs = self.saved.passes(settings.passes, network.profile, settings.spread or is_tight), None
         if settings.check_passes:
             offsets = [np.array(structure.starts[entry], np.intp) for entry in sorted(family.moving)]
             inputs = [value.host for value in structure.inputs if value.host is not None] + offsets

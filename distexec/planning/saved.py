@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from distexec.cost.profile import Profile
 from distexec.files.atomic import atomic_write
 from distexec.files.fields import Field, read_json
 from distexec.graph import Graph
 from distexec.planning.memory import Room
 from distexec.planning.plan import Plan
 from distexec.planning.plan_format import FORMAT, decision_fields, decisions_in, integer
-from distexec.planning.plan_format_1 import TaskDecisions
+from distexec.planning.plan_format_1 import TaskDecisions, passes_of_its_graphs
 from distexec.report.notices import say_once
+from distexec.rewrite.passes import Pass, usable
 from distexec.tile.boundary import Boundary
 from distexec.tile.network import Network
 from distexec.tile.placement import Decisions, Placement
@@ -40,6 +42,7 @@ class SavedPlans:
         self.recorded: list[Plan] | None = None
         """A list, to collect the plans that are made."""
         self._path: Path | None = None
+        self._format = FORMAT
         self._unused: set[str] = set()
         self._entries: dict[str, list[_Entry]] = {}
 
@@ -52,9 +55,13 @@ class SavedPlans:
         if saved != here:
             say_once(f"{path} is for {_counted(saved)}, not for {_counted(here)}, so the model is planned afresh")
             return
-        self._path, self._unused = Path(path), {entry.fingerprint for entry in entries}
+        self._path, self._format, self._unused = Path(path), format, {entry.fingerprint for entry in entries}
         for entry in entries:
             self._entries.setdefault(entry.fingerprint, []).append(entry)
+
+    def passes(self, chosen: Sequence[Pass], profile: Profile, must_share: bool) -> list[Pass]:
+        """Those that make the graphs which the plans are for."""
+        return passes_of_its_graphs(chosen, profile) if self._format == 1 else usable(chosen, profile, must_share)
 
     def find(self, graph: Graph, boundary: Boundary, room: Room) -> Plan | None:
         if self._path is None or not graph.nodes:

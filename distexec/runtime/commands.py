@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from distexec.cost.profile import COMMAND_BRANCHES
 from distexec.runtime.lookout import activity
 from distexec.runtime.transport import Transport, wait_until
 
-BRANCHES = 8
-
 
 def parent_of(rank: int) -> int:
-    return (rank - 1) // BRANCHES
+    return (rank - 1) // COMMAND_BRANCHES
 
 
 class Address(NamedTuple):

@@ -36,6 +36,7 @@ class Routes(NamedTuple):
     busy_seconds: Floats
     per_byte: Floats
     sharing: Floats
+    duplex: Floats
 
 
 class Network:

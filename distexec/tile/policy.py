@@ -175,9 +175,10 @@ class Tiler:
                 yield in_waves
 
     def _following(self, choice: Choice, shares: Mapping[int, float]) -> Iterator[Split]:
-        """Those that leave one of the two largest operands where it is."""
-        operands = choice.operation.operands if len(shares) > 2 else ()
-        for number in sorted(range(len(operands)), key=lambda n: -operands[n][1].distinct_size)[:2]:
+        """Those that leave one of the two largest operands where it is, unless it is small beside the result."""
+        operands, least = choice.operation.operands if len(shares) > 2 else (), choice.operation.results[0].size / 4
+        large = [number for number, (_, view) in enumerate(operands) if view.distinct_size > least]
+        for number in sorted(large, key=lambda n: -operands[n][1].distinct_size)[:2]:
             residence = choice.bases[operands[number][0]].residence
             if residence and residence.distribution and len(residence.ranks) > 1:
                 split = following(choice.operation, choice.loops, number, residence.distribution.coarsest)
@@ -195,7 +196,7 @@ class Tiler:
             return True
         tiling = tiling_of(choice.operation, split)
         computing = _computing(tiling, self.network).max()
-        return len(tiling.ranks) < ranks or self.seconds(choice, split, 1, is_exact=False) > _NOTICEABLE * computing
+        return len(tiling.ranks) < ranks or self.seconds(choice, split, 1) > _NOTICEABLE * computing
 
     def _quickest(
         self, choice: Choice, options: Iterable[tuple[Split, float]], best: tuple[float, Split]

@@ -56,7 +56,7 @@ class Router:
         """No more than `price`, and known without listing the messages: as if all came from a neighbour."""
         missing, network = demand.missing, self.network
         by_driver = network.routes(network.topology.driver[missing.ranks], missing.ranks)
-        latency, overhead, per_byte, _ = np.minimum(by_driver, network.routes(missing.ranks * 0, missing.ranks))
+        latency, overhead, per_byte, *_ = np.minimum(by_driver, network.routes(missing.ranks * 0, missing.ranks))
         seconds = totals(missing.ranks, sizes(missing.boxes) * itemsize * share * per_byte, network.size)
         messages = 0.0
         if demand.source.distribution and len(missing.rank_set) > _FEW_RANKS:

@@ -117,8 +117,7 @@ class Search:
         network, goal = self.network, self.goal
         everyone = self._style(network.cpus + network.gpus)
         if goal.spread and not goal.prefer_gpus:
-            yield from (found := self._attempt(everyone))
-            yield from self._in_blocks(everyone, found[0])
+            yield from self._with_variants(everyone)
             return
         if network.gpus:
             yield from self._attempt(on_gpus := everyone._replace(prefer_gpus=True))
@@ -133,11 +132,8 @@ class Search:
 
     def _on_cpus(self, is_thorough: bool) -> Iterator[Placement]:
         network, style = self.network, self._style(self.network.cpus)
-        found = self._attempt(style)
-        yield from found
-        if found:
-            yield from (blocks := list(self._in_blocks(style, found[0])))
-            found = [min(found + blocks, key=lambda placement: placement.cost)]
+        yield from (variants := list(self._with_variants(style)))
+        found = sorted(variants, key=lambda placement: placement.cost)[:1]
         if found and is_thorough and self._may_go_on:
             yield from self._attempt(style._replace(patience=1, repeats=1))
             yield from self._attempt(Untiled(network, network.cpus + network.gpus))
@@ -150,6 +146,17 @@ class Search:
             yield from found
         if 1 < len(at_home) < len(style.team) and self._may_go_on:
             yield from self._attempt(style._replace(team=at_home))
+
+    def _with_variants(self, style: Style) -> Iterator[Placement]:
+        """Where messages take most of the time, a fast rank's larger part would only load its link."""
+        for first in self._attempt(style):
+            yield first
+            shares = [style.shares[rank] for rank in style.team if not self.network.is_gpu(rank)]
+            if len(shares) > 2 and min(shares) < _CLEARLY_BETTER * max(shares) and self._is_wasteful(first, style.team):
+                for other in self._attempt(even := style._replace(shares=[1.0] * self.network.size)):
+                    yield other
+                    style = even if other.cost < first.cost else style
+            yield from self._in_blocks(style, first)
 
     def _in_blocks(self, style: Style, latest: Placement) -> Iterator[Placement]:
         """Cut along more axes, tiles have less surface, and there are enough of them for more ranks."""

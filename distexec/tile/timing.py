@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from distexec.cost.profile import Rank
-from distexec.tile.boxes import Floats, Ints, Mask, sizes
+from distexec.tile.boxes import Floats, Ints, Mask, sizes, totals
 from distexec.tile.exchanging import ExchangeTiling
 from distexec.tile.network import Network, Topology
 from distexec.tile.redistribute import Hop, Redistribute
@@ -70,7 +70,8 @@ class Traffic:
         self.sending = [np.bincount(senders, part, network.size) for part in giving]
         self.receiving = [np.bincount(receivers, part, network.size) for part in self.taking]
         channels = _channels(senders, receivers, network.topology)
-        load = sum(np.bincount(ends, moving * routes.sharing, channel_count(network)) for ends in channels)
+        load = totals(np.concatenate(channels), np.tile(moving * routes.sharing, 2), channel_count(network))
+        load = _with_opposing(load, network, float(routes.duplex.max()))
         self.load = np.where(load > routes.latency.min(), load, 0.0)
         """By channel: for how long these messages fill it."""
         self.load[0] = 0
@@ -87,6 +88,13 @@ def _packed_once(senders: Ints, boxes: Ints, is_packed: Mask) -> Mask:
     is_first = np.zeros(len(senders), bool)
     is_first[np.unique(mixed, return_index=True)[1]] = True
     return is_packed & is_first
+
+
+def _with_opposing(load: Floats, network: Network, duplex: float) -> Floats:
+    """Each way of a host's link is slowed for as long as the other is busy too."""
+    ways = load[1:].reshape(-1, 3)[: max(network.host) + 1, _OUT - 1 :]
+    ways += (duplex - 1) * ways.min(1, keepdims=True)
+    return load
 
 
 def channel_count(network: Network) -> int:

@@ -85,7 +85,8 @@ def test_shares_of_cores_and_memory(cores, watches, slowdowns):
 class Network:
     """Messages that leave a host together divide its link. Those within a host share nothing."""
 
-    def __init__(self, monkeypatch, hosts, per_byte):
+    def __init__(self, monkeypatch, hosts, per_byte, duplex=1):
+        self.duplex = duplex
         self.hosts, self.size, self.per_byte, self.seconds, self.steps = hosts, len(hosts), per_byte, 0.0, 0
         monkeypatch.setattr(sweep_links, "_time_flows", Network.time_flows)
 
@@ -93,6 +94,8 @@ class Network:
         pairs = [(self.hosts[a], self.hosts[b]) for a, b in flows]
         sources = [a for a, _ in pairs]
         seconds = [2e-5 + nbytes * (1e-10 if a == b else self.per_byte(a, b) * sources.count(a)) for a, b in pairs]
+        seconds = [own * self.duplex ** (a != b and (b, a) in pairs) for own, (a, b) in zip(seconds, pairs)]
+        seconds = [own + 3e-6 * (flows.count(flow) - 1) for own, flow in zip(seconds, flows)]
         self.seconds, self.steps = self.seconds + max(seconds) * rounds, self.steps + 1
         return seconds
 
@@ -108,7 +111,14 @@ def test_each_direction_is_timed_from_8_bytes_to_64_megabytes(monkeypatch):
     }
     for name, per_byte, sharing in (("aa", 1e-10, 0), ("bb", 1e-10, 0), ("ab", 1e-9, 1), ("ba", 3e-9, 1)):
         assert found[name] == pytest.approx((1e-5, per_byte, sharing), rel=0.02, abs=0)
+    assert [link.route.overhead for link in links.values()] == pytest.approx([3e-6] * 4, rel=0.02)
     assert {(min(link.timings), max(link.timings)) for link in links.values()} == {(8, 64 << 20)}
+
+
+@pytest.mark.parametrize("duplex", [1, 1.4])
+def test_a_link_whose_two_ways_hinder_each_other_is_found(monkeypatch, duplex):
+    links, _ = Network(monkeypatch, "abcd", lambda a, b: 1e-8, duplex).swept()
+    assert links["like a", "like a"].route.duplex == pytest.approx(duplex, abs=0.03)
 
 
 def test_the_sweep_grows_with_the_kinds_and_finds_the_slow_hosts(monkeypatch):

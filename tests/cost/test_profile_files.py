@@ -86,6 +86,7 @@ def test_a_hosts_own_route_and_direction_come_first(tmp_path):
 @pytest.mark.parametrize("size", [1, 3, 20, 45])
 def test_what_is_written_is_read_back(tmp_path, size):
     profile = resized(with_gpu(read_profile(UNEQUAL), driver=2), size)
+    profile = replace(profile, routes=(replace(profile.routes[0], overhead=2e-6, duplex=1.25), *profile.routes[1:]))
     profile = profile.with_learnt([("task m.f 3", 4, 1.0)])
     profile.factors.update({("cpu", 'matmul "é"'): 1.5, ("gpu", "x"): 0.5})
     write_profile(tmp_path / "p.json", profile)
@@ -121,6 +122,9 @@ def test_what_is_written_is_read_back(tmp_path, size):
         (lambda c: c["rates"]["core"].pop("sort"), 'rates.core has no "sort"'),
         (lambda c: c["rates"]["core"].update({"product flaot32": 1}), 'did you mean "product float32"'),
         (lambda c: c["routes"][2].update(bandwidth=0), r"routes\[2\].bandwidth must be above 0"),
+        (lambda c: c["routes"][2].update(duplex=0.5), r"routes\[2\].duplex must be 1 or more"),
+        (lambda c: c["routes"][2].update(duplex=1e308), r"routes\[2\].duplex must be from 1e-30"),
+        (lambda c: c["routes"][2].update(overhead="1us"), r"routes\[2\].overhead must be a finite number"),
         (lambda c: c["routes"][2].update(sharing=50), r"routes\[2\].sharing must be from 0 to 1"),
         (lambda c: c["routes"][3].update(between=["new", "odl"]), r"routes\[3\].between\[1\] names 'odl'"),
         (lambda c: c["routes"][3].update(between=["new"]), r"routes\[3\].between must name two"),

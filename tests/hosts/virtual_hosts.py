@@ -49,7 +49,6 @@ nsenter --target "$pid" --net --uts --mount sh -ec '
     mount -t tmpfs shm /dev/shm
     mount --bind {folder}/{name}/home {folder}/home'
 """
-_GIGABIT = "root tbf rate 1gbit burst 256kb latency 20ms"
 
 
 class Unavailable(Exception):
@@ -146,7 +145,7 @@ def _environment(folder: Path) -> dict[str, str]:
     }
 
 
-def _prepare(folder: Path, names: Sequence[str], gigabit: bool, pinned: bool) -> str:
+def _prepare(folder: Path, names: Sequence[str], megabits: int | None, pinned: bool) -> str:
     """Writes the hosts' files, and returns the script that makes the hosts."""
     addresses = {name: f"10.77.0.{number}" for number, name in enumerate(names, 1)}
     cores, quoted = sorted(os.sched_getaffinity(0)), shlex.quote(str(folder))
@@ -161,20 +160,22 @@ def _prepare(folder: Path, names: Sequence[str], gigabit: bool, pinned: bool) ->
         own = [cores[number % len(cores)]] if pinned else cores
         (folder / name / "cores").write_text(",".join(map(str, own)))
         script += _HOST.format(folder=quoted, name=name, address=addresses[name])
-        if gigabit:  # both ways, as on a cable
-            script += f'tc qdisc add dev {name} {_GIGABIT}\nnsenter -t "$pid" -n tc qdisc add dev eth0 {_GIGABIT}\n'
+        if megabits:  # both ways, as on a cable
+            limit = f"root tbf rate {megabits}mbit burst {megabits // 4}kb latency 20ms"
+            script += f'tc qdisc add dev {name} {limit}\nnsenter -t "$pid" -n tc qdisc add dev eth0 {limit}\n'
+            script += 'nsenter -t "$pid" -n ip route change 10.77.0.0/24 dev eth0 congctl cubic\n'  # Linux's default
     return script + "echo ready\nexec cat\n"
 
 
 @contextmanager
-def virtual_hosts(count: int, gigabit: bool = False, pinned: bool = False) -> Iterator[Hosts]:
-    """`node1`, `node2`, ... With `gigabit` each has a link of 1 Gbit/s, and with `pinned` one core."""
+def virtual_hosts(count: int, megabits: int | None = None, pinned: bool = False) -> Iterator[Hosts]:
+    """`node1`, `node2`, ... With `megabits` each has a link of that speed, and with `pinned` one core."""
     needed = ("unshare", "nsenter", "setpriv", "taskset", "ip", "tc")
     if missing := [name for name in needed if not shutil.which(name, path=_SYSTEM_PATH)]:
         raise Unavailable(f"virtual hosts need {', '.join(missing)}, from Linux's util-linux and iproute2")
     names = [f"node{number}" for number in range(1, count + 1)]
     with tempfile.TemporaryDirectory(prefix="distexec-hosts-") as folder:
-        script = _prepare(Path(folder), names, gigabit, pinned)
+        script = _prepare(Path(folder), names, megabits, pinned)
         user = ["--map-root-user"] if os.geteuid() else []
         command = ["unshare", *user, "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec", script]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
