@@ -19,7 +19,7 @@ from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
 from bytecode import BinaryOp, Bytecode, Instr, Label
-from bytecode.instr import CellVar, TryBegin
+from bytecode.instr import CellVar, InstrLocation, TryBegin
 
 _NEWEST_PYTHON = (3, 14)
 """The last whose instructions are known here."""
@@ -80,6 +80,16 @@ def spliced(code: CodeType, hooks: Hooks) -> CodeType:
     return program.to_code(stacksize=code.co_stacksize + _HOOKS_STACK, compute_exception_stack_depths=False)
 
 
+def _encodable(location: InstrLocation | None) -> InstrLocation | None:
+    """`bytecode` may write a column from 128 to 255 as one byte, which Python takes for the start of another entry.
+
+    Later lines would be misnumbered, and under a profiler Python would write beyond its table of lines.
+    """
+    if location is None or location.lineno != location.end_lineno or not 128 <= (location.end_col_offset or 0) < 256:
+        return location
+    return InstrLocation(location.lineno, location.lineno, None, None)
+
+
 class _Splicer:
     def __init__(self, code: CodeType, items: list[Any], hooks: Hooks) -> None:
         self.code, self.items, self.hooks = code, items, hooks
@@ -93,7 +103,7 @@ class _Splicer:
     def instructions(self) -> list[Any]:
         for index, item in enumerate(self.items):
             if type(item) is Instr:
-                self.location = item.location
+                self.location = item.location = _encodable(item.location)
                 self._splice(item, index)
                 continue
             if type(item) is TryBegin and self.parameters:
