@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from distexec.errors import UsageError
 from distexec.files.sizes import size_text
+from distexec.graph import Alias
 from distexec.lower.lowered import Lowered
 from distexec.planning.plan import Plan
 from distexec.planning.settings import memory_limits
@@ -13,6 +14,7 @@ from distexec.tile.boundary import Boundary
 from distexec.tile.boxes import sizes
 from distexec.tile.network import Network
 from distexec.tile.placement import Placement
+from distexec.tile.remaking import Remade
 from distexec.tile.search import Search
 
 _MOST_WEIGHT_TRIED = 10_000
@@ -68,7 +70,8 @@ class Room:
         if self.fits(tried[0]):
             return tried[0]
         room = min(self.limits[rank] - self.held.get(rank, 0) for rank in range(self.network.size))
-        for batch in () if self._results_overflow(search) else search.leaner(max(room, min(self.limits) // 16)):
+        is_hopeless = self._results_overflow(search) or self._a_value_overflows(search)
+        for batch in () if is_hopeless else search.leaner(max(room, min(self.limits) // 16)):
             before = max(self._shortest(plan) for plan in tried)
             for placement in sorted(batch, key=lambda placement: placement.cost):
                 if placement is not quickest:
@@ -87,6 +90,13 @@ class Room:
             graph.types[v].nbytes for v, to in search.boundary.deliveries if to.ranks == (0,) and v not in inputs
         )
         return nbytes > self.limits[0] + sum(graph.types[value].nbytes for value in inputs if inputs[value].is_spare)
+
+    def _a_value_overflows(self, search: Search) -> bool:
+        """Whether one that cannot be made a tile at a time is more than all ranks have together."""
+        graph, transient = search.graph, Remade(search.graph, search.boundary, self.network, 0)
+        made = (value for node in graph.nodes if node.op.alias is Alias.NONE for value in node.outputs)
+        largest = max((graph.types[x].nbytes for x in made if graph.uses[x] and x not in transient), default=0)
+        return largest > sum(self.limits if self.is_given else (rank.memory for rank in self.network.profile.ranks))
 
     def _shortest(self, plan: Plan) -> tuple[int, int]:
         """The least that any rank has to spare, and that rank."""

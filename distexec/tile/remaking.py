@@ -6,6 +6,7 @@ reduction runs a tile at a time.
 """
 
 from distexec.graph import WHOLE, Graph, Node
+from distexec.ops.linalg import EliminatePanel
 from distexec.tile.boundary import Boundary
 from distexec.tile.network import Network
 from distexec.tile.operation import Operation
@@ -34,7 +35,9 @@ class Remade:
         wanted = {operand.value for operand in graph.outputs}
         for position, node in enumerate(graph.nodes):
             is_cheap = all(value in free for value, _ in node.inputs) and _is_cheap(graph, node)
-            for place, value in enumerate(node.outputs if node.source.pin is None else ()):
+            # To make what is left of a matrix again would repeat every earlier panel's update, for each later panel.
+            may_remake = node.source.pin is None and not isinstance(node.op, EliminatePanel)
+            for place, value in enumerate(node.outputs if may_remake else ()):
                 if (is_cheap or self._is_large(graph, value)) and value not in wanted and graph.uses[value]:
                     loops = Operation.of(node, graph.types).signature.outputs[place]
                     if any(loop != WHOLE for loop in loops):
