@@ -1,7 +1,7 @@
 """From a `Placement` to one flat `Program` for each rank: allocate, run, send, receive, wait and free.
 
-`buffers` gives the overlapping regions of a value on a rank one buffer, so that halos arrive in place, and lets a
-result take over an operand's storage after its last use. `lowering` writes all ranks' instructions in one global
-order, with sends that never block, so no wait can be circular. `verify` proves from the instructions alone that they
-cannot hang, or touch memory that is not theirs.
+A rank's program follows from the `Blueprint` alone, so on a large cluster each rank writes its own. `agenda` lists its
+tiles and messages in one order that all ranks share, with sends that never block, so no wait can be circular.
+`binding` gives them buffers, in which halos arrive in place, and `lowering` decides when memory is taken and receives
+are posted. `verify` proves from the instructions alone that they cannot hang, or touch memory that is not theirs.
 """

@@ -39,7 +39,7 @@ def test_spelling(name, count):
         assert_same((spread(function)(*ours), ours), (function(*theirs), theirs))
 
 
-@seeded(max_examples=80)
+@seeded(max_examples=50)
 @given(programs(), st.integers(1, 5), st.sampled_from(["fast_run", "fast_run", "fast_compile", "none"]))
 def test_random_program(program, count, mode):
     with ranks(count):

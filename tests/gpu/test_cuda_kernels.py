@@ -173,12 +173,11 @@ def test_scaled_summed_and_integer_products(device, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["f8", pytest.param("c16", marks=slow)])
-@pytest.mark.parametrize("mode", ["fast_run,-blocked_lu", pytest.param("fast_run", marks=slow)])
-def test_solves(device, dtype, mode, monkeypatch):
+def test_solves(device, dtype, monkeypatch):
+    """With a GPU, even a large matrix is factorised whole."""
     monkeypatch.setattr(factorisations, "SMALLEST_IN_PANELS", 20)
-    monkeypatch.setattr("distexec.planning.saved.usable", lambda passes, *_: passes)
     a, b = normal(50, 50, dtype=dtype), normal(50, 7, dtype=dtype)
-    assert_as_numpy(device, lambda a, b: (np.linalg.solve(a, b), np.linalg.solve(a.T, b[:, 2])), a, b, mode=mode)
+    assert_as_numpy(device, lambda a, b: (np.linalg.solve(a, b), np.linalg.solve(a.T, b[:, 2])), a, b)
 
 
 def test_functions_that_cupy_has(device):
