@@ -130,9 +130,9 @@ def _overhead(cluster: Cluster, flow: Flow, latency: float) -> float:
     return rounded(min(max((batch - one) / (_BATCH - 1), latency / 100), latency))
 
 
-def _duplex(cluster: Cluster, link: LinkKind, back: Route, ranks: Sequence[int]) -> float:
+def _duplex(cluster: Cluster, link: LinkKind, opposite: LinkKind, ranks: Sequence[int]) -> float:
     """By an all-to-all of these ranks, each on a host of its own, beside its time if neither way hindered the other."""
-    nbytes, route = sorted(link.timings)[-1], link.route
+    nbytes, route, back = min(max(link.timings), max(opposite.timings)), link.route, opposite.route
     ideal = nbytes * max(route.per_byte, back.per_byte) * (1 + (len(ranks) - 2) * route.sharing)
     seconds = max(_time_flows(cluster, list(itertools.permutations(ranks, 2)), nbytes, 1 if ideal > 0.02 else 3))
     return round(min(max((seconds - route.latency - back.latency) / ideal, 1.0), 2.0), 2)
@@ -141,7 +141,7 @@ def _duplex(cluster: Cluster, link: LinkKind, back: Route, ranks: Sequence[int])
 def _with_duplex(
     cluster: Cluster, links: Sequence[LinkKind], groups: Mapping[str, Sequence[Sequence[int]]]
 ) -> Iterator[LinkKind]:
-    across, found = {link.route.between: link.route for link in links if not link.inside}, dict[frozenset[str], float]()
+    across, found = {link.route.between: link for link in links if not link.inside}, dict[frozenset[str], float]()
     for link in links:
         (a, b), pair = link.route.between, frozenset(link.route.between)
         if not link.inside and pair not in found:

@@ -141,9 +141,9 @@ def test_a_host_that_is_slow_one_way_is_found(monkeypatch, end):
     assert per_byte[end] == pytest.approx(10 * per_byte[1 - end], rel=0.02)
 
 
-@pytest.mark.parametrize("megabits", [2, 100, 1000])
-def test_the_quick_sweep_is_quick_on_a_slow_link(monkeypatch, megabits):
-    network = Network(monkeypatch, "ab", lambda a, b: 8e-6 / megabits)
+@pytest.mark.parametrize(("megabits", "back"), [(2, 2), (100, 100), (1000, 1000), (10_000, 10)])
+def test_the_quick_sweep_is_quick_on_a_slow_link(monkeypatch, megabits, back):
+    network = Network(monkeypatch, "ab", lambda a, b: 8e-6 / (megabits if a == "a" else back))
     links, _ = network.swept(thorough=False)
     assert links["a", "b"].route.per_byte == pytest.approx(8e-6 / megabits, rel=0.05)
     assert network.seconds < 0.7
