@@ -56,9 +56,9 @@ def planning(bench: Bench) -> Figures:
 def scaling(bench: Bench) -> Figures:
     profile, columns = PROFILES / "infiniband-1024.json", {}
     sizes = [size for size in (16, 64, 256, 1024) if size <= 1024 * bench.scale]
-    for name in ("all_pairs", "stencil", "power_iteration"):
+    for name in ("all_pairs", "stencil", "power_iteration", "products", "spectral"):
         runs = {f"{size:,}": bench.launch("planning.py", (name, 5, profile, size, False)) for size in sizes}
-        columns[f"{name}, simulated seconds"] = {size: run[3] for size, run in runs.items()}
+        columns[name] = {size: run[3] for size, run in runs.items()}
     return Figures("Simulated scaling", [], columns, rows="Ranks")
 
 

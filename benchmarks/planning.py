@@ -40,6 +40,22 @@ def all_pairs(steps, n=200_000):
     return x
 
 
+def products(steps, n=32_768):
+    t = np.linspace(0, 1, n)
+    a = b = np.sin(t[:, None] * t)
+    for _ in range(steps):
+        b = np.tanh(a @ b)
+    return b.sum()
+
+
+def spectral(steps, n=32_768):
+    t = np.linspace(0, 1, n)
+    u = np.sin(t[:, None] * t)
+    for _ in range(steps):
+        u = np.tanh(np.fft.irfft2(np.fft.rfft2(u) * 0.5))
+    return u.sum()
+
+
 def main(letter: Path) -> None:
     name, steps, profile, ranks, uncut = pickle.loads(letter.read_bytes())
     if uncut:  # or a long loop would need only the plan of one stretch of it

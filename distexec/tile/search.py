@@ -175,8 +175,11 @@ class Search:
     def _in_waves(self, style: Style, latest: Placement) -> Iterator[Placement]:
         """Ranks that wait for their data, or spend long receiving it, do better in waves and with smaller shares.
 
-        Not so if arrays stay on the ranks: later segments would inherit the uneven pieces, and gain nothing.
+        Not so if arrays stay on the ranks: later segments would inherit the uneven pieces, and gain nothing. Nor if
+        operands come in panels, which these waves would replace by copies that stay.
         """
+        if any(split.is_streamed for split in latest.decisions.splits):
+            return
         boundary = self.boundary
         stays = boundary.is_scattered or self.goal.repeats > 1 or len(boundary.deliveries) < len(self.graph.outputs)
         for _ in range(1 if stays else 3):

@@ -4,11 +4,14 @@ import json
 import pickle
 from collections import Counter
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
 from threaded import described
 
+from distexec.cost.clusters import resized
+from distexec.cost.profile_file import read_profile
 from distexec.lower.program import Receive, Send
 from distexec.planning.forecast import forecast
 from distexec.planning.saved import fields_of
@@ -110,6 +113,12 @@ def test_a_stencil_in_blocks_sends_less_than_in_slabs():
 def test_a_product_sends_what_summa_does():
     summa = 2 * (MANY**0.5 - 1) * 32768**2 * 8
     assert sum(sent_by_rank(planned(product, MANY))) < 1.3 * summa
+
+
+def test_the_search_keeps_a_products_operands_in_panels():
+    profile = resized(read_profile(Path(__file__).parents[2] / "examples/profiles/infiniband-1024.json"), 256)
+    (plan,) = forecast(product, {}, profile, Settings(select("fast_run"))).plans
+    assert peak(plan) < 8 * 32768**2 * 8 / 256
 
 
 def test_no_rank_sends_to_all_in_a_broadcast():
