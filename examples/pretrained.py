@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from distexec import UsageError, load
-from distexec.files.safetensors import read_safetensors
 
 FILES = ("config.json", "model.safetensors", "tokenizer.json")
 SUPPORTED = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False}
@@ -33,7 +32,7 @@ class Checkpoint:
             if self.config.get(key, supported) != supported:
                 raise UsageError(f"{name} has {key} {self.config[key]!r}; choose a model with {supported!r}")
         path = self.folder / "model.safetensors"
-        self.tensors = load(path) if lazy else dict(read_safetensors(path, warnings.warn))
+        self.tensors = load(path) if lazy else {name: np.array(x) for name, x in load(path).items()}
 
     def setting(self, key):
         if key not in self.config:

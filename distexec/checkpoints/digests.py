@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from distexec.files.dataset import Source
 from distexec.files.stored import StoredArray
 from distexec.functions.task import run_tile, unpickled
 from distexec.graph import Array
@@ -46,7 +47,7 @@ class SegmentDigests:
     def of_data(self, structure: Structure) -> bytes:
         steps = structure.segment.steps
         tasks = {step.inputs[0][0] for step in steps if type(step.op) is Call and step.op.function is run_tile}
-        temporary_paths = {step.inputs[0][0] for step in steps if type(step.op) is Write}
+        temporary_paths = {step.inputs[0][0] for step in steps if isinstance(step.op, Write)}
         hasher = hashlib.sha256()
         for value in structure.inputs:
             if (origin := self.origins.get(value)) is None:
@@ -136,8 +137,10 @@ def _array_digest(slabs: Iterable[Array]) -> bytes:
 
 
 @functools.lru_cache(maxsize=4096)
-def _file_digest(array: StoredArray) -> bytes:
+def _file_digest(array: Source) -> bytes:
     """Not its path and time, since jobs copy their inputs to scratch space."""
+    if not isinstance(array, StoredArray):
+        return _array_digest(array.slabs())
     hasher = hashlib.sha256(describe((array.layout.dtype.str, array.bfloat16)).encode())
     with open(array.path, "rb") as file:
         file.seek(array.layout.offset)

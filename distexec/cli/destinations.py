@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from distexec.errors import UsageError
+from distexec.files import zarr_stores
 from distexec.files.atomic import check_writable
 
 
@@ -12,7 +14,8 @@ def check_destinations(destinations: Mapping[str, str | None], others: Mapping[s
     taken = {os.path.realpath(path): name for name, path in others.items() if path}
     for flag, path in destinations.items():
         if path is not None:
-            check_writable(path)
+            is_store = flag == "--output" and Path(path).suffix.lower() == zarr_stores.SUFFIX
+            zarr_stores.check_replaceable(Path(path)) if is_store else check_writable(path)
             is_device = os.path.exists(path) and not os.path.isfile(path)
             if (name := taken.setdefault(os.path.realpath(path), flag)) != flag and not is_device:
                 raise UsageError(f"{flag} would overwrite {name}; choose another path than {path}")

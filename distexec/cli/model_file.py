@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from distexec.api.files import load_if_large
+from distexec.api.files import lazy_if_large
 from distexec.cli.planning_flags import add_compiler_arguments
 from distexec.errors import UsageError
-from distexec.files.inputs import read_inputs, split_input
+from distexec.files.inputs import Reading, read_inputs, split_input
 from distexec.report.notices import say_once
 from distexec.trace.containers import lazy_arrays_in
 from distexec.trace.lazy import tracer_of
@@ -50,7 +50,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATH",
-        help="arguments from .npz, .safetensors or a folder of .npy; NAME=FILE gives one, from .npy, .csv or .txt",
+        help="arguments from .npz, .safetensors, .h5, .nc, .zarr or a folder; NAME=FILE gives one, from .npy or .csv",
     )
     add_compiler_arguments(parser)
 
@@ -61,7 +61,10 @@ def load_models(
     keywords = dict(map(_parse_setting, settings))
     loaded = [_load(spec) for spec in specs]
     smallest = _LARGE_INPUT if memory_limit is None else min(_LARGE_INPUT, memory_limit // 4)
-    arrays = read_inputs(input_specs, say_once, lambda path: load_if_large(path, smallest))
+    reading = Reading(
+        say_once, lambda x: lazy_if_large(x, smallest), lambda name: any(_takes(model, name) for _, model, _ in loaded)
+    )
+    arrays = read_inputs(input_specs, reading)
     if len({stem for stem, _, _ in loaded}) < len(loaded):
         raise UsageError("two models have the same file name, so their results could not be told apart")
     for flag, names, functions in (

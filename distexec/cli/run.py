@@ -17,7 +17,7 @@ from distexec.cli.outputs import Outputs
 from distexec.cli.planning_flags import add_planning_arguments, settings_of
 from distexec.cli.result_names import named_results, real
 from distexec.errors import UsageError
-from distexec.files.results import write_results
+from distexec.files.results import check_format, write_results
 from distexec.planning.tiers import Tier
 from distexec.report import summary
 from distexec.report.differences import difference
@@ -53,6 +53,7 @@ def _run(options: argparse.Namespace) -> int:
     sources, inputs = model_files(options.models), input_files(options.inputs)
     kept = records.destinations(options)
     check_destinations({"--output": options.output} | kept, {"the profile": options.profile} | sources)
+    check_format(options.output or "")
     check_destinations(kept, inputs)  # results may replace inputs, to carry a state on
     settings = settings_of(options)._replace(check_passes=options.check_passes)
     records.prepare(options)

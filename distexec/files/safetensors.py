@@ -1,16 +1,17 @@
 """Reading .safetensors files: the length of a JSON header in 8 bytes, the header, then the tensors end to end."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from distexec.errors import UsageError
-from distexec.files.memory import check_fits
+from distexec.files.dataset import Contents
+from distexec.files.fields import read_json
 from distexec.files.stored import Layout, StoredArray, stamp_of
 
+INDEX = ".safetensors.index.json"
 _MAX_HEADER_BYTES = 100_000_000
 _DTYPES = {
     "BOOL": "?",
@@ -21,16 +22,36 @@ _DTYPES = {
 }
 
 
-def read_safetensors(path: Path, notify: Callable[[str], None]) -> list[tuple[str, np.ndarray]]:
-    tensors = locate_tensors(path)
-    check_fits(path, sum(tensor.nbytes * (2 if tensor.bfloat16 else 1) for tensor in tensors.values()))
-    if any(tensor.bfloat16 for tensor in tensors.values()):
-        notify(f"{path}: read bfloat16 tensors as float32, which holds them exactly")
-    return [(name, tensor.read_all()) for name, tensor in tensors.items()]
+def files_in(folder: Path) -> list[Path]:
+    """Its indices or, with none, its files of tensors."""
+    shown = [path for path in sorted(folder.iterdir()) if path.name[0] != "."]
+    indices, others = ([x for x in shown if x.name.lower().endswith(end)] for end in (INDEX, ".safetensors"))
+    return indices or others
 
 
-def locate_tensors(path: Path) -> dict[str, StoredArray]:
-    """The file's table of contents, checked against its size. Reads no tensor."""
+def contents_of_folder(folder: Path) -> Contents:
+    first, *others = files_in(folder)
+    if others:
+        raise UsageError(f"{folder} holds both {first.name} and {others[0].name}, and no one index; name the file")
+    return contents_of_index(first) if first.name.lower().endswith(INDEX) else contents_of(first)
+
+
+def contents_of_index(path: Path) -> Contents:
+    """A model in shards: the index gives each tensor's file."""
+    found, places = Contents({}, {}), read_json(path)["weight_map"].members()
+    shards = {name: contents_of(path.parent / name) for name in dict.fromkeys(x.text() for x in places.values())}
+    for name, place in places.items():
+        if name in (shard := shards[place.text()]).arrays:
+            found.arrays[name] = shard.arrays[name]
+        elif name in shard.unreadable:
+            found.unreadable[name] = shard.unreadable[name]
+        else:
+            place.fail(f"is {place.text()}, which lacks that tensor; copy the model again")
+    return found
+
+
+def contents_of(path: Path) -> Contents:
+    """Checked against the file's size."""
     size, _ = stamp = stamp_of(path)
     with path.open("rb") as file:
         header_bytes = int.from_bytes(file.read(8), "little")
@@ -55,13 +76,15 @@ def locate_tensors(path: Path) -> dict[str, StoredArray]:
     if position != size:
         fault = "truncated" if position > size else "damaged"
         raise UsageError(f"{path} is {fault}: its header claims {position:,} bytes of {size:,}; copy or save it again")
-    return tensors
+    kinds = {name: entry["dtype"] for name, entry in entries if name in tensors and entry["dtype"] not in _DTYPES}
+    unreadable = {name: f"has the dtype {kind!r}, which NumPy lacks" for name, kind in kinds.items()}
+    return Contents({name: tensor for name, tensor in tensors.items() if name not in kinds}, unreadable)
 
 
 def _locate(path: Path, stamp: tuple[int, int], name: str, entry: dict[str, Any], data_start: int) -> StoredArray:
     kind, shape, (begin, end) = entry["dtype"], tuple(entry["shape"]), entry["data_offsets"]
     if kind not in _DTYPES:
-        raise UsageError(f"{name!r} in {path} has the dtype {kind!r}, which NumPy lacks; save it as float32")
+        kind, shape = "U8", (end - begin,)  # only its place is checked
     if not all(type(number) is int and number >= 0 for number in (*shape, begin, end)):
         raise ValueError("sizes are natural numbers")
     tensor = StoredArray(

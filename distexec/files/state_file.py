@@ -56,6 +56,6 @@ def locate_arrays(path: Path, manifest: Field) -> dict[str, StoredArray]:
             member = archive.getinfo(f"{name}.npy")
             file.seek(member.header_offset)
             start = file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), 1)
-            layout, _ = check_header(file, member.file_size, member.filename)
+            layout, *_ = check_header(file, member.file_size, member.filename)
             found[name] = StoredArray(str(path), stamp_of(file.fileno()), layout._replace(offset=start + layout.offset))
     return found

@@ -36,6 +36,10 @@ class StoredArray:
     bfloat16: bool = False
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         """In memory."""
         return np.dtype(np.float32) if self.bfloat16 else self.layout.dtype.newbyteorder("=")
@@ -70,8 +74,7 @@ class StoredArray:
         elif span <= _CHUNK_BYTES and not (into.ndim > 1 and into[0].nbytes >= _LONG_RUN_BYTES):
             _fill(descriptor, offset, raw := np.empty(span, np.uint8))
             found = np.ndarray(into.shape, dtype, raw, 0, strides)
-            # A bfloat16 is the upper half of a float32.
-            into[...] = np.left_shift(found, 16, dtype=np.uint32).view(np.float32) if self.bfloat16 else found
+            into[...] = from_bfloat16(found) if self.bfloat16 else found
         elif into.ndim > 1 and (into[0].nbytes >= _LONG_RUN_BYTES or strides[0] > _CHUNK_BYTES):
             for n, row in enumerate(into):
                 self._read(descriptor, offset + n * strides[0], strides[1:], row)
@@ -79,6 +82,11 @@ class StoredArray:
             rows = _CHUNK_BYTES // strides[0]
             for n in range(0, len(into), rows):
                 self._read(descriptor, offset + n * strides[0], strides, into[n : n + rows])
+
+
+def from_bfloat16(bits: np.ndarray) -> np.ndarray:
+    """A bfloat16 is the upper half of a float32."""
+    return np.asarray(np.left_shift(bits, 16, dtype=np.uint32)).view(np.float32)
 
 
 def stamp_of(file: int | str | os.PathLike[str]) -> tuple[int, int]:

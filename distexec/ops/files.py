@@ -1,12 +1,15 @@
 """Reading and writing files, each tile its own part."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from distexec.files.stored import Layout, StoredArray, write_part
+from distexec.files.dataset import Source
+from distexec.files.stored import Layout, write_part
+from distexec.files.zarr_stores import write_chunks
 from distexec.graph import WHOLE, Arrays, ArrayType, Op, Region, Shape, Signature, Tile, Types, Work
 
 _CALLS_TO_OPEN, _CALLS_A_RUN = 40, 10
@@ -20,7 +23,7 @@ def _runs(shape: Shape, whole: Shape) -> int:
 
 @dataclass(frozen=True)
 class Read(Op):
-    array: StoredArray
+    array: Source
     region: Region
 
     @property
@@ -41,7 +44,7 @@ class Read(Op):
         return Tile(replace(self, region=region), (), (box,))
 
     def work(self, inputs: Types) -> Sequence[Work]:
-        return (Work("call", _CALLS_TO_OPEN + _runs(self.region.shape, self.array.layout.shape)),)
+        return (Work("call", _CALLS_TO_OPEN + _runs(self.region.shape, self.array.shape)),)
 
     def traffic(self, inputs: Types, in_place: bool) -> int | None:
         return 3 * self.result_types(inputs)[0].nbytes
@@ -86,3 +89,23 @@ class Write(Op):
     @property
     def touches_files(self) -> bool:
         return True
+
+
+@dataclass(frozen=True)
+class WriteChunks(Write):
+    """Into a Zarr store. It is cut only between chunks, since each is a file that one rank must write."""
+
+    member: str
+    chunks: Shape
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        write_chunks(os.fsdecode(inputs[0].tobytes().rstrip(b"\0")), self.member, self.starts, inputs[1])
+        outputs[0][...] = True
+
+    def signature(self, inputs: Types) -> Signature:
+        counts = tuple(math.ceil(extent / chunk) for extent, chunk in zip(inputs[1].shape, self.chunks))
+        return super().signature(inputs)._replace(extents=counts)
+
+    def tile(self, inputs: Types, box: Region) -> Tile:
+        spans = zip(box, self.chunks, inputs[1].shape)
+        return super().tile(inputs, Region((low * chunk, min(high * chunk, end)) for (low, high), chunk, end in spans))

@@ -8,7 +8,7 @@ import pytest
 
 from distexec.errors import UsageError
 from distexec.files import memory
-from distexec.files.inputs import read_inputs
+from distexec.files.inputs import Reading, read_inputs
 
 MATRIX = np.arange(6.0).reshape(2, 3)
 
@@ -19,7 +19,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def read(*specs):
-    return read_inputs(specs, lambda message: None)
+    return read_inputs(specs, Reading(lambda message: None))
 
 
 def refusal(*specs):
@@ -87,7 +87,7 @@ def test_a_folder_gives_its_visible_npy_files_even_if_its_name_has_an_equals_sig
 def test_bfloat16_is_widened_with_a_notice():
     content = safetensors(b"\x07\xc0\x3f\x00\xc0", w=("BF16", [2], [1, 5]), n=("I8", [], [0, 1]), e=("U8", [0], [1, 1]))
     notes = []
-    arrays = read_inputs([write("a.safetensors", content)], notes.append)
+    arrays = read_inputs([write("a.safetensors", content)], Reading(notes.append))
     np.testing.assert_array_equal(arrays["w"], np.float32([1.5, -2]), strict=True)
     assert arrays["n"] == 7 and arrays["e"].shape == (0,)
     assert "bfloat16" in notes[0]

@@ -1,0 +1,98 @@
+"""NetCDF files, through netCDF4. Packing and fill values are decoded as xarray does."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from distexec.errors import UsageError
+from distexec.files.dataset import Contents, Dataset, Key, complaining, library
+from distexec.files.stored import stamp_of
+
+SUFFIXES = (".nc", ".nc4")
+
+_one_at_a_time = threading.Lock()
+"""The C library is not safe for threads."""
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Any]:
+    with _one_at_a_time, library("netCDF4", "netcdf").Dataset(path) as file:
+        file.set_auto_maskandscale(False)
+        file.set_auto_chartostring(False)
+        yield file
+
+
+@dataclass(frozen=True)
+class Variable(Dataset):
+    packed: np.dtype[Any]
+    """What its stored numbers are taken for: older formats mark unsigned ones by an attribute."""
+    missing: tuple[Any, ...]
+    scale: Any
+    offset: Any
+
+    @contextmanager
+    def opened(self) -> Iterator[Callable[[Key], Any]]:
+        with _opened(self.path) as file:
+            yield lambda key: self._decoded(file[self.name][key or ...])
+
+    def _decoded(self, stored: Any) -> np.ndarray:
+        values = np.asarray(stored).astype(self.packed, copy=False).astype(self.dtype, copy=False)
+        for marker in self.missing:
+            values[values == marker] = np.nan
+        if self.scale is not None:
+            values *= self.scale
+        if self.offset is not None:
+            values += self.offset
+        return values
+
+
+def contents_of(path: Path) -> Contents:
+    found, stamp = Contents({}, {}), stamp_of(path)
+    with complaining(path), _opened(path) as file:
+        for group in (groups := [file]):
+            groups += group.groups.values()
+            for variable in group.variables.values():
+                name = f"{group.path}/{variable.name}".lstrip("/")
+                is_ragged = type(variable.datatype).__name__ == "VLType"
+                dtype = "its elements vary in length" if is_ragged else variable.dtype
+                found.add(name, dtype, functools.partial(_described, str(path), stamp, name, variable))
+        # The library reads what is missing from the end of a classic file as zeros.
+        least = sum(
+            variable.size * variable.dtype.itemsize for variable in file.variables.values() if _is_classic(file)
+        )
+    if stamp[0] < least:
+        raise UsageError(f"{path} is truncated: its variables need {least:,} bytes of {stamp[0]:,}; copy it again")
+    return found
+
+
+def _is_classic(file: Any) -> bool:
+    return bool(file.data_model.startswith("NETCDF3"))
+
+
+def _described(path: str, stamp: tuple[int, int], name: str, variable: Any, stored: np.dtype[Any]) -> Variable:
+    attributes = {key: variable.getncattr(key) for key in variable.ncattrs()}
+    kind = {"true": "u", "false": "i"}.get(str(attributes.get("_Unsigned")), stored.kind)
+    packed = np.dtype(f"{kind}{stored.itemsize}") if stored.kind in "iu" else stored
+    fills = [*np.ravel(attributes.get("_FillValue", [])).astype(stored).view(packed)]
+    missing = tuple(x for x in (*fills, *np.ravel(attributes.get("missing_value", []))) if x == x)
+    scale, offset = (attributes.get(key) for key in ("scale_factor", "add_offset"))
+    dtype = _unpacked_dtype(packed, scale, offset, bool(missing))
+    chunks = variable.chunking()
+    rows = chunks[0] if isinstance(chunks, list) else 1
+    return Variable(path, stamp, name, variable.shape, dtype, rows, packed, missing, scale, offset)
+
+
+def _unpacked_dtype(packed: np.dtype[Any], scale: Any, offset: Any, has_gaps: bool) -> np.dtype[Any]:
+    """By the CF conventions that of the scale and offset, but never too narrow for 32-bit integers with an offset."""
+    if scale is None and offset is None:
+        return np.result_type(packed, np.float32) if has_gaps else packed
+    is_single = getattr(scale, "dtype", None) == np.float32
+    if offset is not None:
+        is_single &= offset.dtype == np.float32 and not (packed.kind in "iu" and packed.itemsize == 4)
+    return np.dtype(np.float32 if is_single else np.float64)
