@@ -12,8 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from distexec.functions import large, sample_sort
 from distexec.kernels import c_source, kernel
 from distexec.rewrite import chains
+from distexec.trace import registry
 
 
 def _is_on_ranks(config: pytest.Config) -> bool:
@@ -85,3 +87,16 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(kernel, "SMALLEST_COMPILED", 0)
     monkeypatch.setattr(c_source, "_LONG_EXTENT", 6)
     monkeypatch.setattr(chains, "SMALLEST_BLOCKED", 64)
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Spell even small arrays in the ways for large ones."""
+    monkeypatch.setattr(large, "FEWEST_ELEMENTS", 40)
+    monkeypatch.setattr(large, "FEWEST_FOR_LIGHT_WORK", 40)
+    monkeypatch.setattr(large, "BLOCK", 50)
+    monkeypatch.setattr(sample_sort, "RUNS", 5)
+    monkeypatch.setattr(sample_sort, "BUCKETS", 12)
+    registry.RECIPES.clear()
+    yield
+    registry.RECIPES.clear()

@@ -45,7 +45,7 @@ def call(
 ) -> list[Any]:
     """`function(*operands, **keywords)`. Each operand comes with the loop of each of its dimensions."""
     options = tuple((keywords or {}).items())
-    if not all(_is_plain(value) for _, value in options) or any(0 in result.shape for result in results):
+    if not all(is_plain(value) for _, value in options) or any(0 in result.shape for result in results):
         raise Untraceable
     types = tuple(ArrayType(result.shape, numeric(result.dtype)) for result in results)
     inputs, outputs = tuple(loops for _, loops in operands), tuple(result.loops for result in results)
@@ -53,10 +53,10 @@ def call(
     return t.apply_all(op, *(array for array, _ in operands))
 
 
-def _is_plain(option: Any) -> bool:
+def is_plain(option: Any) -> bool:
     """Whether it can be part of a plan's key."""
     if type(option) is tuple:
-        return all(map(_is_plain, option))
+        return all(map(is_plain, option))
     return option is None or issubclass(type(option), (str, int, float, np.number, np.bool_))
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from distexec.functions import masks
 from distexec.functions.basics import (
     TILED,
     VIEW,
@@ -19,6 +20,7 @@ from distexec.functions.basics import (
     pointwise,
     require_writable,
 )
+from distexec.functions.large import is_large
 from distexec.functions.orders import ordered_as
 from distexec.functions.scalars import as_element
 from distexec.graph import FIXED, WHOLE, Array, ArrayType, Shape, View, Work
@@ -88,10 +90,12 @@ def _is_element(selection: View, key: Key) -> bool:
     return not selection.shape and EllipsisType not in map(type, key)
 
 
-@spells(operator.getitem, how=f"{VIEW}; with integer arrays, {TILED}")
+@spells(operator.getitem, how=f"{VIEW}; with arrays, {TILED}")
 def _getitem(t: Tracer, array: LazyArray, key: Any) -> Any:
     key = key if type(key) is tuple else (key,)
     if not _is_basic(key):
+        if (mask := _leading_mask(t, array, key)) is not None:
+            return masks.selected(t, array, mask)
         return _gather(t, _Picks.of(t, array, key))
     if array.is_scalar:
         array = copy(t, array)
@@ -123,6 +127,8 @@ def _setitem(t: Tracer, array: LazyArray, key: Any, value: Any) -> None:
         if type(value) is LazyArray and value.is_scalar and array.writable:
             value = as_element(t, value, array.cell.type.dtype)
         assign(t, LazyArray(array.cell, selection, False, array.writable), value)
+    elif _has_axes(value) and (mask := _leading_mask(t, array, key)) is not None:
+        masks.fill_selected(t, array, mask, value)
     elif len(key) == 1 and type(key[0]) in (LazyArray, np.ndarray) and key[0].dtype == bool:
         _fill_where(t, array, t.lift(key[0]), value)
     else:
@@ -142,6 +148,18 @@ def _at(t: Tracer, ufunc: np.ufunc, array: Any, key: Any, *operands: Any) -> Non
 
 def _has_axes(value: Any) -> bool:
     return type(value) in (list, tuple) or bool(getattr(value, "shape", ()))
+
+
+def _is_mask(index: Any) -> bool:
+    return type(index) in (LazyArray, np.ndarray) and index.dtype == bool and index.ndim > 0
+
+
+def _leading_mask(t: Tracer, array: LazyArray, key: Key) -> LazyArray | None:
+    """If the key is only a mask of a large array's first axes."""
+    if not _is_mask(key[0]) or not is_large(t, array.size, is_light=True) or key[0].shape != array.shape[: key[0].ndim]:
+        return None
+    rest = _spelt_out(key[1:], array.ndim - key[0].ndim)
+    return t.lift(key[0]) if all(type(index) is slice and index == _ALL for index in rest) else None
 
 
 def _fill_where(t: Tracer, array: LazyArray, mask: LazyArray, value: Any) -> None:
@@ -175,6 +193,8 @@ class _Picks(NamedTuple):
             if is_advanced and position is None:
                 position = axis
             if is_advanced and not _is_basic((index,)):
+                if _is_mask(index) and index.shape == (array.shape[len(basic) - basic.count(None)],):
+                    index = np.flatnonzero(index) if is_large(t, array.size, is_light=True) else index
                 found[axis], index = _index_array(index), _ALL
             basic.append(index)
             axis += index is None or type(index) is slice

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from distexec.functions import tall
 from distexec.functions.axes import keeping
 from distexec.functions.basics import FUSED, TILED, cast
 from distexec.functions.calls import OVER_OTHER_AXES, Result, call, every, operands_and_options, whole
@@ -51,7 +52,10 @@ def _spell_on_matrices(name: str, effort: float, fallible: bool = True) -> None:
             for x in (sample if isinstance(sample, tuple) else [sample])
         ]
         cost = Work("factor", effort * m * n * min(m, n) * max(a.itemsize, 8))
-        found = call(t, function, [(a, every(len(batch)) + whole(2))], results, cost, options, fallible=fallible)
+        if factors := tall.factorise(t, name, a, options):
+            found = [cast(t, x, result.dtype) for x, result in zip(factors, results, strict=True)]
+        else:
+            found = call(t, function, [(a, every(len(batch)) + whole(2))], results, cost, options, fallible=fallible)
         if function is np.linalg.qr:  # whose R is cut from a copy of the matrix
             found = [ordered_as(t, x, _nth_of_qr, a, n, **options) for n, x in enumerate(found)]
         found = [x.unboxed() for x in found]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from distexec.functions.basics import ONE_TASK, TILED, inverse
-from distexec.functions.calls import Result, call, every, miniature, operands_and_options, whole
+from distexec.functions.calls import Function, Result, call, every, miniature, operands_and_options, whole
 from distexec.functions.orders import ordered_as, result_order
 from distexec.graph import Shape, Work
 from distexec.trace.registry import Untraceable, spells
@@ -21,9 +21,13 @@ _STEPS_AN_ELEMENT = 10
 
 
 def _spell(function: Any, arity: int, shape: int | Callable[..., Shape], *aliases: str, fallible: bool = False) -> None:
+    how = TILED if isinstance(shape, int) else ONE_TASK
+    spells(function, *aliases, how=how)(recorder(function, arity, shape, fallible))
+
+
+def recorder(function: Any, arity: int, shape: int | Callable[..., Shape], fallible: bool = False) -> Function:
     """`shape` is a function of the arguments, or the place of the one array that it maps element by element."""
 
-    @spells(function, *aliases, how=TILED if isinstance(shape, int) else ONE_TASK)
     def record(t: Tracer, *args: Any, **keywords: Any) -> Any:
         arrays, options = operands_and_options(t, function, arity, args, keywords)
         if options.get("kind") == "table" and t.rules >= Rules.BOUNDARY:  # `isin` then refuses some values
@@ -46,15 +50,7 @@ def _spell(function: Any, arity: int, shape: int | Callable[..., Shape], *aliase
             found = ordered_as(t, found, function, *arrays, **options)
         return found.unboxed() if isinstance(sample, np.generic) else found
 
-
-def _sliding(default: str) -> Callable[..., Shape]:
-    def shape(a: Any, v: Any, mode: str = default) -> Shape:
-        short, long = sorted((a.size, v.size))
-        if mode not in ("full", "same", "valid"):
-            raise Untraceable
-        return (long + {"full": short - 1, "same": 0, "valid": 1 - short}[mode],)
-
-    return shape
+    return record
 
 
 _spell(np.interp, 3, 0, fallible=True)
@@ -63,8 +59,6 @@ _spell(np.searchsorted, 2, 1, ".searchsorted")
 _spell(np.isin, 2, 0)
 _spell(np.sinc, 1, 0)
 _spell(np.i0, 1, 0)
-_spell(np.convolve, 2, _sliding("full"))
-_spell(np.correlate, 2, _sliding("valid"))
 _spell(np.unwrap, 1, lambda p, **_: p.shape)
 _spell(np.vander, 1, lambda x, N=None, **_: (len(x), len(x) if N is None else N))
 _spell(np.sort_complex, 1, lambda a: a.shape)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from distexec.functions import quantiles, sample_sort
 from distexec.functions.axes import axes_of, flat_or_along, reshaped
 from distexec.functions.basics import assign, copy, deliver
 from distexec.functions.calls import (
@@ -20,6 +21,7 @@ from distexec.functions.calls import (
     operands_and_options,
     whole,
 )
+from distexec.functions.large import is_large
 from distexec.functions.orders import ordered_as
 from distexec.graph import Work
 from distexec.trace.registry import Untraceable, spells
@@ -40,6 +42,8 @@ def _spell_sort(name: str) -> None:
         if "kth" in options:
             options["kth"] = normalize_axis_index(operator.index(options["kth"]), a.shape[axis])
         dtype = function(np.ones(1, a.dtype), **{key: 0 if key == "kth" else x for key, x in options.items()}).dtype
+        if function is np.sort and not options and sample_sort.suits(t, a):
+            return sample_sort.sort(t, a)
         result = along(t, function, a, axis, a.shape[axis], dtype, n_log_n("sort", a.shape[axis]), **options)
         return copy(t, result, "C") if gives_places else result
 
@@ -79,7 +83,13 @@ def _spell_quantile(function: Any) -> None:
         result = Result(sample.shape + others, sample.dtype, whole(sample.ndim) + every(len(others)))
         length = math.prod(a.shape[axis] for axis in axes)
         cost = Work("sort", 8 * length)  # selection is a few passes of a sort
-        (found,) = call(t, function, [(a, beside(a.ndim, *axes))], [result], cost, {**options, "axis": axes})
+        selected = (
+            quantiles.select(t, function, a, options) if not others and is_large(t, length, is_light=True) else None
+        )
+        if selected is None:
+            (found,) = call(t, function, [(a, beside(a.ndim, *axes))], [result], cost, {**options, "axis": axes})
+        else:
+            found = t.lift(selected)
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(a.shape))
         found = reshaped(t, found, sample.shape + kept) if keepdims else found
         if function is not np.nanmedian or length < _LINE_BY_LINE:

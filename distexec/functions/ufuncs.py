@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from distexec.functions import masks
 from distexec.functions.basics import FUSED, DType, assign, cast, copy, numeric, pointwise
 from distexec.ops.elementwise import Elementwise, Where
 from distexec.trace.lazy import NUMPY_NUMBERS, LazyArray
@@ -169,8 +170,10 @@ _spell_operator(divmod, np.divmod, in_place=False)
 
 
 @spells(np.where, how=FUSED, first_operand=0)
-def _where(t: Tracer, condition: Any, x: Any, y: Any, /) -> LazyArray:
-    x, y = _as_operand(t, x), _as_operand(t, y)
+def _where(t: Tracer, condition: Any, /, *choices: Any) -> Any:
+    if not choices:
+        return masks.nonzero(t, condition)
+    x, y = (_as_operand(t, choice) for choice in choices)
     dtype = np.result_type(*(choice if type(choice) in _WEAK else _promotes_as(choice) for choice in (x, y)))
     return pointwise(t, Where(), cast(t, condition, _BOOL), cast(t, x, dtype), cast(t, y, dtype))[0]
 

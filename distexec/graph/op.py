@@ -51,6 +51,8 @@ class Signature(NamedTuple):
     inputs: tuple[tuple[int, ...], ...]
     outputs: tuple[tuple[int, ...], ...]
     combine: tuple[np.ufunc | None, ...] = ()
+    overlaps: Shape = ()
+    """By loop: how many rounds each cut adds, if tiles compute on their halos too."""
 
 
 class Access(NamedTuple):

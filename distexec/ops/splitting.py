@@ -119,7 +119,8 @@ def _counts(signature: Signature, layouts: Sequence[Layout], arity: int, seconds
             repeats = _repeats(counts, [loop for loop, _ in moving])
             nbytes += _distinct_bytes(layout) * (repeats - 1 + ends * _BYTES_LOST_A_RUN)
         uneven = math.prod(math.ceil(extent / count) * count / extent for extent, count in zip(extents, counts))
-        return nbytes * NOMINAL_RATES["cache"] / seconds + uneven - 1
+        again = sum(rounds * (count - 1) / extent for rounds, count, extent in zip(signature.overlaps, counts, extents))
+        return nbytes * NOMINAL_RATES["cache"] / seconds + again + uneven - 1
 
     def finer(counts: list[int], factor: int, most_waste: float) -> list[int]:
         options = [[*counts[:n], min(counts[n] * factor, extents[n]), *counts[n + 1 :]] for n in loops]

@@ -31,6 +31,8 @@ class _Stop(BaseException):
 
 
 class DryTracer(Tracer):
+    computes = False
+
     def __init__(self) -> None:
         super().__init__(self)
         self.last: Segment | None = None

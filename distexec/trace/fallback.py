@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from distexec.trace.lazy import ArrayRecorder, LazyArray, is_traceable
+from distexec.trace.registry import of_a_library
 from distexec.trace.rules import Rules
 
 _CHANGE_FIRST_ARGUMENT = {
@@ -55,6 +56,8 @@ def call_on_real(
         written += args[:1]
     if tracer.rules >= Rules.BOUNDARY and any(map(_is_callback, leaves((args, keywords)))):
         written = lazies  # it may write, and must not be called twice
+    elif of_a_library(function):
+        written = lazies  # its compiled code may not ask whether it may write
     tracer.gather(lazies, reason=function.__name__)
     call = _Call(tracer, function, args, keywords)
     try:

@@ -27,7 +27,7 @@ from distexec.trace.lazy import NUMPY_NUMBERS, BoundMember, LazyArray
 from distexec.trace.origins import Origin, Trust, origin_of_callable, origin_of_class, origin_of_frame
 from distexec.trace.patching import Patcher
 from distexec.trace.reach import Reach
-from distexec.trace.registry import CREATORS
+from distexec.trace.registry import CREATORS, of_a_library
 from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer, current_tracer, this_thread
 
@@ -40,6 +40,8 @@ _USUAL = _ATOMS | {LazyArray, list, tuple, dict}
 _DISPATCHERS = frozenset({np.ufunc, BoundMember})
 _CONVERT_THEIR_OPERANDS = frozenset({"numpy", "math", "cmath", "time"})
 """Foreign packages that are called in hot loops, and either convert a lazy number or refuse it aloud."""
+_SPELT = frozenset({"numpy", "scipy", "uarray"})
+"""Foreign packages some of whose functions are recorded. Those of `scipy.fft` claim the last."""
 _CALL_THEIR_OPERANDS = frozenset({"concurrent", "functools", "itertools", "threading"})
 _CONVERSIONS = frozenset(f"__{name}__" for name in ("array", "bool", "complex", "float", "index", "int", "len"))
 """Methods whose results go straight to compiled code."""
@@ -168,6 +170,8 @@ class _CallHook(_ExportingHook):
         if package not in _CONVERT_THEIR_OPERANDS and package != "builtins":
             patcher.patch(callee)
         _protect_callback_arguments(arguments, callee)
+        if trust is Trust.FOREIGN and package in _SPELT and (recorder := self._recorder(callee, given)):
+            return (*given[::-1], recorder), _arrive
         if (trust is Trust.FOREIGN or (trust is Trust.DUCK and _passes_on(callee, package, arguments))) and _applies():
             return self._cross(callee, given, origin)
         if trust is Trust.DUCK:
@@ -210,6 +214,18 @@ class _CallHook(_ExportingHook):
         if self._keywords is None:
             return given[1] if given[1:] else {}
         return dict(zip(self._keywords[::-1], given[::-1]))
+
+    def _recorder(self, function: Any, given: tuple[Any, ...]) -> Callable[..., Any] | None:
+        if (spelling := of_a_library(function)) is None or (tracer := current_tracer()) is None or not _applies():
+            return None
+        args = given[0] if self._keywords is None else given[: len(given) - len(self._keywords)]
+        keywords = self._keywords_in(given)
+        if any(callable(x) and not isinstance(x, type) for x in (*args, *keywords.values())):
+            return None  # a callback, which must cross the boundary
+        if not spelling.is_worthwhile or not spelling.is_worthwhile(*args, **keywords):
+            return None
+        self.stay_armed()
+        return lambda *args, **keywords: tracer.call(function, args, keywords)
 
     def _creator(self, function: Callable[..., Any]) -> Callable[..., Any]:
         tracer = current_tracer()

@@ -1,6 +1,10 @@
 """Spellings: for a NumPy function, the code that records it."""
 
+import importlib
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -24,10 +28,36 @@ class Spelling(NamedTuple):
     """For the manual: how the function is run."""
     is_repeatable: bool = False
     """Whether its calls may be replayed. It must then depend on nothing but its arguments and the tracer."""
+    is_worthwhile: Callable[..., bool] | None = None
+    """For a library's function: whether a call with these arguments is brought to the tracer at all."""
+
+
+@dataclass(frozen=True)
+class Public:
+    """A library's function by its name, so that it can be spelt, shipped and stored without importing the library."""
+
+    module: str
+    name: str
+    owner: str = ""
+    """The class, if it is a method."""
+
+    @property
+    def __name__(self) -> str:
+        return self.name
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return getattr(importlib.import_module(self.module), self.name)(*args, **keywords)
+
+    def stands_for(self, function: Any) -> bool:
+        found = getattr(sys.modules.get(self.module), self.owner or self.name, None)
+        return found is (type(getattr(function, "__self__", None)) if self.owner else function)
 
 
 SPELLINGS: dict[Any, Spelling] = {}
-"""By function; by `".name"` for a member of `ndarray`; by `"ufunc.method"` for all ufuncs; by class for tasks."""
+"""By function; by `".name"` for a member of `ndarray`; by `"ufunc.method"` for all ufuncs; by class for tasks;
+by `Public` for other libraries."""
+
+_PUBLIC: dict[str, list[Public]] = defaultdict(list)
 
 CREATORS: set[int] = set()
 """The identities of the spelt functions that NumPy has no protocol for, because they need no array."""
@@ -41,14 +71,22 @@ RECIPES: dict[Hashable, Any] = {}
 
 
 def spells(
-    *keys: Any, how: str, creates: bool = False, repeatable: bool = True, first_operand: int | None = None
+    *keys: Any,
+    how: str,
+    creates: bool = False,
+    repeatable: bool = True,
+    first_operand: int | None = None,
+    when: Callable[..., bool] | None = None,
 ) -> Callable[[F], F]:
     """A spelling from outside distexec replaces any earlier one. Within it, the order of imports must not decide."""
 
     def register(record: F) -> F:
         if _is_built_in(record) and (taken := [key for key in keys if key in SPELLINGS]):
             raise ValueError(f"{taken[0]!r} is spelt already, in {SPELLINGS[taken[0]].record.__module__}")
-        SPELLINGS.update(dict.fromkeys(keys, Spelling(record, how, repeatable and _is_built_in(record))))
+        SPELLINGS.update(dict.fromkeys(keys, Spelling(record, how, repeatable and _is_built_in(record), when)))
+        for key in keys:
+            if type(key) is Public:
+                _PUBLIC[key.name].append(key)
         FIRST_OPERAND.update({} if first_operand is None else dict.fromkeys(keys, first_operand))
         RECIPES.clear()
         CREATORS.update(map(id, keys) if creates else ())
@@ -71,4 +109,10 @@ def find(function: Any) -> tuple[Spelling | None, tuple[Any, ...]]:
         return SPELLINGS["ufunc.__call__"], (function,)
     if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
         return SPELLINGS.get("ufunc." + function.__name__), (ufunc,)
-    return SPELLINGS.get(type(function)), (function,)
+    return SPELLINGS.get(type(function)) or of_a_library(function), (function,)
+
+
+def of_a_library(function: Any) -> Spelling | None:
+    """The spelling of a function that has no protocol to bring it to the tracer."""
+    candidates = _PUBLIC.get(getattr(function, "__name__", ""), ())
+    return next((SPELLINGS[key] for key in candidates if key.stands_for(function)), None)

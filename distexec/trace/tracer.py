@@ -47,6 +47,9 @@ _MOST_CELLS_UNSWEPT = 2048
 class Tracer(Recording):
     """One for each set of ranks. It records only during a call; lazy arrays that outlive one still work, by NumPy."""
 
+    computes = True
+    """Whether it can be asked for a value."""
+
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self.lock = threading.RLock()

@@ -1,5 +1,6 @@
 """Each spelling against NumPy, through the reference interpreter."""
 
+import large_cases
 import numpy as np
 import pytest
 from case_tools import assert_same
@@ -15,6 +16,7 @@ TESTED_ELSEWHERE = (
     "distexec.functions.ufuncs",
     "distexec.functions.indexing",
     "distexec.functions.task",
+    "distexec.functions.draws",
     "distexec.api.files",
 )
 
@@ -68,7 +70,7 @@ def test_a_users_spelling_replaces_any_earlier_one(monkeypatch):
         assert_same(traced(lambda p: np.unwrap(p), np.ones(3))[0], np.full(3, float(factor)))
 
 
-def test_every_spelling_has_a_case(monkeypatch):
+def test_every_spelling_has_a_case(monkeypatch, request):
     unreached = {key for key, x in registry.SPELLINGS.items() if x.record.__module__ not in TESTED_ELSEWHERE}
 
     def watched(key, spelling):
@@ -82,6 +84,9 @@ def test_every_spelling_has_a_case(monkeypatch):
     for key in unreached:
         monkeypatch.setitem(registry.SPELLINGS, key, watched(key, registry.SPELLINGS[key]))
     for function, make_arguments in CASES.values():
+        traced(function, *make_arguments())
+    request.getfixturevalue("as_if_large")
+    for function, make_arguments in large_cases.CASES.values():
         traced(function, *make_arguments())
     assert unreached == set()
 

@@ -6,6 +6,7 @@ from itertools import cycle, product
 
 import behaviour_cases
 import function_cases
+import large_cases
 import numpy as np
 import pytest
 from case_tools import assert_same
@@ -188,6 +189,24 @@ def test_spelling(gpu, name, cpus, kind):
     ours, theirs = make_arguments(), make_arguments()
     with ranks_with(gpu, cpus=cpus, kind=kind):
         assert_same((spread(function)(*ours), ours), (function(*theirs), theirs))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "cpus", "kind"), with_settings(large_cases.CASES))
+def test_large_spelling(gpu, as_if_large, name, cpus, kind):
+    function, make_arguments = large_cases.CASES[name]
+    with ranks_with(gpu, cpus=cpus, kind=kind):
+        assert_same(spread(function)(*make_arguments()), function(*make_arguments()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["gpu", "auto"])
+def test_draws_are_made_on_cpus_and_used_on_the_gpu(device, as_if_large, kind):
+    def draw(rng):
+        return rng.normal(size=(300, 300)) * 2 + rng.random((300, 300)), rng.random()
+
+    with ranks_with(device, cpus=2, kind=kind):
+        np.testing.assert_equal(spread(draw)(np.random.default_rng(0)), draw(np.random.default_rng(0)))
 
 
 @pytest.mark.slow

@@ -1,0 +1,262 @@
+"""Large draws from NumPy's default generator, bit for bit its own, with each block made where it is used.
+
+PCG64 can jump ahead by any number of words. A uniform draw takes one, so its blocks start exactly. The others reject
+some words, so a block starts a little before its expected place, and soon falls in with the true stream. Where its
+first values appear in the block before tells how far it is off, and it is shifted by that.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distexec.functions import large
+from distexec.functions.axes import reshaped
+from distexec.functions.basics import TILED, copy
+from distexec.functions.calls import Function, Result, call
+from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Region, Signature, Tile, Types, Work
+from distexec.ops.call import Call
+from distexec.trace.lazy import LazyArray
+from distexec.trace.registry import Public, Untraceable, spells
+from distexec.trace.tracer import Tracer
+
+_NEEDLE = 128
+"""Values that identify a place in the stream, even if each is one bit. So many also suffice to fall in with it."""
+_DEVIATIONS, _ERROR_OF_RATES = 6, 2e-5
+_STATE_WORDS, _ROWS = 6, (0, WHOLE)
+_DOUBLE = np.dtype(np.float64)
+
+
+class _Appetite(NamedTuple):
+    """Of one draw."""
+
+    words: float
+    deviation: float
+    """Of the draws in a stretch of the stream, over the root of their number."""
+    steps: float
+
+
+_UNIFORM, _NORMAL, _EXPONENTIAL = _Appetite(1, 0, 1.5), _Appetite(1.02204, 0.2, 6), _Appetite(1.03358, 0.25, 4)
+
+
+def _packed(bits: np.random.BitGenerator) -> Array:
+    state = bits.state
+    halves = (half for name in ("state", "inc") for half in divmod(state["state"][name], 1 << 64))
+    return np.array([*halves, state["has_uint32"], state["uinteger"]], np.uint64)
+
+
+def _restore(bits: np.random.BitGenerator, words: Array) -> None:
+    a, b, c, d, has_half, half = words.tolist()
+    state = {"state": a << 64 | b, "inc": c << 64 | d}
+    bits.state = {"bit_generator": "PCG64", "state": state, "has_uint32": has_half, "uinteger": half}
+
+
+@dataclass(frozen=True)
+class Draw(Op):
+    """Rows of `block` draws. Its operands are the generator's state and the method's parameters.
+
+    With a `margin` it has three more results: so many draws before each row; so many at its end, and as many after it;
+    and the state before those.
+    """
+
+    method: str
+    dtype: np.dtype[Any]
+    appetite: _Appetite
+    block: int
+    margin: int
+    rows: int
+    first_row: int = 0
+
+    def result_types(self, inputs: Types) -> Types:
+        widths = (self.block, self.margin, 2 * self.margin) if self.margin else (self.block,)
+        states = [ArrayType((self.rows, _STATE_WORDS), np.dtype(np.uint64))] * bool(self.margin)
+        return *(ArrayType((self.rows, width), self.dtype) for width in widths), *states
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        rng, parameters, margin = np.random.default_rng(0), [x.item() for x in inputs[1:]], self.margin
+        for number, (row, *others) in enumerate(zip(*outputs), self.first_row):
+            _restore(bits := rng.bit_generator, inputs[0])
+            if number:
+                bits.advance(round((number * self.block - margin) * self.appetite.words))  # type: ignore[attr-defined]
+            if not margin:
+                row[...] = self.draw(rng, parameters, self.block)
+                continue
+            before, around_end, state = others
+            before[...] = self.draw(rng, parameters, margin) if number else 0
+            row[:-margin] = self.draw(rng, parameters, self.block - margin)
+            state[...], around_end[...] = _packed(bits), self.draw(rng, parameters, 2 * margin)
+            row[-margin:] = around_end[:margin]
+
+    def draw(self, rng: np.random.Generator, parameters: Sequence[Any], count: int) -> Any:
+        return getattr(rng, self.method)(*parameters, count, *[self.dtype] * (self.method == "integers"))
+
+    def signature(self, inputs: Types) -> Signature:
+        return Signature((self.rows,), ((WHOLE,), *[()] * len(inputs[1:])), (_ROWS,) * len(self.result_types(inputs)))
+
+    def tile(self, inputs: Types, box: Region) -> Tile:
+        op = replace(self, rows=box.size, first_row=self.first_row + box[0][0])
+        return super().tile(inputs, box)._replace(op=op)
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        return (Work("sequential", self.appetite.steps * self.rows * (self.block + 2 * self.margin)),)
+
+    @property
+    def name(self) -> str:
+        return self.method
+
+
+def _find(haystacks: Array, needles: Array) -> Array:
+    """By row: the one place at which the needle lies, or -1."""
+    found = []
+    for haystack, needle in zip(haystacks, needles):
+        (places,), matched = (haystack[: len(haystack) - len(needle) + 1] == needle[0]).nonzero(), 1
+        while len(places) > 1 and matched < len(needle):
+            places, matched = places[haystack[places + matched] == needle[matched]], matched + 1
+        is_there = len(places) == 1 and (haystack[places[0] :][: len(needle)] == needle).all()
+        found.append(places[0] if is_there else -1)
+    return np.array(found, np.intp)
+
+
+def _shift(rows: Array, befores: Array, afters: Array, drifts: Array) -> None:
+    """A row's drift is by how many draws it starts too late."""
+    for row, before, after, drift in zip(rows, befores, afters, drifts.tolist()):
+        if drift > 0:
+            row[drift:] = row[:-drift]
+            row[:drift] = before[-drift:]
+        elif drift < 0:
+            row[:drift] = row[-drift:]
+            row[drift:] = after[:-drift]
+
+
+def _is_as_assumed(op: Draw, parameters: Sequence[Any]) -> bool:
+    """Whether this NumPy's draws go on in a second call as in one, and take a word each if they are meant to."""
+    whole, parts, jumped = (np.random.default_rng(1) for _ in range(3))
+    expected, drawn = op.draw(whole, parameters, 500), [op.draw(parts, parameters, count) for count in (7, 493)]
+    other = parts.bit_generator if op.margin else jumped.bit_generator.advance(500)  # type: ignore[attr-defined]
+    return np.array_equal(expected, np.concatenate(drawn)) and other.state == whole.bit_generator.state
+
+
+def _blocked(method: str, dtype: np.dtype[Any], appetite: _Appetite, count: int) -> Draw:
+    drift = _DEVIATIONS * appetite.deviation * math.sqrt(count) + _ERROR_OF_RATES * count
+    margin = 0 if appetite is _UNIFORM else 2 * _NEEDLE + math.ceil(drift)
+    most = max(1, count // max(large.BLOCK, 16 * margin))
+    rows = next((n for n in range(most, most // 2, -1) if count % n == 0), most)
+    return Draw(method, dtype, appetite, math.ceil(count / rows), margin, rows)
+
+
+def _draw(t: Tracer, method: Any, parameters: Sequence[Any], size: Any, dtype: Any, appetite: _Appetite) -> Any:
+    rng, shape = method.__self__, tuple(map(operator.index, size if np.ndim(size) else [size]))
+    op, start = _blocked(method.__name__, dtype, appetite, count := math.prod(shape)), _packed(rng.bit_generator)
+    if op.rows < 2 or min(shape) < 1 or not _is_as_assumed(op, parameters):  # which raises if NumPy would
+        raise Untraceable
+    rows, *seams = t.apply_all(op, t.lift(start), *map(t.lift, parameters))
+    _restore((scratch := np.random.default_rng(0)).bit_generator, start)
+    if not seams:
+        scratch.bit_generator.advance(count)  # type: ignore[attr-defined]
+    elif t.computes:
+        rows, state, left = _aligned(t, op, count, rows, *seams)
+        _restore(scratch.bit_generator, state)
+        op.draw(scratch, parameters, left)
+    line = reshaped(t, rows, (rows.size,))
+    result = reshaped(t, line if rows.size == count else copy(t, line[:count]), shape)
+    end, takes_halves = _packed(scratch.bit_generator), appetite.words < 1
+    _restore(rng.bit_generator, end if takes_halves else np.append(end[:4], start[4:]))  # else a spare half stays
+    return result
+
+
+def _aligned(
+    t: Tracer, op: Draw, count: int, rows: Any, befores: Any, ends: Any, states: Any
+) -> tuple[Any, Array, int]:
+    """The rows, a state of the true stream, and how many draws it is short of `count`."""
+    operands, result = (
+        [(ends[:-1], _ROWS), (rows[1:, :_NEEDLE], _ROWS)],
+        Result((op.rows - 1,), np.dtype(np.intp), (0,)),
+    )
+    (found,) = call(t, _find, operands, [result], Work("sequential", op.margin))
+    places, state = large.awaited(t, "a draw moves its generator on", found, states[-1].copy())
+    drifts = np.append(0, (places - op.margin).cumsum())
+    left = count - (op.rows * op.block + int(drifts[-1]) - op.margin)
+    if places.min() < 0 or abs(drifts).max() > op.margin - _NEEDLE or left < 0:
+        raise Untraceable
+    types, cost = (ArrayType(rows.shape, rows.dtype),), Work("numpy arithmetic", op.block * rows.itemsize)
+    shift = Call(_shift, (), (_ROWS, _ROWS, _ROWS, (0,)), (_ROWS,), types, cost, mutates=True)
+    return t.apply(shift, rows, befores, ends[:, op.margin :], t.lift(drifts)), state, left
+
+
+def _number(t: Tracer, x: Any, kinds: str) -> Any:
+    x = t.hand_out(x, to_write=False) if type(x) is LazyArray and not x.ndim else x
+    if type(x) is LazyArray or not np.isscalar(x) or np.asarray(x).dtype.kind not in kinds:
+        raise Untraceable
+    return float(x) if "f" in kinds else int(x)  # type: ignore[arg-type]
+
+
+def _spells_method(name: str, place_of_size: int, is_light: bool = False) -> Callable[[Function], Function]:
+    def is_worthwhile(*args: Any, size: Any = None, **_: Any) -> bool:
+        size = args[place_of_size] if len(args) > place_of_size else size
+        extents = size if type(size) in (tuple, list) else (size,)
+        fewest = large.FEWEST_FOR_LIGHT_WORK if is_light else large.FEWEST_ELEMENTS
+        return all(isinstance(n, (int, np.integer)) for n in extents) and math.prod(map(int, extents)) >= fewest
+
+    method = Public("numpy.random", name, "Generator")
+    return spells(method, how=f"{TILED}, if large", repeatable=False, when=is_worthwhile)
+
+
+def _of_floats(t: Tracer, method: Any, appetite: _Appetite, size: Any, *parameters: Any, dtype: Any = _DOUBLE) -> Any:
+    if type(method.__self__.bit_generator) is not np.random.PCG64 or np.dtype(dtype) != _DOUBLE:
+        raise Untraceable
+    return _draw(t, method, [_number(t, x, "iuf") for x in parameters], size, _DOUBLE, appetite)
+
+
+@_spells_method("random", 0)
+def _random(t: Tracer, method: Any, /, size: Any, dtype: Any = _DOUBLE) -> Any:
+    return _of_floats(t, method, _UNIFORM, size, dtype=dtype)
+
+
+@_spells_method("uniform", 2)
+def _uniform(t: Tracer, method: Any, /, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    return _of_floats(t, method, _UNIFORM, size, low, high)
+
+
+@_spells_method("standard_normal", 0)
+def _standard_normal(t: Tracer, method: Any, /, size: Any, dtype: Any = _DOUBLE) -> Any:
+    return _of_floats(t, method, _NORMAL, size, dtype=dtype)
+
+
+@_spells_method("normal", 2)
+def _normal(t: Tracer, method: Any, /, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    return _of_floats(t, method, _NORMAL, size, loc, scale)
+
+
+@_spells_method("standard_exponential", 0)
+def _standard_exponential(t: Tracer, method: Any, /, size: Any, dtype: Any = _DOUBLE) -> Any:
+    return _of_floats(t, method, _EXPONENTIAL, size, dtype=dtype)
+
+
+@_spells_method("exponential", 1)
+def _exponential(t: Tracer, method: Any, /, scale: Any = 1.0, size: Any = None) -> Any:
+    return _of_floats(t, method, _EXPONENTIAL, size, scale)
+
+
+@_spells_method("integers", 2, is_light=True)
+def _integers(
+    t: Tracer,
+    method: Any,
+    /,
+    low: Any,
+    high: Any = None,
+    size: Any = None,
+    dtype: Any = np.int64,
+    endpoint: bool = False,
+) -> Any:
+    """Lemire's method takes half a word or a whole one, and rejects those that would favour some values."""
+    low, high = (_number(t, x, "iu") for x in ((0, low) if high is None else (low, high)))
+    dtype, span = np.dtype(dtype), high + bool(endpoint) - low
+    if type(method.__self__.bit_generator) is not np.random.PCG64 or dtype.itemsize < 4 or span < 2:
+        raise Untraceable  # narrower ones share a buffer that lasts for one call
+    bits = 32 if span <= 1 << 32 else 64
+    rejected = (1 << bits) % span / (1 << bits)
+    appetite = _Appetite(bits / 64 / (1 - rejected), math.sqrt(rejected), 2)
+    return _draw(t, method, [low, low + span], size, dtype, appetite)

@@ -1,0 +1,82 @@
+"""Calls that large arrays spell in their own ways. With the fixture `as_if_large`, small ones do."""
+
+import numpy as np
+import scipy.fft
+import scipy.ndimage
+from function_cases import ARRAYS, integers, normal
+from scipy.spatial.distance import cdist
+
+
+def written(x, key, value):
+    x = x * 1
+    x[key] = value
+    return x
+
+
+def ordinary():
+    return normal(5003)
+
+
+ARGUMENTS = {
+    **ARRAYS,
+    "x": ordinary,
+    "rising": lambda: np.sort(ordinary()),
+    "gaps": lambda: np.where(normal(2, 5003)[0] > 1, np.nan, ordinary()),
+    "ties": lambda: integers(9, 5003).astype("i2") - 4,
+    "tall": lambda: normal(301, 6),
+    "skewed": lambda: normal(301, 6) @ normal(6, 6) * 10.0 ** np.arange(6) + 3,
+    "image": lambda: normal(37, 41),
+    "grey": lambda: integers(255, 37, 41).astype("u1"),
+    "stack": lambda: normal(33, 6, 9),
+}
+
+EXACT = """
+# Masks
+x[x > 0], x[x > 3], x[x > 9], x[rising > 0.5], tall[tall[:, 0] > 0], tall[tall[:, 1] < 1, :], image[image > 1]
+image.T[image.T > 0], stack[stack[..., 0] > 0], x[::-2][x[::2] < 0], z[b, ...], tall.T[:, tall[:, 0] > 0], m[b[:, 0], 2]
+written(x, x > 0, x[x > 0] ** 2), written(x, rising < -2, [7]), written(tall, tall[:, 0] > 1, tall[0])
+written(image.T, image.T > 0, image[image > 0]), written(ties, x > 0, x[x > 0] * 9), written(m, (..., v > 0), 1)
+np.nonzero(ties), (stack > 1).nonzero(), np.where(image.T > 0), np.flatnonzero(image.T > 1), np.flatnonzero(x > 9)
+np.argwhere(stack > 2), np.compress(ties, x), tall.compress(tall[0] > 0, 1), np.extract(image > 0, grey)
+# Order
+np.sort(x), np.sort(gaps), np.sort(ties), np.sort(rising[:5000][::-1]), np.sort(ties * 0), np.sort(stack, None)
+np.median(x), np.median(x[1:]), np.median(ties), np.median(image.T.astype("f4"), keepdims=True), np.median(gaps)
+np.percentile(x, [0, 1, 37.5, 99.9, 100]), np.quantile(rising, 0.3), np.percentile(grey, (10, 50)), np.nanmedian(gaps)
+np.nanpercentile(gaps, [5, 95], keepdims=True), np.nanquantile(gaps, 0.77), np.quantile(gaps, [0.1, 0.2])
+np.unique(ties), np.unique(ties[:5000].reshape(50, -1).T * 3, False, True, True), np.unique(ties, return_counts=True)
+# Filters
+ndimage.gaussian_filter(image, 1.5), ndimage.gaussian_filter(grey, (0, 2), mode="mirror", truncate=2)
+ndimage.gaussian_filter(image.T, [1, 2], order=(0, 1), mode="wrap"), ndimage.gaussian_filter1d(stack, 3, 0, radius=4)
+ndimage.gaussian_laplace(image, 1, mode=["nearest", "constant"]), ndimage.gaussian_gradient_magnitude(s, 1, truncate=2)
+ndimage.sobel(image, 0), ndimage.prewitt(grey, mode="constant", cval=3), ndimage.laplace(stack, mode="wrap")
+ndimage.correlate(image, m[:4, :5], origin=(1, -2)), ndimage.convolve(grey, p[:2], mode="wrap"), ndimage.convolve(z, p)
+ndimage.correlate1d(image, v, 0, origin=-5), ndimage.convolve1d(x, [1, 2, 3, 4], mode="mirror", origin=1)
+ndimage.minimum_filter(image, 4), ndimage.maximum_filter(grey, (1, 5)), ndimage.maximum_filter(stack, 3, axes=(0, 2))
+ndimage.minimum_filter1d(image, 6, 0, origin=2), ndimage.maximum_filter1d(x, 9), ndimage.median_filter(x[:99], 15)
+ndimage.median_filter(image, 3), ndimage.rank_filter(grey, 2, footprint=np.eye(3) > 0)
+ndimage.grey_erosion(image, (2, 4)), ndimage.grey_dilation(image, structure=p[:4]), ndimage.percentile_filter(m, 30, 4)
+ndimage.uniform_filter(image.T, (4, 3), mode="wrap"), ndimage.uniform_filter(grey), ndimage.uniform_filter1d(gaps, 5)
+np.convolve(ties, k), np.convolve(k[:4], ties, "same"), np.correlate(ties, k[:6], "same"), np.correlate(ties, k)
+cdist(tall, tall[:9]), cdist(tall[:50], skewed[:9], "cosine"), cdist(tall.astype("f4"), tall[:2], "minkowski", p=3)
+"""
+ROUNDED = """
+np.convolve(x, v, "valid"), np.correlate(x * 1j, z[0], "full"), np.convolve(x.astype("f4"), s[0, :2], mode="same")
+fft.fft(s), fft.ifft(z, 5, 0), fft.rfft(f, norm="ortho", workers=2), fft.irfft(z, overwrite_x=False), fft.fft2(i)
+fft.ifft2(z.T, (8, 8)), fft.rfft2(stack, s=(8, 7)), fft.irfft2(stack, norm="forward"), fft.fftn(c), fft.ifftn(c, (4, 4))
+fft.rfftn(c, axes=(2, 0)), fft.irfftn(c), fft.dct(m), fft.idct(s, 1, axis=0), fft.dst(f, 4, 9), fft.idst(z)
+fft.dctn(stack, axes=(1, 2)), fft.idctn(m, norm="ortho"), fft.dstn(c, 3), fft.idstn(m, type=2, orthogonalize=True)
+# Tall matrices
+np.linalg.qr(tall), np.linalg.qr(skewed), np.linalg.qr(tall.astype("f4")), np.linalg.qr(tall.T.copy().T, "r")
+np.linalg.svd(tall, False), np.linalg.svd(tall + 2, full_matrices=False), np.linalg.svd(skewed, compute_uv=False)
+np.linalg.lstsq(tall, x[:301]), np.linalg.lstsq(tall + 5, skewed, 1e-9), np.linalg.svdvals(tall.astype("f4"))
+np.linalg.lstsq(tall.astype("f4"), x[:301].astype("f4")), np.linalg.lstsq(tall[:, :1], ties[:301], rcond=-1)
+"""
+
+
+def case(expression):
+    names = [name for name in compile(expression, "<case>", "eval").co_names if name in ARGUMENTS]
+    scope = {"np": np, "ndimage": scipy.ndimage, "fft": scipy.fft, "cdist": cdist, "written": written}
+    return eval(f"lambda {', '.join(names)}: ({expression})", scope), lambda: [ARGUMENTS[name]() for name in names]
+
+
+CASES = {line: case(line) for line in (EXACT + ROUNDED).splitlines() if line and not line.startswith("#")}

@@ -1,0 +1,97 @@
+"""Draws are NumPy's to the bit, and leave the generator as NumPy does."""
+
+import random
+
+import numpy as np
+import pytest
+from at_random import on_some_hosts, place_at_random
+from reference import traced
+
+from distexec import jit
+from distexec.functions import draws
+
+pytestmark = pytest.mark.usefixtures("as_if_large")
+
+CALLS = [
+    *("random(n)", "uniform(-2, high=0.1, size=(n // 7, 7))", "standard_normal((3, n))", "normal(15, 5, n)"),
+    *("standard_exponential(size=n)", "exponential(np.float32(0.3), [n])", "integers(2, size=n)"),
+    *("integers(-5, 5000, n, 'i4', True)", "integers(0, 3 << 30, n)", "integers(1 << 32, size=n, dtype=np.uint32)"),
+    *("integers(-1 << 62, 1 << 63, n)", "integers(1 << 40, size=n)"),
+]
+
+
+def drawing(call):
+    """Half a word is left over before it, and used after it."""
+    return eval(f"lambda rng, n: (rng.integers(9, size=n % 2), rng.{call}, rng.integers(9, size=3), rng.random())")
+
+
+def assert_identical(run, function, seed, n, bits=np.random.PCG64):
+    ours, theirs = (np.random.Generator(bits(seed)) for _ in range(2))
+    for got, expected in zip(run(ours, n), function(theirs, n), strict=True):
+        assert (np.shape(got), np.result_type(got)) == (np.shape(expected), np.result_type(expected))
+        assert np.asarray(got).tobytes() == np.asarray(expected).tobytes()
+    np.testing.assert_equal(ours.bit_generator.state, theirs.bit_generator.state)
+
+
+def names_of(function, *arguments):
+    result, graphs = traced(function, *arguments)
+    return result, {node.op.name for graph in graphs for node in graph.nodes}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_over_seeds_and_sizes(call):
+    function, rng = drawing(call), random.Random(call)
+
+    def run(*arguments):
+        result, names = names_of(function, *arguments)
+        assert call.partition("(")[0] in names
+        return result
+
+    for seed in range(12):
+        assert_identical(run, function, seed, rng.choice([90_000, 100_003, rng.randrange(70_000, 200_000)]))
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_on_any_ranks(call, monkeypatch):
+    function, rng = drawing(call), random.Random(call)
+    monkeypatch.setattr(draws.large, "BLOCK", 5000)
+    place_at_random(rng, monkeypatch)
+    with on_some_hosts(rng):
+        assert_identical(jit(function, spread=True), function, 0, rng.choice([120_000, 120_011]))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *("random(n, 'f4')", "random(n, out=np.empty(n))", "standard_exponential(n, method='inv')", "normal(1, 0, n)"),
+        *(
+            "normal(1e16, 0.2, n)",
+            "normal([0, 1], 1, (n, 2))",
+            "integers(9, size=n, dtype='u1')",
+            "integers(1, size=n)",
+        ),
+        *("integers(1 << 64, size=n, dtype='u8')", "gamma(2, size=n)", "standard_normal(100)"),
+    ],
+)
+def test_other_forms_are_drawn_in_one_place(call):
+    assert_identical(lambda *x: traced(drawing(call), *x)[0], drawing(call), 0, 90_001)
+
+
+def test_so_are_other_generators():
+    function = drawing("normal(size=n)")
+    assert_identical(lambda *x: traced(function, *x)[0], function, 0, 90_001, np.random.Philox)
+
+
+@pytest.mark.parametrize("words", [1.0, 1.02, 1.2])
+def test_a_stream_that_is_not_as_expected_is_left_to_numpy(words, monkeypatch):
+    monkeypatch.setattr(draws, "_NORMAL", draws._NORMAL._replace(words=words))
+    function = drawing("normal(size=n)")
+    assert_identical(lambda *x: traced(function, *x)[0], function, 0, 900_001)
+
+
+@pytest.mark.parametrize("call", ["normal(0, -1, n)", "uniform(0, np.inf, n)", "integers(5, 2, n)", "random((-n, -1))"])
+def test_raises_as_numpy_does(call):
+    with pytest.raises((ValueError, OverflowError)) as expected:
+        drawing(call)(np.random.default_rng(0), 90_000)
+    with pytest.raises(expected.type):
+        traced(drawing(call), np.random.default_rng(0), 90_000)

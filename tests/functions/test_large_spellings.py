@@ -1,0 +1,87 @@
+"""The spellings for large arrays: untiled, under random distributions, and on threads, against the library itself."""
+
+import random
+
+import numpy as np
+import pytest
+from at_random import on_some_hosts, place_at_random
+from case_tools import assert_same
+from large_cases import CASES, EXACT, case
+from reference import traced
+from test_spellings import check, left_to_numpy  # noqa: F401
+
+from distexec import jit
+from distexec.trace.fallback import leaves
+
+pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("as_if_large")]
+
+
+def is_one_task(graph, node):
+    is_whole = not node.op.signature(types := graph.input_types(node)).extents
+    return is_whole and any(type.size > 1500 for type in types)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_is_recorded_in_operations_that_can_be_cut(name, left_to_numpy):  # noqa: F811
+    function, make_arguments = CASES[name]
+    if "nonzero()" in name:  # NumPy's are columns of one matrix
+        got, graphs = traced(function, *make_arguments())
+        assert_same(got, function(*make_arguments()))
+    else:
+        graphs = check(function, make_arguments)
+    assert left_to_numpy in ([], ["flatnonzero"])  # of a short mask
+    assert graphs
+    whole = {node.op.name for graph in graphs for node in graph.nodes if is_one_task(graph, node)}
+    assert whole <= {"uniform_filter1d"}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_tiles_give_the_librarys_answer(name, monkeypatch):
+    (function, make_arguments), rng = CASES[name], random.Random(name)
+    place_at_random(rng, monkeypatch)
+    with on_some_hosts(rng):
+        got, expected = jit(function, spread=True)(*make_arguments()), function(*make_arguments())
+    assert_same(got, expected)
+    for ours, theirs in zip(leaves(got), leaves(expected)) if name in EXACT else ():
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "written(x, x > 9, []), np.compress(v > 0, x), stack.T[stack[0, 0] > 0], x[np.zeros(len(x), bool)]",
+        "np.median(np.round(x / 9)), np.percentile(x + np.inf, 3), np.quantile(ties, 1), np.nanmedian(gaps * np.nan)",
+        "np.percentile(x, 20, method='lower'), np.percentile(x.astype('f4'), 20), np.percentile(x, np.arange(20))",
+        "np.unique(x), np.unique(ties * 999), np.unique(ties, True), np.unique(grey, axis=0)",
+        "np.linalg.qr(np.eye(301, 6) + tall * 0), np.linalg.qr(written(tall, 0, 0)), np.linalg.qr(tall * 1e200)",
+        "np.linalg.svdvals(tall[:, [0, 1, 0]])[:2], np.linalg.lstsq(tall[:, [0, 1, 0]], x[:301])[:3]",
+        "np.linalg.svd(tall)[1], np.linalg.qr(tall * 1e-200, 'r'), np.linalg.lstsq(skewed, x[:301], 1e-3)",
+        "ndimage.sobel(image, output=image), image, ndimage.gaussian_filter(grey, 2, output=float)",
+        "ndimage.gaussian_filter(image, 30), ndimage.gaussian_filter(m, 9, mode='wrap'), ndimage.uniform_filter(m, 1)",
+        "ndimage.laplace(image, mode=['wrap', 'reflect']), ndimage.gaussian_filter(stack, (1, 2), axes=(2, 0))",
+        "fft.fft(m, 1), fft.fftn(c, (-1, 3)), cdist(tall, tall, 'seuclidean')",
+        "cdist(tall[:9], tall[:9], lambda a, b: a @ b), np.nonzero(ties)",
+        "np.correlate(v, x), np.convolve(x[:50], x[:40]), np.sort(x, kind='stable')",
+    ],
+)
+def test_what_they_cannot_match_is_done_by_the_library(expression):
+    check(*case(expression))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("x[x[1:] > 0]", "tall[:, x > 0]", "written(x, x > 0, x)", "written(x, x > 0, x[x > 0][None])"),
+        *("np.where(x, 1)", "np.linalg.lstsq(tall, x)", "np.linalg.svd(tall * np.nan, False)", "np.percentile(x, -1)"),
+        *("ndimage.gaussian_filter(image, (1, 2, 3))", "ndimage.sobel(image, 2)", "ndimage.sobel(image, mode='x')"),
+        *("ndimage.correlate(image, v)", "ndimage.median_filter(image)", "ndimage.correlate1d(x, v, origin=9)"),
+        *("ndimage.sobel(h)", "ndimage.minimum_filter(image, footprint=p > 9)", "fft.rfft(z)", "fft.fft(m, axis=2)"),
+        *("fft.fft2(m, axes=(0, 0))", "fft.fft(m, norm='x')", "fft.fft(m, 3, n=3)", "cdist(tall, image)"),
+    ],
+)
+def test_raises_as_the_library_does(expression):
+    function, make_arguments = case(expression)
+    with pytest.raises((ValueError, TypeError, IndexError, RuntimeError)) as expected:
+        function(*make_arguments())
+    with pytest.raises(expected.type):
+        traced(function, *make_arguments())
