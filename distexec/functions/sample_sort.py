@@ -3,7 +3,7 @@
 import itertools
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from distexec.functions import large
-from distexec.functions.axes import reshaped
+from distexec.functions.axes import iota, reshaped
 from distexec.functions.calls import Result, call, n_log_n, whole
+from distexec.functions.selection import pick
 from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Region, Signature, Tile, Types, Work
 from distexec.trace.lazy import LazyArray
 from distexec.trace.tracer import Tracer
@@ -24,7 +25,10 @@ _TIMES_LARGE = 24
 
 @dataclass(frozen=True)
 class MergeRuns(Op):
-    """`length` elements of the sorted union of its operands, after the first `skipped`."""
+    """`length` elements of the sorted union of some runs, after the first `skipped`.
+
+    If each run has a second operand with its elements' places, the result is those, in the order of a stable sort.
+    """
 
     cuts: tuple[tuple[int, ...], ...]
     """Before each bucket and after the last: the place in each run."""
@@ -36,15 +40,18 @@ class MergeRuns(Op):
         return [sum(places) - self.skipped for places in self.cuts]
 
     def result_types(self, inputs: Types) -> Types:
-        return (ArrayType((self.length,), inputs[0].dtype),)
+        return (ArrayType((self.length,), inputs[-1].dtype),)
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        for bounds, (start, stop) in zip(itertools.pairwise(self.cuts), itertools.pairwise(self._starts)):
-            into = outputs[0][max(start, 0) : stop]
-            bucket = into if len(into) == stop - start else np.empty(stop - start, into.dtype)
-            np.concatenate([run[low:high] for run, low, high in zip(inputs, *bounds)], out=bucket).sort()
-            if bucket is not into:
-                into[...] = bucket[max(-start, 0) :][: len(into)]
+        runs, places = inputs[: len(self.cuts[0])], inputs[len(self.cuts[0]) :]
+        for bounds, start in zip(itertools.pairwise(self.cuts), self._starts):
+            bucket = _joined(runs, *bounds)
+            if places:
+                bucket = _joined(places, *bounds)[bucket.argsort(kind="stable")]
+            else:
+                bucket.sort()
+            bucket = bucket[max(-start, 0) : self.length - start]
+            outputs[0][max(start, 0) :][: len(bucket)] = bucket
 
     def signature(self, inputs: Types) -> Signature:
         return Signature((self.length,), ((0,),) * len(inputs), ((0,),), overlaps=(self.length // len(self.cuts),))
@@ -58,36 +65,57 @@ class MergeRuns(Op):
             for places in self.cuts[first : stop + 1]
         )
         reads = tuple(Region([(start, end)]) if start < end else None for start, end in spans)
-        return Tile(MergeRuns(cuts, high - low, low - self._starts[first]), reads, (box,))
+        op = MergeRuns(cuts, high - low, low - self._starts[first])
+        return Tile(op, reads * (len(inputs) // len(spans)), (box,))
 
     def work(self, inputs: Types) -> Sequence[Work]:
         return (Work("sort", self.length * math.log2(2 + self.length / len(self.cuts))),)
 
 
-def suits(t: Tracer, a: LazyArray) -> bool:
-    return a.ndim == 1 and a.dtype.kind in "iuf" and large.is_large(t, a.size // _TIMES_LARGE)
+def _joined(runs: Arrays, starts: Sequence[int], stops: Sequence[int]) -> Array:
+    return np.concatenate([run[start:stop] for run, start, stop in zip(runs, starts, stops)])
 
 
-def sort(t: Tracer, line: Any) -> LazyArray:
+def suits(t: Tracer, function: Any, a: LazyArray, options: Mapping[str, Any]) -> bool:
+    """Only a stable `argsort` has an order among equal elements that does not depend on its method."""
+    if a.ndim != 1 or a.dtype.kind not in "iuf":
+        return False
+    if function is np.argsort and options in ({"kind": "stable"}, {"kind": "mergesort"}, {"stable": True}):
+        return large.is_large(t, a.size, is_light=True)
+    return function is np.sort and not options and large.is_large(t, a.size // _TIMES_LARGE)
+
+
+def sort(t: Tracer, line: Any, gives_places: bool) -> LazyArray:
     width, step = len(line) // RUNS, max(1, len(line) // (BUCKETS * _SAMPLES_A_BUCKET))
     parts = [reshaped(t, line[: RUNS * width], (RUNS, width))]
     parts += [line[None, RUNS * width :]] if len(line) % RUNS else []
-    sample: Any = np.sort(line[:: step | 1].copy())
-    splitters = sample[:: max(1, len(sample) // BUCKETS)][1:]
-    matrices: list[Any] = [np.sort(part, 1) for part in parts]
-    places = []
+    sample: Any = np.sort(line[:: step | 1].copy(), kind="stable")  # which is never a sample sort
+    splitters, matrices, places = sample[:: max(1, len(sample) // BUCKETS)][1:], list[Any](), list[Any]()
+    for part, first in zip(parts, (0, RUNS)):
+        if gives_places:
+            order: Any = np.argsort(part, 1, "stable")
+            matrices.append(pick(t, part, order, 1))
+            places.append(order + (iota(t, len(part))[:, None] + first) * width)
+        else:
+            matrices.append(np.sort(part, 1))
+    runs, numbers = ([row for matrix in own for row in matrix] for own in (matrices, places))
+    cuts = [[0] * len(runs), *_cuts(t, matrices, splitters).T.tolist(), list(map(len, runs))]
+    return t.apply(MergeRuns(tuple(map(tuple, cuts)), len(line)), *runs, *numbers)
+
+
+def _cuts(t: Tracer, matrices: Sequence[Any], splitters: Any) -> Array:
+    """By run and splitter. Equal splitters share out the elements that equal them, in the order of the runs."""
+    found = []
     for runs in matrices:
-        result = Result((len(runs), len(splitters)), np.dtype(np.intp), (0, WHOLE))
+        result = Result((len(runs), 2, len(splitters)), np.dtype(np.intp), (0, WHOLE, WHOLE))
         operands, cost = [(runs, (0, WHOLE)), (splitters, whole(1))], n_log_n("sequential", len(splitters))
-        places += call(t, _cut_places, operands, [result], cost)
-    inner = np.concatenate(large.awaited(t, "a long sort shares out its elements", *places)).T.tolist()
-    every_run = [run for runs in matrices for run in runs]
-    cuts = ((0,) * len(every_run), *map(tuple, inner), tuple(map(len, every_run)))
-    return t.apply(MergeRuns(cuts, len(line)), *every_run)
+        found += call(t, _search_runs, operands, [result], cost)
+    splitters, *found = large.awaited(t, "a long sort shares out its elements", splitters.copy(), *found)
+    (left, right), ((first, stop),) = np.concatenate(found).swapaxes(0, 1), _search_runs(splitters[None], splitters)
+    ties = right - left
+    before_cut = ties.sum(0) * (np.arange(len(splitters)) - first) // (stop - first)
+    return np.asarray(left + np.clip(before_cut - (ties.cumsum(0) - ties), 0, ties))
 
 
-def _cut_places(runs: Array, splitters: Array) -> Array:
-    """Equal splitters share out the elements that equal them, or one bucket would get them all."""
-    first, stop = splitters.searchsorted(splitters, "left"), splitters.searchsorted(splitters, "right")
-    left, right = (np.array([run.searchsorted(splitters, side) for run in runs]) for side in ("left", "right"))
-    return left + (right - left) * (np.arange(len(splitters)) - first) // (stop - first)  # type: ignore[no-any-return]
+def _search_runs(runs: Array, splitters: Array) -> Array:
+    return np.array([(run.searchsorted(splitters, "left"), run.searchsorted(splitters, "right")) for run in runs])

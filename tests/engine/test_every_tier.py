@@ -5,6 +5,7 @@ import random
 
 import behaviour_cases
 import function_cases
+import large_cases
 import pytest
 from case_tools import assert_same
 from random_programs import write_program, write_worldly_program
@@ -12,6 +13,7 @@ from threaded import ranks
 
 from distexec import jit
 from distexec.engine.engine import Engine
+from distexec.ops import splitting
 from distexec.planning.tiers import Tier
 from distexec.trace import registry
 from distexec.trace.ledger import Ledger
@@ -91,6 +93,20 @@ def test_spelling(name, way, monkeypatch):
     ours, theirs = make_arguments(), make_arguments()
     with way(monkeypatch):
         assert_same((jit(function)(*ours), ours), (function(*theirs), theirs))
+
+
+@pytest.mark.parametrize(("name", "way"), list(zip(large_cases.CASES, itertools.cycle(WAYS))))
+def test_large_spelling_on_threads(name, way, monkeypatch, as_if_large):
+    function, make_arguments = large_cases.CASES[name]
+    monkeypatch.setattr("distexec.ops.parallel.SMALLEST_THREADED", 0)
+    monkeypatch.setattr(splitting, "SHORTEST_SHARE", 1e-9)
+    monkeypatch.setattr(splitting, "_MOST_WASTE", 100)
+    monkeypatch.setattr("distexec.ops.parallel.cut_for_threads", splitting.cut_for_threads.__wrapped__)
+    with way(monkeypatch) as session:
+        session.cluster.local.threads_alone = 3
+        step = jit(function)
+        assert_same(step(*make_arguments()), function(*make_arguments()))
+    assert step.stats["ranks"][0]["threads"] == 3 or way is some_lines_plain
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -40,6 +40,7 @@ np.nonzero(ties), (stack > 1).nonzero(), np.where(image.T > 0), np.flatnonzero(i
 np.argwhere(stack > 2), np.compress(ties, x), tall.compress(tall[0] > 0, 1), np.extract(image > 0, grey)
 # Order
 np.sort(x), np.sort(gaps), np.sort(ties), np.sort(rising[:5000][::-1]), np.sort(ties * 0), np.sort(stack, None)
+np.argsort(gaps, kind="stable"), ties.argsort(stable=True), np.argsort(np.round(x[:5000] / 4), kind="mergesort")
 np.median(x), np.median(x[1:]), np.median(ties), np.median(image.T.astype("f4"), keepdims=True), np.median(gaps)
 np.percentile(x, [0, 1, 37.5, 99.9, 100]), np.quantile(rising, 0.3), np.percentile(grey, (10, 50)), np.nanmedian(gaps)
 np.nanpercentile(gaps, [5, 95], keepdims=True), np.nanquantile(gaps, 0.77), np.quantile(gaps, [0.1, 0.2])
