@@ -166,6 +166,7 @@ def _laid_out(file: Path, arrays: Mapping[str, Any]) -> Iterator[tuple[Path, dic
 
 
 def _save_parts(file: Path, arrays: Mapping[str, Any]) -> None:
+    arrays = {name: x if x.shape else np.asarray(x) for name, x in arrays.items()}  # a call makes scalars lazy too
     with suppress(_SavedBefore), _laid_out(file, arrays) as (temporary, writes):
         name = _padded(os.fsencode(temporary))
         written = [arrays[n].cell.tracer.call(_write, (op, name, arrays[n]), {}) for n, op in writes.items()]

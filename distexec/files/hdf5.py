@@ -24,17 +24,25 @@ class Hdf5Dataset(Dataset):
 
 
 def contents_of(path: Path) -> Contents:
-    found, stamp, names = Contents({}, {}), stamp_of(path), list[str]()
+    found, stamp = Contents({}, {}), stamp_of(path)
     with complaining(path), h5py().File(path, "r") as file:
-        file.visit_links(names.append)
-        for name in names:
-            if (member := file.get(name)) is None:
+        for name, member in _members(file, "", [file]):
+            if member is None:
                 found.unreadable[name] = "is a link that leads nowhere"
             elif isinstance(member, h5py().Dataset):
                 make = functools.partial(Hdf5Dataset, str(path), stamp, name, member.shape)
                 dtype = "it has no values" if member.shape is None else member.dtype
                 found.add(name, dtype, functools.partial(make, chunk_rows=(member.chunks or [1])[0]))
     return found
+
+
+def _members(group: Any, prefix: str, around: list[Any]) -> Iterator[tuple[str, Any]]:
+    """Under every name, through links of any kind, unless one leads back to a group `around` it."""
+    for name in group:
+        if not isinstance(member := group.get(name), h5py().Group):
+            yield prefix + name, member
+        elif member not in around:
+            yield from _members(member, f"{prefix}{name}/", [*around, member])
 
 
 def lay_out(path: Path, arrays: Mapping[str, Any]) -> dict[str, Layout]:

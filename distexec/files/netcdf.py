@@ -1,6 +1,7 @@
 """NetCDF files, through netCDF4. Packing and fill values are decoded as xarray does."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from distexec.files.stored import stamp_of
 
 SUFFIXES = (".nc", ".nc4")
 
+_NUMERIC_ATTRIBUTES = ("scale_factor", "add_offset", "missing_value")
 _one_at_a_time = threading.Lock()
 """The C library is not safe for threads."""
 
@@ -59,20 +61,36 @@ def contents_of(path: Path) -> Contents:
             groups += group.groups.values()
             for variable in group.variables.values():
                 name = f"{group.path}/{variable.name}".lstrip("/")
-                is_ragged = type(variable.datatype).__name__ == "VLType"
-                dtype = "its elements vary in length" if is_ragged else variable.dtype
-                found.add(name, dtype, functools.partial(_described, str(path), stamp, name, variable))
+                make = functools.partial(_described, str(path), stamp, name, variable)
+                found.add(name, _obstacle(variable) or variable.dtype, make)
         # The library reads what is missing from the end of a classic file as zeros.
-        least = sum(
-            variable.size * variable.dtype.itemsize for variable in file.variables.values() if _is_classic(file)
-        )
-    if stamp[0] < least:
-        raise UsageError(f"{path} is truncated: its variables need {least:,} bytes of {stamp[0]:,}; copy it again")
+        if file.data_model.startswith("NETCDF3") and stamp[0] < (least := _least_classic_bytes(file)):
+            raise UsageError(f"{path} is truncated: it needs {least:,} bytes and has {stamp[0]:,}; copy it again")
     return found
 
 
-def _is_classic(file: Any) -> bool:
-    return bool(file.data_model.startswith("NETCDF3"))
+def _obstacle(variable: Any) -> str | None:
+    if type(variable.datatype).__name__ == "VLType":
+        return "its elements vary in length"
+    texts = (key for key in _NUMERIC_ATTRIBUTES if isinstance(getattr(variable, key, 0), str))
+    return next((f"its {key} is text" for key in texts), None)
+
+
+def _least_classic_bytes(file: Any) -> int:
+    """Of its header and its values, by the format's specification. A writer may have left room besides."""
+    count, offset = 8 if file.data_model.endswith("DATA") else 4, 4 if file.data_model.endswith("CLASSIC") else 8
+
+    def counted(x: Any) -> int:
+        return count + 4 * math.ceil((len(x) if isinstance(x, (str, bytes)) else np.asarray(x).nbytes) / 4)
+
+    def attributes(owner: Any) -> int:
+        return 4 + count + sum(counted(name) + 4 + counted(owner.getncattr(name)) for name in owner.ncattrs())
+
+    header = 12 + 3 * count + sum(counted(name) + count for name in file.dimensions) + attributes(file)
+    return header + sum(
+        int(counted(name) + (2 + x.ndim) * count + attributes(x) + 4 + offset + x.size * x.dtype.itemsize)
+        for name, x in file.variables.items()
+    )
 
 
 def _described(path: str, stamp: tuple[int, int], name: str, variable: Any, stored: np.dtype[Any]) -> Variable:
@@ -82,7 +100,8 @@ def _described(path: str, stamp: tuple[int, int], name: str, variable: Any, stor
     fills = [*np.ravel(attributes.get("_FillValue", [])).astype(stored).view(packed)]
     missing = tuple(x for x in (*fills, *np.ravel(attributes.get("missing_value", []))) if x == x)
     scale, offset = (attributes.get(key) for key in ("scale_factor", "add_offset"))
-    dtype = _unpacked_dtype(packed, scale, offset, bool(missing))
+    is_mask = str(attributes.get("dtype")) == "bool" and not missing  # as xarray saves one
+    dtype = np.dtype(bool) if is_mask else _unpacked_dtype(packed, scale, offset, bool(missing))
     chunks = variable.chunking()
     rows = chunks[0] if isinstance(chunks, list) else 1
     return Variable(path, stamp, name, variable.shape, dtype, rows, packed, missing, scale, offset)

@@ -11,7 +11,7 @@ import numpy as np
 from distexec.functions.axes import with_extent
 from distexec.functions.basics import DType, inverse, numeric, order_of
 from distexec.graph import WHOLE, Array, ArrayType, Shape, Work
-from distexec.ops.call import Call
+from distexec.ops.call import Call, Keywords
 from distexec.trace.fallback import leaves, nested_map
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable
@@ -44,7 +44,7 @@ def call(
     fallible: bool = False,
 ) -> list[Any]:
     """`function(*operands, **keywords)`. Each operand comes with the loop of each of its dimensions."""
-    options = tuple((keywords or {}).items())
+    options = Keywords((keywords or {}).items())
     if not all(is_plain(value) for _, value in options) or any(0 in result.shape for result in results):
         raise Untraceable
     types = tuple(ArrayType(result.shape, numeric(result.dtype)) for result in results)

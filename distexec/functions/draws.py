@@ -148,10 +148,18 @@ def _blocked(method: str, dtype: np.dtype[Any], appetite: _Appetite, count: int)
 
 
 def _draw(t: Tracer, method: Any, parameters: Sequence[Any], size: Any, dtype: Any, appetite: _Appetite) -> Any:
-    rng, shape = method.__self__, tuple(map(operator.index, size if np.ndim(size) else [size]))
-    op, start = _blocked(method.__name__, dtype, appetite, count := math.prod(shape)), _packed(rng.bit_generator)
+    shape = tuple(map(operator.index, size if np.ndim(size) else [size]))
+    op = _blocked(method.__name__, dtype, appetite, count := math.prod(shape))
     if op.rows < 2 or min(shape) < 1 or not _is_as_assumed(op, parameters):  # which raises if NumPy would
         raise Untraceable
+    with (bits := method.__self__.bit_generator).lock:  # as NumPy, or another thread would draw the same words
+        line, end = _line(t, op, count, _packed(bits), parameters)
+        _restore(bits, end)
+    return reshaped(t, line, shape)
+
+
+def _line(t: Tracer, op: Draw, count: int, start: Array, parameters: Sequence[Any]) -> tuple[Any, Array]:
+    """So many draws from this state, and the state after them."""
     rows, *seams = t.apply_all(op, t.lift(start), *map(t.lift, parameters))
     _restore((scratch := np.random.default_rng(0)).bit_generator, start)
     if not seams:
@@ -160,11 +168,10 @@ def _draw(t: Tracer, method: Any, parameters: Sequence[Any], size: Any, dtype: A
         rows, state, left = _aligned(t, op, count, rows, *seams)
         _restore(scratch.bit_generator, state)
         op.draw(scratch, parameters, left)
-    line = reshaped(t, rows, (rows.size,))
-    result = reshaped(t, line if rows.size == count else copy(t, line[:count]), shape)
-    end, takes_halves = _packed(scratch.bit_generator), appetite.words < 1
-    _restore(rng.bit_generator, end if takes_halves else np.append(end[:4], start[4:]))  # else a spare half stays
-    return result
+    line, end = reshaped(t, rows, (rows.size,)), _packed(scratch.bit_generator)
+    if op.appetite.words >= 1:  # it takes whole words, so a spare half stays as it was
+        end[4:] = start[4:]
+    return line if rows.size == count else copy(t, line[:count]), end
 
 
 def _aligned(

@@ -13,6 +13,7 @@ from distexec.functions import large, opaque
 from distexec.functions.basics import TILED, copy, numeric
 from distexec.functions.calls import OVER_OTHER_AXES, along, is_plain, miniature
 from distexec.graph import WHOLE, Arrays, ArrayType, Op, Region, Shape, Signature, Tile, Types, Work
+from distexec.ops.call import Keywords
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Public, Untraceable, spells
 from distexec.trace.tracer import Tracer
@@ -162,7 +163,7 @@ def _spell_filter(name: str, reach_of: Callable[[Options, tuple[int, ...]], list
         lengths = [2 * n + 1 for n in reach if n]
         steps = steps_a_tap * math.prod(lengths) or sum(_STEPS_A_PASS + _STEPS_A_TAP * n for n in lengths)
         padded: Any = np.pad(image, [(n, n) for n in margins], "wrap") if any(margins) else image
-        op = Filter(public, tuple(plain.items()), tuple(arrays), reach, window, dtype, steps)
+        op = Filter(public, Keywords(plain.items()), tuple(arrays), reach, window, dtype, steps)
         return t.apply(op, padded, *arrays.values())
 
 
@@ -189,7 +190,7 @@ def _uniform_filter(t: Tracer, function: Any, /, *args: Any, **keywords: Any) ->
     defaults = {"size": 3, "mode": "reflect", "cval": 0.0, "origin": 0}
     for axis, *values in zip(axes, *(_each(options.get(name, x), axes) for name, x in defaults.items())):
         if values[0] > 1 or is_1d:
-            length, own = image.shape[axis], dict(zip(defaults, values))
+            length, own = image.shape[axis], dict(zip(defaults, values)) | {"size": int(values[0])}
             result = along(
                 t, _UNIFORM_1D, result, axis, length, dtype, Work("sequential", _STEPS_A_PASS * length), **own
             )

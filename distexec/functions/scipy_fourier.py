@@ -22,6 +22,8 @@ def _transform(t: Tracer, name: str, x: Any, lengths: Any, axes: tuple[int, ...]
     """`name` is that of the transform along the last of the axes."""
     x, others = t.lift(x), name.replace("r", "")
     options = {key: value for key, value in options.items() if key not in ("overwrite_x", "workers")}
+    if x.dtype.char not in "fdFD" and not x.flags.c_contiguous:  # SciPy works in its converted copy, in that order
+        raise Untraceable
     passes, shape = [], list(x.shape)
     for kind, n, axis in zip([others] * (len(axes) - 1) + [name], lengths or [None] * len(axes), axes, strict=True):
         n = operator.index(n) if n is not None else 2 * (shape[axis] - 1) if kind == "irfft" else shape[axis]
@@ -41,9 +43,13 @@ def _transform(t: Tracer, name: str, x: Any, lengths: Any, axes: tuple[int, ...]
     return copy(t, x, "C")
 
 
+def _are_plain(workers: Any) -> bool:
+    return workers is None or workers == -1 or operator.index(workers) > 0
+
+
 def _bound(names: tuple[str, ...], args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
     given = dict(**dict(zip(names, args[: len(names) + 1], strict=len(args) > len(names))), **keywords)
-    if "x" not in given or given.pop("plan", None) is not None or given.get("workers") == 0:
+    if "x" not in given or given.pop("plan", None) is not None or not _are_plain(given.get("workers")):
         raise Untraceable
     return given
 

@@ -14,6 +14,18 @@ _IN_PLACE: dict[Any, Callable[..., None]] = {np.sort: np.ndarray.sort, np.partit
 """Each function copies its operand and calls that method."""
 
 
+class Keywords(tuple[tuple[str, Hashable], ...]):
+    """Equal only if they are written alike, since a library may tell 1 from 1.0, and 0.0 from -0.0."""
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+
 @dataclass(frozen=True)
 class Call(Op):
     """`function(*operands, **keywords)`, which returns one array or a tuple of them.

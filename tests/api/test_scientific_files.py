@@ -61,13 +61,17 @@ def test_hdf5(monkeypatch, notices):
             file.create_dataset(name, data=array, **options)
         file["swapped"], file["link"] = X.astype(">f8"), h5py.SoftLink("/x")
         file["title"], file["lost"], file["void"] = "text", h5py.SoftLink("/nowhere"), h5py.Empty("f8")
-    assert_loads_as("a.H5", arrays | {"swapped": X, "link": X}, monkeypatch)
+        file["again"], file["run/up"] = h5py.SoftLink("/run/deep"), file["/"]
+    assert_loads_as("a.H5", arrays | {"swapped": X, "link": X, "again/z": X * 1j}, monkeypatch)
+    save("b.h5", {"step": 3, **load("a.H5")})
+    np.testing.assert_equal(read_back("b.h5"), read_back("a.H5") | {"step": 3})
     assert notices[0] == "a.H5: left out 'lost', which is a link that leads nowhere, and 2 more"
 
 
 PACKINGS = [
     ("f8", {}),
     ("i2", {}),
+    ("i1", {"dtype": "bool"}),
     ("f4", {"_FillValue": 3}),
     ("f8", {"_FillValue": np.nan, "missing_value": [1.0, 2.0]}),
     ("i1", {"_FillValue": -3}),
@@ -106,6 +110,23 @@ def test_netcdf_is_decoded_as_xarray_does(format, monkeypatch):
 
 
 @slow
+@pytest.mark.parametrize("format", ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"])
+@pytest.mark.parametrize("length", [1, 3, 5000])
+def test_only_a_whole_classic_file_opens_and_text_for_a_scale_is_named(format, length, notices):
+    import netCDF4
+
+    with netCDF4.Dataset("a.nc", "w", format=format) as file:
+        file.history = "long " * length
+        file.createVariable("odd", "i2").scale_factor = "0.1"
+        file.createVariable("x", "i1", [file.createDimension("n", length).name])[:] = 1
+    assert np.asarray(load("a.nc")["x"]).sum() == length
+    assert "its scale_factor is text" in notices[0]
+    Path("a.nc").write_bytes(Path("a.nc").read_bytes()[: -8 - length])
+    with pytest.raises(UsageError, match=r"a\.nc is truncated"):
+        load("a.nc")
+
+
+@slow
 @pytest.mark.parametrize("zarr_format", [2, 3])
 def test_zarr(zarr_format, monkeypatch):
     import zarr
@@ -121,7 +142,7 @@ def test_zarr(zarr_format, monkeypatch):
 
 
 def read_back(path):
-    if path.endswith(".h5"):
+    if path.lower().endswith(".h5"):
         with h5py.File(path) as file:
             return {name: file[name][...] for name in load(path)}
     import zarr

@@ -56,7 +56,7 @@ ndimage.minimum_filter(image, 4), ndimage.maximum_filter(grey, (1, 5)), ndimage.
 ndimage.minimum_filter1d(image, 6, 0, origin=2), ndimage.maximum_filter1d(x, 9), ndimage.median_filter(x[:99], 15)
 ndimage.median_filter(image, 3), ndimage.rank_filter(grey, 2, footprint=np.eye(3) > 0)
 ndimage.grey_erosion(image, (2, 4)), ndimage.grey_dilation(image, structure=p[:4]), ndimage.percentile_filter(m, 30, 4)
-ndimage.uniform_filter(image.T, (4, 3), mode="wrap"), ndimage.uniform_filter(grey), ndimage.uniform_filter1d(gaps, 5)
+ndimage.uniform_filter(image.T, (4, 3), mode="wrap"), ndimage.uniform_filter(m, 3.0), ndimage.uniform_filter1d(gaps, 5)
 np.convolve(ties, k), np.convolve(k[:4], ties, "same"), np.correlate(ties, k[:6], "same"), np.correlate(ties, k)
 cdist(tall, tall[:9]), cdist(tall[:50], skewed[:9], "cosine"), cdist(tall.astype("f4"), tall[:2], "minkowski", p=3)
 """

@@ -1,6 +1,7 @@
 """Draws are NumPy's to the bit, and leave the generator as NumPy does."""
 
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -95,3 +96,16 @@ def test_raises_as_numpy_does(call):
         drawing(call)(np.random.default_rng(0), 90_000)
     with pytest.raises(expected.type):
         traced(drawing(call), np.random.default_rng(0), 90_000)
+
+
+def test_another_thread_cannot_draw_meanwhile(monkeypatch):
+    rng, aligned, got_the_lock = np.random.default_rng(0), draws._aligned, []
+
+    def watched(*arguments):
+        other = threading.Thread(target=lambda: got_the_lock.append(rng.bit_generator.lock.acquire(blocking=False)))
+        other.start(), other.join()
+        return aligned(*arguments)
+
+    monkeypatch.setattr(draws, "_aligned", watched)
+    traced(lambda: rng.normal(size=90_000))
+    assert got_the_lock == [False]

@@ -9,6 +9,7 @@ from case_tools import assert_same
 from large_cases import CASES, EXACT, case
 from reference import traced
 from test_spellings import check, left_to_numpy  # noqa: F401
+from threaded import ranks
 
 from distexec import jit
 from distexec.trace.fallback import leaves
@@ -61,7 +62,7 @@ def test_tiles_give_the_librarys_answer(name, monkeypatch):
         "ndimage.laplace(image, mode=['wrap', 'reflect']), ndimage.gaussian_filter(stack, (1, 2), axes=(2, 0))",
         "fft.fft(m, 1), fft.fftn(c, (-1, 3)), cdist(tall, tall, 'seuclidean')",
         "cdist(tall[:9], tall[:9], lambda a, b: a @ b), np.nonzero(ties)",
-        "np.correlate(v, x), np.convolve(x[:50], x[:40]), np.sort(x, kind='stable')",
+        "fft.dctn(i.T), np.correlate(v, x), np.convolve(x[:50], x[:40]), np.sort(x, kind='stable')",
     ],
 )
 def test_what_they_cannot_match_is_done_by_the_library(expression):
@@ -76,6 +77,7 @@ def test_what_they_cannot_match_is_done_by_the_library(expression):
         *("ndimage.gaussian_filter(image, (1, 2, 3))", "ndimage.sobel(image, 2)", "ndimage.sobel(image, mode='x')"),
         *("ndimage.correlate(image, v)", "ndimage.median_filter(image)", "ndimage.correlate1d(x, v, origin=9)"),
         *("ndimage.sobel(h)", "ndimage.minimum_filter(image, footprint=p > 9)", "fft.rfft(z)", "fft.fft(m, axis=2)"),
+        *("fft.fft(m, workers=-9999)", "fft.fft(m, workers=0)"),
         *("fft.fft2(m, axes=(0, 0))", "fft.fft(m, norm='x')", "fft.fft(m, 3, n=3)", "cdist(tall, image)"),
     ],
 )
@@ -85,3 +87,18 @@ def test_raises_as_the_library_does(expression):
         function(*make_arguments())
     with pytest.raises(expected.type):
         traced(function, *make_arguments())
+
+
+@pytest.mark.parametrize(
+    ("expression", "options"),
+    [
+        ("np.quantile(np.where(s > 0, np.inf, s), {})", ("1", "1.0")),
+        ("ndimage.minimum_filter(abs(image), 3, mode='constant', cval={})", ("0.0", "-0.0")),
+    ],
+)
+def test_options_that_only_compare_equal_are_told_apart(expression, options):
+    with ranks(2):
+        for function, make_arguments in (case(expression.format(option)) for option in options):
+            step = jit(function, spread=True)
+            for _ in range(4):
+                assert_same(step(*make_arguments()), function(*make_arguments()))
