@@ -194,15 +194,19 @@ def test_a_memory_limit_holds_after_a_small_loop(session):
     assert 0 < max(rank["peak_bytes"] for rank in step.stats["ranks"]) <= 2e6
 
 
-def test_draws_in_a_loop_do_not_pile_up(session):
+@pytest.mark.parametrize(
+    ("bits", "segments"), [(np.random.Philox, 6), (np.random.PCG64, 1)], ids=["adopted", "recorded"]
+)
+def test_draws_in_a_loop_do_not_pile_up(session, bits, segments):
     def walk():
-        rng, x = np.random.default_rng(0), np.zeros(2_000_000)
+        rng, x = np.random.Generator(bits(0)), np.zeros(2_000_000)
         for _ in range(6):
             x += rng.random(len(x))
         return x
 
     np.testing.assert_array_equal((step := jit(walk))(), walk())
-    assert step.stats["segments"] == 6
+    assert step.stats["segments"] == segments
+    assert step.stats["ranks"][0]["peak_bytes"] <= 3 * 16e6
 
 
 class TestStoredPlans:

@@ -48,6 +48,7 @@ def test_random_program(program, count, mode):
 
 @seeded(max_examples=12)
 @given(program=programs(), count=st.integers(1, 3))
+@pytest.mark.slow
 def test_random_program_in_c(small_limits, program, count):
     with ranks(count):
         program.check(spread)

@@ -53,7 +53,7 @@ ndimage.sobel(image, 0), ndimage.prewitt(grey, mode="constant", cval=3), ndimage
 ndimage.correlate(image, m[:4, :5], origin=(1, -2)), ndimage.convolve(grey, p[:2], mode="wrap"), ndimage.convolve(z, p)
 ndimage.correlate1d(image, v, 0, origin=-5), ndimage.convolve1d(x, [1, 2, 3, 4], mode="mirror", origin=1)
 ndimage.minimum_filter(image, 4), ndimage.maximum_filter(grey, (1, 5)), ndimage.maximum_filter(stack, 3, axes=(0, 2))
-ndimage.minimum_filter1d(image, 6, 0, origin=2), ndimage.maximum_filter1d(x, 9), ndimage.median_filter(x[:99], 15)
+ndimage.minimum_filter1d(image, 6, 0, origin=2), ndimage.maximum_filter1d(x, 9), ndimage.median_filter(m, (1, 9))
 ndimage.median_filter(image, 3), ndimage.rank_filter(grey, 2, footprint=np.eye(3) > 0)
 ndimage.grey_erosion(image, (2, 4)), ndimage.grey_dilation(image, structure=p[:4]), ndimage.percentile_filter(m, 30, 4)
 ndimage.uniform_filter(image.T, (4, 3), mode="wrap"), ndimage.uniform_filter(m, 3.0), ndimage.uniform_filter1d(gaps, 5)

@@ -34,7 +34,7 @@ def look_up(index, table):
     return table[index]
 
 def broadcast(entries):
-    return look_up(np.arange(30) * 1000, np.random.default_rng(0).random(entries))
+    return look_up(np.arange(30) * 1000, np.random.RandomState(0).random(entries))  # drawn on rank 0
 
 def gram(rows, columns):
     x = np.sin(np.arange(rows)[:, None] * np.arange(columns))

@@ -54,6 +54,7 @@ def test_a_read_only_cache_and_one_that_others_can_write_are_left_alone(tmp_path
     assert "check passed" in out and "compiler" not in err and not list(tmp_path.glob("*/*/*"))
 
 
+@pytest.mark.slow
 def test_without_a_compiler_one_line_says_so():
     out, err = distexec(*RUN, ranks=2, CC="missing")
     (line,) = [line for line in err.splitlines() if "compiler" in line]

@@ -44,6 +44,7 @@ def saved(path):
         return {name: array.tolist() for name, array in arrays.items()}
 
 
+@pytest.mark.slow
 def test_files_in_and_out_with_each_repeat_on_the_original_inputs(folder):
     np.savez("given.npz", x=[1.0, 2, 3, 4])
     np.save("y.npy", [10.0, 20, 30, 40])

@@ -69,6 +69,7 @@ def test_a_plan_made_without_mpi_is_what_real_ranks_then_run():
     assert {**made, "predicted_seconds": 0} == {**ran, "predicted_seconds": 0}
 
 
+@pytest.mark.slow
 def test_a_long_loop_is_planned_in_the_segments_in_which_it_runs(notices):
     words = "planned.py:looping", "--set=n=8"
     assert main(["plan", *words, "--profile=cluster.json", "--spread", "--output=plan.json", "--mode=none"]) == 0
@@ -136,6 +137,7 @@ def test_explain_places_on_a_described_cluster_and_writes_dot(capsys):
     assert Path("graph.dot").read_text().startswith("digraph")
 
 
+@pytest.mark.slow
 def test_a_large_input_is_streamed_within_the_limit_or_refused():
     np.save("x.npy", np.random.default_rng(0).random((40_000, 50)))
     Path("moments.py").write_text("def model(x): return x.std(0), x.T @ x\ndef doubled(x): return 2 * x")

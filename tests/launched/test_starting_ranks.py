@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pytest
 from launching import ROOT, python
 
 PROGRAM = """
@@ -56,6 +57,7 @@ def test_init_can_be_called_again_after_a_refusal():
     assert result == "2 processes"
 
 
+@pytest.mark.slow
 def test_the_tests_marked_mpi_pass_on_three_ranks():
     flags = "--only-mpi", "-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"
     out, _ = python("-m", "mpi4py", "-m", "pytest", *flags, Path(__file__).parent, ranks=3, cwd=ROOT)

@@ -115,6 +115,7 @@ def test_a_product_sends_what_summa_does():
     assert sum(sent_by_rank(planned(product, MANY))) < 1.3 * summa
 
 
+@pytest.mark.slow
 def test_the_search_keeps_a_products_operands_in_panels():
     profile = resized(read_profile(Path(__file__).parents[2] / "examples/profiles/infiniband-1024.json"), 256)
     (plan,) = forecast(product, {}, profile, Settings(select("fast_run"))).plans
