@@ -117,6 +117,7 @@ class _Call:
         arrays = [x for x in given if type(x) is np.ndarray] + [lent for _, lent in self.real.values()]
         # A callback could hand back an array that the user still has.
         may_adopt = self.tracer.recording and not any(map(_is_callback, given))
+        may_adopt &= not of_a_library(self.function)  # its hook adopts, and sees that such arrays do not pile up
         results = [x for x in leaves(result) if type(x) is np.ndarray]
 
         def wrap_one(x: Any) -> Any:

@@ -13,6 +13,7 @@ from distexec.cli.main import main
 from distexec.report.differences import difference
 from distexec.report.notices import logger, say_once
 
+pytestmark = pytest.mark.slow
 FULL = "/dev/full"
 NO_ROOM = f"distexec: cannot write {FULL}: No space left on device; make room, or choose another path"
 needs_a_full_disk = pytest.mark.skipif(not os.path.exists(FULL), reason=f"there is no {FULL}")
@@ -133,11 +134,7 @@ CALLS = {
 @needs_a_full_disk
 @pytest.mark.parametrize(
     ("command", "full"),
-    [
-        pytest.param(command, flag, marks=[pytest.mark.slow] * (command == "calibrate"))
-        for command, (_, flags) in CALLS.items()
-        for flag in flags
-    ],
+    [(command, flag) for command, (_, flags) in CALLS.items() for flag in flags],
 )
 def test_a_full_disk_gets_one_line_and_costs_no_other_output(command, full, capsys):
     model("return x + 1")
@@ -165,7 +162,7 @@ def test_a_run_whose_output_failed_resumes_at_its_end(folder):
 
 
 @needs_a_full_disk
-@pytest.mark.parametrize("redirection", [f">{FULL}", pytest.param(f">{FULL} 2>&1", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("redirection", [f">{FULL}", f">{FULL} 2>&1"])
 def test_a_full_log_costs_no_results(redirection):
     call = sys.executable, "-m", "distexec", "run", model("print('begun'); return 7"), "--output=out.npz"
     _, err = launch("sh", "-c", f'exec "$@" --quiet {redirection}', "sh", *call, status=2)
@@ -173,7 +170,6 @@ def test_a_full_log_costs_no_results(redirection):
     assert saved() == {"out0": 7}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("buffer", ["buffer", "detach()"])
 def test_a_model_may_wrap_standard_output_in_its_own_stream(buffer):
     body = f"import atexit, io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.{buffer}); print('begun')"
