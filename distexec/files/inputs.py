@@ -128,7 +128,7 @@ def _within_memory(folder: Path, arrays: Iterable[tuple[str, Any]]) -> list[tupl
     found, nbytes = [], 0
     for name, array in arrays:
         found.append((name, array))
-        check_fits(
-            folder, nbytes := nbytes + array.nbytes * (type(array) is np.ndarray)
-        )  # a lazy one stays in its file
+        if type(array) is np.ndarray:  # a lazy array stays in its file
+            nbytes += array.nbytes
+        check_fits(folder, nbytes)
     return found

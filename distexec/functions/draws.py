@@ -5,6 +5,8 @@ some words, so a block starts a little before its expected place, and soon falls
 first values appear in the block before tells how far it is off, and it is shifted by that.
 """
 
+from __future__ import annotations  # or every start would import numpy.random
+
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -148,11 +150,13 @@ def _blocked(method: str, dtype: np.dtype[Any], appetite: _Appetite, count: int)
 
 
 def _draw(t: Tracer, method: Any, parameters: Sequence[Any], size: Any, dtype: Any, appetite: _Appetite) -> Any:
+    if type(bits := method.__self__.bit_generator) is not np.random.PCG64:
+        raise Untraceable
     shape = tuple(map(operator.index, size if np.ndim(size) else [size]))
     op = _blocked(method.__name__, dtype, appetite, count := math.prod(shape))
     if op.rows < 2 or min(shape) < 1 or not _is_as_assumed(op, parameters):  # which raises if NumPy would
         raise Untraceable
-    with (bits := method.__self__.bit_generator).lock:  # as NumPy, or another thread would draw the same words
+    with bits.lock:  # as NumPy, or another thread would draw the same words
         line, end = _line(t, op, count, _packed(bits), parameters)
         _restore(bits, end)
     return reshaped(t, line, shape)
@@ -212,14 +216,20 @@ def _spells_method(name: str, place_of_size: int, is_light: bool = False) -> Cal
 
 
 def _of_floats(t: Tracer, method: Any, appetite: _Appetite, size: Any, *parameters: Any, dtype: Any = _DOUBLE) -> Any:
-    if type(method.__self__.bit_generator) is not np.random.PCG64 or np.dtype(dtype) != _DOUBLE:
+    if np.dtype(dtype) != _DOUBLE:
         raise Untraceable
     return _draw(t, method, [_number(t, x, "iuf") for x in parameters], size, _DOUBLE, appetite)
 
 
-@_spells_method("random", 0)
-def _random(t: Tracer, method: Any, /, size: Any, dtype: Any = _DOUBLE) -> Any:
-    return _of_floats(t, method, _UNIFORM, size, dtype=dtype)
+def _spell_standard(name: str, appetite: _Appetite) -> None:
+    @_spells_method(name, 0)
+    def record(t: Tracer, method: Any, /, size: Any, dtype: Any = _DOUBLE) -> Any:
+        return _of_floats(t, method, appetite, size, dtype=dtype)
+
+
+_spell_standard("random", _UNIFORM)
+_spell_standard("standard_normal", _NORMAL)
+_spell_standard("standard_exponential", _EXPONENTIAL)
 
 
 @_spells_method("uniform", 2)
@@ -227,19 +237,9 @@ def _uniform(t: Tracer, method: Any, /, low: Any = 0.0, high: Any = 1.0, size: A
     return _of_floats(t, method, _UNIFORM, size, low, high)
 
 
-@_spells_method("standard_normal", 0)
-def _standard_normal(t: Tracer, method: Any, /, size: Any, dtype: Any = _DOUBLE) -> Any:
-    return _of_floats(t, method, _NORMAL, size, dtype=dtype)
-
-
 @_spells_method("normal", 2)
 def _normal(t: Tracer, method: Any, /, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     return _of_floats(t, method, _NORMAL, size, loc, scale)
-
-
-@_spells_method("standard_exponential", 0)
-def _standard_exponential(t: Tracer, method: Any, /, size: Any, dtype: Any = _DOUBLE) -> Any:
-    return _of_floats(t, method, _EXPONENTIAL, size, dtype=dtype)
 
 
 @_spells_method("exponential", 1)
@@ -261,7 +261,7 @@ def _integers(
     """Lemire's method takes half a word or a whole one, and rejects those that would favour some values."""
     low, high = (_number(t, x, "iu") for x in ((0, low) if high is None else (low, high)))
     dtype, span = np.dtype(dtype), high + bool(endpoint) - low
-    if type(method.__self__.bit_generator) is not np.random.PCG64 or dtype.itemsize < 4 or span < 2:
+    if dtype.itemsize < 4 or span < 2:
         raise Untraceable  # narrower ones share a buffer that lasts for one call
     bits = 32 if span <= 1 << 32 else 64
     rejected = (1 << bits) % span / (1 << bits)
