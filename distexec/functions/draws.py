@@ -205,7 +205,7 @@ def _number(t: Tracer, x: Any, kinds: str) -> Any:
 
 
 def _spells_method(name: str, place_of_size: int, is_light: bool = False) -> Callable[[Function], Function]:
-    def is_worthwhile(*args: Any, size: Any = None, **_: Any) -> bool:
+    def is_worthwhile(generator: Any, /, *args: Any, size: Any = None, **_: Any) -> bool:
         size = args[place_of_size] if len(args) > place_of_size else size
         extents = size if type(size) in (tuple, list) else (size,)
         fewest = large.FEWEST_FOR_LIGHT_WORK if is_light else large.FEWEST_ELEMENTS

@@ -104,13 +104,31 @@ class _ExportingHook(Hook):
             self.note_idle()
         return export
 
+    def recorder(self, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Callable[..., Any] | None:
+        """What to call in place of a library's function, if this call of it is to be recorded."""
+        if (spelling := of_a_library(function)) is None or (tracer := current_tracer()) is None or not _applies():
+            return None
+        if any(callable(x) and not isinstance(x, type) for x in (*args, *keywords.values())):
+            return None  # a callback, which must cross the boundary
+        owner = (function.__self__,) if spelling.is_method else ()
+        if not spelling.is_worthwhile or not spelling.is_worthwhile(*owner, *args, **keywords):
+            return None
+        self.stay_armed()
+        return lambda *args, **keywords: tracer.call(function, args, keywords)
+
+
+class _Multiplier(functools.partial[Any]):
+    """Stands on the left of a product, and is called with what stands on the right."""
+
+    __mul__ = __matmul__ = functools.partial.__call__
+
 
 class _OperatorHook(_ExportingHook):
-    __slots__ = ("_finish", "_receivers", "_stores")
+    __slots__ = ("_finish", "_methods", "_receivers", "_stores")
 
     def __init__(self, operator: Operator) -> None:
         super().__init__()
-        self._receivers, self._stores = operator.receivers, operator.stores
+        self._receivers, self._stores, self._methods = operator.receivers, operator.stores, operator.methods
         self._finish = () if operator.stores else (_arrive,)
 
     def __call__(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -128,6 +146,10 @@ class _OperatorHook(_ExportingHook):
                     continue
             patcher.patch_class(kind)
             if (origin := origin_of_class(kind)).trust is Trust.FOREIGN and _applies():
+                if self._methods and origin.package in _SPELT:
+                    method, other = getattr(receiver, self._methods[place], None), operands[1 - place]
+                    if recorder := self.recorder(method, (other,), {}):
+                        return other, _Multiplier(recorder), _arrive
                 return self._cross(operands, receiver, origin)
         first, tracer = type(operands[0]), this_thread.tracer
         if first is LazyArray and self._stores and tracer:
@@ -170,8 +192,10 @@ class _CallHook(_ExportingHook):
         if package not in _CONVERT_THEIR_OPERANDS and package != "builtins":
             patcher.patch(callee)
         _protect_callback_arguments(arguments, callee)
-        if trust is Trust.FOREIGN and package in _SPELT and (recorder := self._recorder(callee, given)):
-            return (*given[::-1], recorder), _arrive
+        if trust is Trust.FOREIGN and package in _SPELT:
+            args = given[0] if self._keywords is None else given[: len(given) - len(self._keywords)]
+            if recorder := self.recorder(callee, args, self._keywords_in(given)):
+                return (*given[::-1], recorder), _arrive
         if (trust is Trust.FOREIGN or (trust is Trust.DUCK and _passes_on(callee, package, arguments))) and _applies():
             return self._cross(callee, given, origin)
         if trust is Trust.DUCK:
@@ -214,18 +238,6 @@ class _CallHook(_ExportingHook):
         if self._keywords is None:
             return given[1] if given[1:] else {}
         return dict(zip(self._keywords[::-1], given[::-1]))
-
-    def _recorder(self, function: Any, given: tuple[Any, ...]) -> Callable[..., Any] | None:
-        if (spelling := of_a_library(function)) is None or (tracer := current_tracer()) is None or not _applies():
-            return None
-        args = given[0] if self._keywords is None else given[: len(given) - len(self._keywords)]
-        keywords = self._keywords_in(given)
-        if any(callable(x) and not isinstance(x, type) for x in (*args, *keywords.values())):
-            return None  # a callback, which must cross the boundary
-        if not spelling.is_worthwhile or not spelling.is_worthwhile(*args, **keywords):
-            return None
-        self.stay_armed()
-        return lambda *args, **keywords: tracer.call(function, args, keywords)
 
     def _creator(self, function: Callable[..., Any]) -> Callable[..., Any]:
         tracer = current_tracer()

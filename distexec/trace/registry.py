@@ -30,6 +30,8 @@ class Spelling(NamedTuple):
     """Whether its calls may be replayed. It must then depend on nothing but its arguments and the tracer."""
     is_worthwhile: Callable[..., bool] | None = None
     """For a library's function: whether a call with these arguments is brought to the tracer at all."""
+    is_method: bool = False
+    """Of a library's class. `is_worthwhile` then takes the object first."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Public:
     module: str
     name: str
     owner: str = ""
-    """The class, if it is a method."""
+    """The class, if it is a method. The library's own subclasses count too."""
 
     @property
     def __name__(self) -> str:
@@ -50,7 +52,10 @@ class Public:
 
     def stands_for(self, function: Any) -> bool:
         found = getattr(sys.modules.get(self.module), self.owner or self.name, None)
-        return found is (type(getattr(function, "__self__", None)) if self.owner else function)
+        if not self.owner:
+            return found is function
+        kind = type(getattr(function, "__self__", None))
+        return found in kind.__mro__ and f"{kind.__module__}.".startswith(f"{self.module}.")
 
 
 SPELLINGS: dict[Any, Spelling] = {}
@@ -83,8 +88,9 @@ def spells(
     def register(record: F) -> F:
         if _is_built_in(record) and (taken := [key for key in keys if key in SPELLINGS]):
             raise ValueError(f"{taken[0]!r} is spelt already, in {SPELLINGS[taken[0]].record.__module__}")
-        SPELLINGS.update(dict.fromkeys(keys, Spelling(record, how, repeatable and _is_built_in(record), when)))
         for key in keys:
+            is_method = type(key) is Public and bool(key.owner)
+            SPELLINGS[key] = Spelling(record, how, repeatable and _is_built_in(record), when, is_method)
             if type(key) is Public:
                 _PUBLIC[key.name].append(key)
         FIRST_OPERAND.update({} if first_operand is None else dict.fromkeys(keys, first_operand))

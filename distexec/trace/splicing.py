@@ -39,9 +39,12 @@ class Operator(NamedTuple):
     receivers: tuple[int, ...]
     """The operands whose own code it may run."""
     stores: bool = False
+    methods: tuple[str, ...] = ()
+    """For a product: the one that it calls of each operand."""
 
 
 _BINARY, _SUBSCRIPT = Operator(2, (0, 1)), Operator(2, (0,))
+_PRODUCTS = {BinaryOp.MULTIPLY: ("__mul__", "__rmul__"), BinaryOp.MATRIX_MULTIPLY: ("__matmul__", "__rmatmul__")}
 _OPERATORS = {
     "BINARY_OP": _BINARY,
     "COMPARE_OP": _BINARY,
@@ -145,7 +148,10 @@ class _Splicer:
             return _SUBSCRIPT
         operator = _OPERATORS.get(instruction.name)
         is_in_place = type(instruction.arg) is BinaryOp and instruction.arg.name.startswith("INPLACE")
-        return None if operator is _BINARY and self._follows(_CONSTANTS) and not is_in_place else operator
+        if operator is _BINARY and self._follows(_CONSTANTS) and not is_in_place:
+            return None
+        methods = _PRODUCTS.get(instruction.arg) if type(instruction.arg) is BinaryOp else None
+        return _BINARY._replace(methods=methods) if methods else operator
 
     # Each kind of place
 
