@@ -59,7 +59,8 @@ class CallRunner(NamedTuple):
         if self.needs_tracing or ahead.demands or any(step.pin is not None for step in pending):
             return Savings(self.call.statistics.promised_seconds, math.inf)
         hoped = seconds_saved(ahead, Tier.LOCAL, self.call.means) if pending else 0.0
-        return Savings(self.call.statistics.promised_seconds, hoped)
+        means = self.call.means
+        return Savings(self.call.statistics.promised_seconds, hoped, means.cores > means.threads)
 
 
 class Engine:

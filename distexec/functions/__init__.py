@@ -36,6 +36,7 @@ from distexec.functions import (  # noqa: F401
     shapes,
     sharing,
     sorting,
+    sparse,
     statistics,
     task,
     ufuncs,

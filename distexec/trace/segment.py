@@ -54,6 +54,8 @@ class Savings(NamedTuple):
     """By the segments of this call."""
     ahead: float
     """By the pending steps. It is infinite if plain NumPy could not do what the call asks."""
+    may_spread: bool = True
+    """Whether other ranks could ever add to them."""
 
 
 ALWAYS_WORTHWHILE = Savings(0.0, math.inf)
