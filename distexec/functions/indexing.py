@@ -154,12 +154,12 @@ def _is_mask(index: Any) -> bool:
     return type(index) in (LazyArray, np.ndarray) and index.dtype == bool and index.ndim > 0
 
 
-def _leading_mask(t: Tracer, array: LazyArray, key: Key) -> LazyArray | None:
+def _leading_mask(t: Tracer, array: LazyArray, key: Key) -> Any:
     """If the key is only a mask of a large array's first axes."""
-    if not _is_mask(key[0]) or not is_large(t, array.size, is_light=True) or key[0].shape != array.shape[: key[0].ndim]:
+    if not _is_mask(key[0]) or not is_large(t, array.size) or key[0].shape != array.shape[: key[0].ndim]:
         return None
     rest = _spelt_out(key[1:], array.ndim - key[0].ndim)
-    return t.lift(key[0]) if all(type(index) is slice and index == _ALL for index in rest) else None
+    return key[0] if all(type(index) is slice and index == _ALL for index in rest) else None
 
 
 def _fill_where(t: Tracer, array: LazyArray, mask: LazyArray, value: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from distexec.functions import mask_fusion
 from distexec.functions.axes import LONG, as_rows, axes_of, flat_or_along, iota, keeping, reshaped, sliced
 from distexec.functions.basics import FUSED, TILED, DType, cast, deliver, inverse, numeric, order_of
 from distexec.functions.selection import pick
@@ -59,7 +60,8 @@ def reduce(
         # Those without an identity are the extrema, to which meeting `initial` again makes no difference.
         neutral = initial if ufunc.identity is None else ufunc.reduce(np.empty(0, dtype), dtype=dtype)
         terms = np.where(mask_for(t, a, where), terms, neutral)
-    result = keeping(t, _reduce_in_memory_order(t, ufunc, terms, axes), a, axes, keepdims)
+    terms, along = mask_fusion.terms_in_place(t, ufunc, terms, axes) or (terms, axes)
+    result = keeping(t, _reduce_in_memory_order(t, ufunc, terms, along), a, axes, keepdims)
     return deliver(t, result if initial is _ABSENT else ufunc(initial, result), out[0] if type(out) is tuple else out)
 
 

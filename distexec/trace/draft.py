@@ -35,7 +35,7 @@ class _Blank(Value):
         raise _Unrepeatable
 
     def __init__(self, type: ArrayType) -> None:
-        self.type, self.step, self.holders, self.borrowed = type, None, 0, False
+        self.type, self.step, self.holders, self.borrowed, self.is_selected = type, None, 0, False, False
 
 
 def draft_recipe(

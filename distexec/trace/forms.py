@@ -45,7 +45,7 @@ def form_of(t: ArrayRecorder, x: Any, arrays: list[Any]) -> Hashable:
     elif kind in _LITERALS:
         return kind, x
     elif kind is LazyArray:
-        if x.cell.tracer is t and (value := x.cell.value) is not None and not value.borrowed:
+        if x.cell.tracer is t and (value := x.cell.value) is not None and not (value.borrowed or value.is_selected):
             arrays.append(x)
             return x.form or form_of_array(x)
     elif kind in NUMBERS:

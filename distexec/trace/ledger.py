@@ -47,7 +47,7 @@ class Ledger:
 
     def review(self, effort: int, runner: Runner, pending: Callable[[], list[Step]]) -> int:
         """`effort` is the call's so far, in replayed operations. Returns how much more may pass before the next."""
-        so_far, ahead = runner.savings([])
+        so_far, ahead, _ = runner.savings([])
         self._balance = min(self._balance + (so_far - self._saved) - (effort * _OPERATION - self.cost), _MOST_CREDIT)
         self._saved, self.cost = so_far, effort * _OPERATION
         if self._balance < self._credit / 2 and ahead != math.inf:

@@ -33,7 +33,7 @@ def replay(t: Replayer, function: Callable[..., Any], args: tuple[Any, ...], key
             kind = type(x)
             if kind is LazyArray:  # as `form_of` would, for the commonest case
                 cell = x.cell
-                if cell.tracer is not t or (value := cell.value) is None or value.borrowed:
+                if cell.tracer is not t or (value := cell.value) is None or value.borrowed or value.is_selected:
                     return DECLINED
                 operands.append(x)
                 forms.append(x.form or form_of_array(x))

@@ -15,6 +15,7 @@ import numpy as np
 
 from distexec.errors import UsageError
 from distexec.graph import Array, ArrayType, Op, Pin, Types, View
+from distexec.ops.elementwise import Pointwise
 from distexec.trace import registry
 from distexec.trace.arming import arm_hooks, disarmed
 from distexec.trace.cell import Cell
@@ -250,12 +251,15 @@ class Tracer(Recording):
     def record(self, op: Op, inputs: list[tuple[Value, View]], types: Types = ()) -> list[Value]:
         types = types or op.result_types(tuple([ArrayType(view.shape, value.type.dtype) for value, view in inputs]))
         step = Step(op, inputs, types, self.site, self.number_steps(1), self.pins[-1])
+        results = [Value(types[0], step)] if len(types) == 1 else [Value(t, step, n) for n, t in enumerate(types)]
         for value, _ in inputs:
             if value.borrowed:
                 self._flush_reason = "a large array that is not an argument"
+            if value.is_selected:
+                results[0].is_selected = isinstance(op, Pointwise)
         if op.can_raise:
             self.note_fallible(step)
-        return [Value(types[0], step)] if len(types) == 1 else [Value(t, step, n) for n, t in enumerate(types)]
+        return results
 
     def number_steps(self, count: int) -> int:
         """The number for the first of so many new steps."""
@@ -388,7 +392,7 @@ class Tracer(Recording):
 
     def stored(self, segment: Segment) -> None:
         for value in segment.outputs:
-            value.step = None
+            value.step, value.is_selected = None, False
             self.named.pop(value, None)
 
     def start_segment(self) -> None:

@@ -84,6 +84,7 @@ class Value:
         "holders",
         "host",
         "index",
+        "is_selected",
         "owner",
         "reader",
         "remote",
@@ -107,6 +108,8 @@ class Value:
         """The cell whose home `host` is."""
         self.borrowed = False
         """`host` is the user's, and may change once the current operation returns."""
+        self.is_selected = False
+        """It is pending, and made elementwise from what a mask selects. Spellings look at how, so none is replayed."""
 
     @staticmethod
     def of(array: Array) -> Value:
