@@ -7,6 +7,7 @@ import numpy as np
 
 from distexec.graph import Array, ArrayType, View, dense_strides
 from distexec.ops.parallel import run_on_threads
+from distexec.ops.powers import WholePower
 from distexec.planning.cache import Family
 from distexec.planning.routine import Claim, Routine, Way, routine_for
 from distexec.report.statistics import RankStatistics
@@ -56,7 +57,7 @@ def _follow(routine: Routine, steps: list[Step], arrays: list[Any], worker: Work
     """`arrays` is by label. Returns the most threads that a step took."""
     most_threads, step = 1, steps[0]
     try:
-        for position, reads, way, donor, result, frees, is_small in routine.moves:
+        for position, reads, way, donor, result, frees, is_small, is_power in routine.moves:
             step, inputs = steps[position], []
             for (label, is_whole), (value, view) in zip(reads, step.inputs):
                 inputs.append(arrays[label] if is_whole else _window(arrays[label], value.type, view))
@@ -74,17 +75,18 @@ def _follow(routine: Routine, steps: list[Step], arrays: list[Any], worker: Work
                 outputs = [inputs[0] if inputs[0].shape == types[0].shape else inputs[0].reshape(types[0].shape)]
             if len(types) > 1:
                 outputs += [np.empty(*type) for type in types[1:]]
+            op, operands = WholePower.in_place_of(step.op, inputs) if is_power else (step.op, inputs)
             if way is _AS_IT_IS:
                 pass
             elif is_small:
-                step.op.run(inputs, outputs)
+                op.run(operands, outputs)
             else:
-                threads = run_on_threads(step.op, inputs, outputs, worker.threads_alone, way in (_FRESH, _POOLED))
+                threads = run_on_threads(op, operands, outputs, worker.threads_alone, way in (_FRESH, _POOLED))
                 most_threads = max(most_threads, threads)
             arrays[result : result + len(outputs)] = [arrays[donor]] if way is _INTO else outputs
             for label in frees:
                 arrays[label] = None
-            del outputs
+            del outputs, operands
     except BaseException as error:
         arrays.clear()
         if isinstance(error, Exception):

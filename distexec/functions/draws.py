@@ -7,8 +7,10 @@ first values appear in the block before tells how far it is off, and it is shift
 
 from __future__ import annotations  # or every start would import numpy.random
 
+import functools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -29,6 +31,7 @@ _NEEDLE = 128
 """Values that identify a place in the stream, even if each is one bit. So many also suffice to fall in with it."""
 _DEVIATIONS, _ERROR_OF_RATES = 6, 2e-5
 _STATE_WORDS, _ROWS = 6, (0, WHOLE)
+STEPS_TO_EARN_A_KERNEL = 6e7
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -78,18 +81,21 @@ class Draw(Op):
         return *(ArrayType((self.rows, width), self.dtype) for width in widths), *states
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        rng, parameters, margin = np.random.default_rng(0), [x.item() for x in inputs[1:]], self.margin
+        parameters, margin = [x.item() for x in inputs[1:]], self.margin
+        bits, fill = np.random.PCG64(0), _filler(self, parameters)
         for number, (row, *others) in enumerate(zip(*outputs), self.first_row):
-            _restore(bits := rng.bit_generator, inputs[0])
-            if number:
-                bits.advance(round((number * self.block - margin) * self.appetite.words))  # type: ignore[attr-defined]
+            _restore(bits, inputs[0])
+            words = _packed(
+                bits.advance(round((number * self.block - margin) * self.appetite.words)) if number else bits
+            )
             if not margin:
-                row[...] = self.draw(rng, parameters, self.block)
+                fill(words, row)
                 continue
             before, around_end, state = others
-            before[...] = self.draw(rng, parameters, margin) if number else 0
-            row[:-margin] = self.draw(rng, parameters, self.block - margin)
-            state[...], around_end[...] = _packed(bits), self.draw(rng, parameters, 2 * margin)
+            fill(words if number else words.copy(), before)  # no draws come before the first row
+            fill(words, row[:-margin])
+            state[...] = words
+            fill(words, around_end)
             row[-margin:] = around_end[:margin]
 
     def draw(self, rng: np.random.Generator, parameters: Sequence[Any], count: int) -> Any:
@@ -108,6 +114,47 @@ class Draw(Op):
     @property
     def name(self) -> str:
         return self.method
+
+
+_Fill = Callable[[Array, Array], None]
+"""Takes a packed state, which it moves on, and the line to fill."""
+_drawn: Counter[str] = Counter()
+
+
+def _filler(op: Draw, parameters: Sequence[Any]) -> _Fill:
+    """By NumPy, until a kernel has been earned and built."""
+    _drawn[op.method] += op.rows * op.block
+    is_earned = op.dtype == _DOUBLE and _drawn[op.method] * op.appetite.steps >= STEPS_TO_EARN_A_KERNEL
+    if is_earned and (fill := _by_kernel(op.method, parameters)) and _is_exact(op.method):
+        return fill
+    rng = np.random.default_rng(0)
+
+    def by_numpy(words: Array, line: Array) -> None:
+        _restore(rng.bit_generator, words)
+        line[...], words[...] = op.draw(rng, parameters, len(line)), _packed(rng.bit_generator)
+
+    return by_numpy
+
+
+def _by_kernel(method: str, parameters: Sequence[float]) -> _Fill | None:
+    from distexec.kernels import ziggurat  # a short program does not wait for this import
+
+    offset, scale = [*(-0.0, 1.0)[: 2 - len(parameters)], *parameters]  # adding -0.0 changes nothing
+    scale = scale - offset if method == "uniform" else scale
+    if (fill := ziggurat.compiled("uniform" if method == "random" else method.removeprefix("standard_"))) is None:
+        return None
+    return lambda words, line: fill(words, line, offset, scale)
+
+
+@functools.cache
+def _is_exact(method: str) -> bool:
+    """NumPy may have changed its method, or been built to fuse the scaling."""
+    parameters = {"uniform": (0.3, 1.7), "normal": (0.3, 1.7), "exponential": (1.7,)}.get(method, ())
+    rng, line, fill = np.random.default_rng(1), np.empty(20_000), _by_kernel(method, parameters)
+    assert fill is not None
+    fill(words := _packed(rng.bit_generator), line)
+    expected = getattr(rng, method)(*parameters, len(line))
+    return np.array_equal(line, expected) and np.array_equal(words, _packed(rng.bit_generator))
 
 
 def _find(haystacks: Array, needles: Array) -> Array:

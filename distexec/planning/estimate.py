@@ -7,6 +7,7 @@ from distexec.cost.profile import BLAS_KINDS, Load, work_seconds
 from distexec.graph import ArrayType, Types
 from distexec.ops.elementwise import Pointwise
 from distexec.ops.layout import Reshape
+from distexec.ops.powers import is_real_power
 from distexec.ops.product import MatMul
 from distexec.ops.rates import NOMINAL_RATES
 from distexec.ops.reduction import ArgReduce, Reduce
@@ -18,6 +19,8 @@ TRIVIAL_SECONDS = 10e-6
 """Operations that average less than this cost more to trace than they could gain."""
 _WAKING = 4 * SHORTEST_SHARE
 """The seconds of a step that threads gain nothing on."""
+_POWER = 20e-9
+"""Seconds an element, in the C library. Most exponents are whole."""
 _FUSIBLE = (Pointwise, Reduce, ArgReduce, Update, Reshape)
 
 
@@ -38,6 +41,8 @@ class Estimate(NamedTuple):
     """How many steps only a plan on measured times can place: users' tasks, and reads and writes of files."""
     serial: float = 0.0
     """The seconds of the long steps that neither threads nor BLAS can share."""
+    spared: float = 0.0
+    """What NumPy would take beyond all that, for powers that even single steps do by multiplying."""
 
 
 def estimate(steps: Iterable[Step]) -> Estimate:
@@ -69,5 +74,7 @@ def _of_step(step: Step) -> Estimate:
             fusible = seconds / 2
         in_blas = (seconds - fusible) * is_in_blas
         serial = seconds * (seconds > _WAKING and not (is_threaded or is_in_blas))
-        form.estimate = Estimate(1, seconds, fusible, threaded, in_blas, form.nbytes, is_demanding, serial)
+        has_one_exponent = is_real_power(op) and step.inputs[1][1].distinct_size == 1
+        spared = has_one_exponent * step.types[0].size * _POWER
+        form.estimate = Estimate(1, seconds, fusible, threaded, in_blas, form.nbytes, is_demanding, serial, spared)
     return form.estimate  # type: ignore[no-any-return]

@@ -176,7 +176,9 @@ def _seconds_saved_by_plan(estimate: Estimate) -> float:
 def seconds_saved(estimate: Estimate, tier: Tier, means: Means) -> float:
     """Over NumPy, by one run. It is negative where the steps are too small to pay for their handling."""
     if tier is Tier.STEPWISE:
-        return _SAVED_BY_THREADS * estimate.threaded * (means.threads > 1) - _STEP * estimate.steps - _SEGMENT
+        by_threads = _SAVED_BY_THREADS * estimate.threaded * (means.threads > 1)
+        return estimate.spared + by_threads - _STEP * estimate.steps - _SEGMENT
     by_threads = _SAVED_BY_THREADS * max(estimate.threaded - estimate.fusible, 0) * (means.cores > 1)
     by_ranks = estimate.seconds * (1 - means.threads / means.cores) / 2 if tier is Tier.SEARCHED else 0
-    return _seconds_saved_by_plan(estimate) + by_threads + by_ranks - _FUSED_STEP * estimate.steps - _PLANNED_SEGMENT
+    saved = estimate.spared + _seconds_saved_by_plan(estimate) + by_threads + by_ranks
+    return saved - _FUSED_STEP * estimate.steps - _PLANNED_SEGMENT

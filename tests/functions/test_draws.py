@@ -10,6 +10,8 @@ from reference import traced
 
 from distexec import jit
 from distexec.functions import draws
+from distexec.kernels import ziggurat
+from distexec.kernels.compiler import compiler
 
 pytestmark = pytest.mark.usefixtures("as_if_large")
 
@@ -50,6 +52,16 @@ def test_over_seeds_and_sizes(call):
 
     for seed in range(12):
         assert_identical(run, function, seed, rng.choice([90_000, 100_003, rng.randrange(70_000, 200_000)]))
+
+
+@pytest.mark.parametrize("call", CALLS[:6])
+def test_the_kernel_draws_the_same(call, monkeypatch):
+    compiler().prepare(map(ziggurat._source, ziggurat._FIELDS))
+    monkeypatch.setattr(draws, "STEPS_TO_EARN_A_KERNEL", 0)
+    function = drawing(call)
+    for seed in range(3):
+        assert_identical(lambda *arguments: traced(function, *arguments)[0], function, seed, 400_001)
+    assert draws._is_exact(call.partition("(")[0])
 
 
 @pytest.mark.parametrize("call", CALLS)

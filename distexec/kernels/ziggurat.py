@@ -1,0 +1,123 @@
+"""NumPy's draws of doubles from PCG64, in a loop that inlines the generator and does not branch on the sign.
+
+Nearly every draw takes one word: some of its bits pick a layer of a ziggurat, and the rest are scaled by that layer's
+width, if they are below its limit. Widths and limits are learnt by feeding chosen words to the installed NumPy's own C
+function, which also makes every other draw.
+"""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from distexec.graph import Array
+from distexec.kernels.compiler import compiler
+
+
+class Fields(NamedTuple):
+    """Of a word."""
+
+    layer_shift: int
+    magnitude_shift: int
+    magnitude_bits: int
+    sign_mask: int
+
+
+_FIELDS = {"uniform": Fields(0, 11, 53, 0), "normal": Fields(0, 9, 52, 1 << 8), "exponential": Fields(3, 11, 53, 0)}
+
+_SOURCE = """
+#define WIDE unsigned __int128
+#define STEP(s, increment) ((s) * ((WIDE)0x2360ed051fc65da4 << 64 | 0x4385df649fccf645) + (increment))
+#define ROTATED(x, n) ((x) >> (n) | (x) << (-(n) & 63))
+#define WORD(s) ROTATED((uint64_t)((s) >> 64) ^ (uint64_t)(s), (unsigned)((s) >> 122))
+
+struct NAME_stream { WIDE state, increment; uint64_t first; long taken; };  /* with a first word, if none is taken */
+struct NAME_bitgen { void *stream; uint64_t (*word)(void *); void *half; double (*real)(void *); void *raw; };
+
+static uint64_t NAME_word(void *given) {
+    struct NAME_stream *s = given;
+    if (!s->taken++) return s->first;
+    s->state = STEP(s->state, s->increment);
+    return WORD(s->state);
+}
+
+static double NAME_real(void *given) { return (NAME_word(given) >> 11) * 0x1p-53; }
+
+int kernel(double (*numpys)(void *), uint64_t *limits, double *widths, uint64_t *words, double *out, long count,
+           double offset, double scale) {
+    struct NAME_stream s = {0, 1};
+    struct NAME_bitgen bitgen = {&s, NAME_word, 0, NAME_real, 0};
+    if (!out) {
+        for (uint64_t layer = 0; layer < 256; layer++) {
+            uint64_t low = 0, high = (uint64_t)1 << MAGNITUDE_BITS;
+            while (low < high) {
+                const uint64_t middle = (low + high) / 2;
+                s.first = layer << LAYER_SHIFT | middle << MAGNITUDE_SHIFT, s.taken = 0, numpys(&bitgen);
+                if (s.taken == 1) low = middle + 1; else high = middle;
+            }
+            s.first = layer << LAYER_SHIFT | (uint64_t)1 << MAGNITUDE_SHIFT, s.taken = 0;
+            limits[layer] = low, widths[layer] = numpys(&bitgen);
+        }
+        return 0;
+    }
+    WIDE state = (WIDE)words[0] << 64 | words[1];
+    const WIDE increment = s.increment = (WIDE)words[2] << 64 | words[3];
+    for (long n = 0; n < count; n++) {
+        state = STEP(state, increment);
+        const uint64_t word = WORD(state), layer = word >> LAYER_SHIFT & 255;
+        const uint64_t magnitude = word >> MAGNITUDE_SHIFT & (((uint64_t)1 << MAGNITUDE_BITS) - 1);
+        union { double real; uint64_t bits; } x = {(int64_t)magnitude * widths[layer]};
+        x.bits |= (word & SIGN_MASK) << 55;
+        if (__builtin_expect(magnitude >= limits[layer], 0)) {
+            s.state = state, s.first = word, s.taken = 0;
+            x.real = numpys(&bitgen), state = s.state;
+        }
+        out[n] = offset + scale * x.real;
+    }
+    words[0] = state >> 64, words[1] = state;
+    return 0;
+}
+"""
+
+Fill = Callable[[Array, Array, float, float], None]
+"""Takes the generator's state and increment in halves, which it moves on; a line to fill; an offset; a scale."""
+
+_lock = threading.Lock()
+
+
+@cache
+def _source(family: str) -> str:
+    source = _SOURCE.replace("NAME", family)
+    for name, value in _FIELDS[family]._asdict().items():
+        source = source.replace(name.upper(), str(value))
+    return source
+
+
+def compiled(family: str) -> Fill | None:
+    """`None` until the compiler, which this starts in the background, has built it."""
+    with _lock:
+        is_ready = not compiler().start(compiler().not_cached([_source(family)]))
+        return _bound(family) if is_ready else None
+
+
+@cache
+def _bound(family: str) -> Fill | None:
+    from numpy.random import _generator  # NumPy's manual has cffi open it for these functions
+
+    numpys = getattr(ctypes.CDLL(_generator.__file__), f"random_standard_{family}", None)
+    if numpys is None or (kernel := compiler().function(_source(family))) is None:
+        return None
+    kernel.argtypes = [ctypes.c_void_p] * 5 + [ctypes.c_long] + [ctypes.c_double] * 2  # type: ignore[attr-defined]
+    limits, widths = (ctypes.c_uint64 * 256)(), (ctypes.c_double * 256)()
+    kernel(numpys, limits, widths, None, None, 0, 0, 0)
+
+    def fill(words: Array, line: Array, offset: float, scale: float) -> None:
+        dense = np.ascontiguousarray(line)
+        kernel(numpys, limits, widths, words.ctypes.data, dense.ctypes.data, len(line), offset, scale)
+        if dense is not line:
+            line[...] = dense
+
+    return fill
