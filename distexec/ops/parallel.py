@@ -35,7 +35,7 @@ def run_on_threads(op: Op, inputs: Arrays, outputs: list[Array], threads: int, m
         op.run(inputs, outputs)
         return 1
     in_place = bool(inputs) and outputs[0] is inputs[0]
-    if in_place and type(op) is Update:
+    if in_place and type(op) is Update and (not op.is_interleaved or _overlap(inputs[1:], outputs[0])):
         return _update_in_place(op, inputs, threads)
     layouts = tuple([(x.shape, x.strides, x.dtype) for x in (*inputs, *outputs)])
     cut = cut_for_threads(op, layouts, len(inputs), in_place, threads)
@@ -70,6 +70,10 @@ def _take_over(made: Arrays, outputs: list[Array]) -> None:
             outputs[n] = made[n]
         else:
             output[...] = made[n]
+
+
+def _overlap(operands: Arrays, result: Array) -> bool:
+    return any(np.may_share_memory(operand, result) for operand in operands)
 
 
 def _update_in_place(op: Update, inputs: Arrays, threads: int) -> int:

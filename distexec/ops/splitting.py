@@ -16,6 +16,7 @@ from distexec.ops.blas import PREFIXES, SMALLEST_THREADED
 from distexec.ops.linalg import Eliminate, EliminatePanel, Factor, FactorPanel, SolveTriangular
 from distexec.ops.product import Gemm, MatMul
 from distexec.ops.rates import NOMINAL_RATES
+from distexec.ops.update import CACHE_LINE, Update
 
 SHORTEST_SHARE, _SHORTEST_SPARE_PART = 45e-6, 400e-6
 """Seconds: the work that pays for waking a thread, and for a further part that evens out the threads' speeds."""
@@ -24,7 +25,9 @@ _MOST_WASTE, _MOST_WASTE_FOR_SPARE_PARTS = 0.4, 0.02
 """Shares of the work that cutting may add."""
 _BYTES_LOST_A_RUN = 512
 """Where a cut shortens the runs of memory, each end costs about as much as this many bytes."""
-_ALIGNMENT, _CACHE_LINE = 16, 64
+_ALIGNMENT = 16
+_INTERLEAVED_BYTES = 384 << 10
+"""Of a result that is written in several passes: so much, and its operands, stay in the second-level cache."""
 _FREE_PARTIAL_BYTES = 1 << 20
 
 Layout = tuple[Shape, tuple[int, ...], np.dtype[Any]]
@@ -69,10 +72,14 @@ def cut_for_threads(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: b
     if not op.parts and sum(amount for kind, amount in work if kind == "product") >= SMALLEST_THREADED:
         is_one = all(len(shape) <= 2 for shape, _, _ in layouts) or (type(op) is MatMul and not any(layouts[1][1][:-2]))
         whole = whole._replace(suits_blas=is_one and types[-1].dtype in PREFIXES and min(layouts[-1][0][-2:]) > 1)
-    if threads < 2:
+    blocks = op.type.nbytes // _INTERLEAVED_BYTES if type(op) is Update and op.is_interleaved else 0
+    if threads < 2 and blocks < 2:
         return whole
-    signature = op.signature(types)
-    counts = _counts(signature, layouts, arity, seconds, threads)
+    signature, threads = op.signature(types), max(threads, 1)
+    if blocks >= 2 * threads and signature.outputs[0][0] == 0 and signature.extents[0] >= 2 * threads:
+        counts = [min(blocks, signature.extents[0]), *[1] * len(signature.extents[1:])]
+    else:
+        counts = _counts(signature, layouts, arity, seconds, threads)
     if math.prod(counts) == 1:
         return whole
     parts = list(_parts(op, types, signature, counts))
@@ -95,7 +102,7 @@ def _touched_bytes(layout: Layout) -> int:
     """Memory is read and written in whole lines of the cache."""
     shape, strides, dtype = layout
     nearest = min((abs(stride) for extent, stride in zip(shape, strides) if stride and extent > 1), default=0)
-    return _distinct_bytes(layout) * max(1, min(nearest, _CACHE_LINE) // dtype.itemsize)
+    return _distinct_bytes(layout) * max(1, min(nearest, CACHE_LINE) // dtype.itemsize)
 
 
 def _counts(signature: Signature, layouts: Sequence[Layout], arity: int, seconds: float, threads: int) -> list[int]:

@@ -21,10 +21,12 @@ from distexec.graph import (
     Types,
     View,
     Work,
+    dense_strides,
 )
 
 T = TypeVar("T")
 
+CACHE_LINE = 64
 _MOST_PIECES_TO_AVOID = 32
 """With more pieces than this, copying the whole base is simpler than copying around them."""
 
@@ -58,6 +60,17 @@ class Update(Op):
         """Regions that hold every element that no piece writes."""
         solid = [piece.view.footprint() for piece in self.pieces if piece.view.is_solid]
         return Region.whole(self.type.shape).minus(solid if len(solid) <= _MOST_PIECES_TO_AVOID else ())
+
+    def touched(self, piece: Piece) -> int:
+        """How many elements lie in the lines of the cache that it writes to."""
+        strides = piece.view.strides(dense_strides(self.type.shape))
+        nearest = min((abs(stride) for stride in strides if stride), default=1)
+        return piece.view.size * min(nearest, CACHE_LINE // self.type.dtype.itemsize)
+
+    @cached_property
+    def is_interleaved(self) -> bool:
+        """Whether its pieces, as those along a short last axis, pass over the same memory again and again."""
+        return sum(map(self.touched, self.pieces)) > 2 * self.type.size
 
     def result_types(self, inputs: Types) -> Types:
         return (self.type,)
