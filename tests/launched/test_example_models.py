@@ -41,6 +41,20 @@ def test_models_pass_the_check_with_every_rank_at_work(ranks, tmp_path):
         assert len(tasks) == (ranks or 1) and all(tasks), (name, tasks)
 
 
+@pytest.mark.slow
+def test_the_models_that_are_only_cut_when_large(tmp_path):
+    sizes = {"monte_carlo": ("neutrons=1100000", "collisions=2"), "sparse_solver": ("n=470", "decay=9")}
+    calls = [
+        ["run", f"{EXAMPLES / name}.py", "--check", "--spread", f"--stats={name}.json", *(f"--set={x}" for x in size)]
+        for name, size in sizes.items()
+    ]
+    out, _ = python("-c", SEVERAL_CALLS, json.dumps(calls), ranks=2, cwd=tmp_path)
+    assert out.count("check passed") == 2
+    draws, products = (json.loads((tmp_path / f"{name}.json").read_text())["ranks"][1] for name in sizes)
+    assert draws["tasks"] and draws["sent_bytes"] < 8 * 1100000 / 2
+    assert products["tasks"] and products["sent_bytes"] < 8 * 470**2  # its half of the answer, and halos
+
+
 def test_conjugate_gradients_solve_the_system_and_stop_early():
     example = runpy.run_path(str(EXAMPLES / "conjugate_gradient.py"))
     system = example["inputs"](n=200)
