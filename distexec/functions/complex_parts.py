@@ -15,6 +15,7 @@ from distexec.trace.values import Value
 
 
 def _replace_part(z: Array, values: Array, part: str) -> Array:
+    """Checkpoints know it by this name, and the pass `complex_parts` by its identity."""
     z = z.copy()
     setattr(z, part, values)
     return z

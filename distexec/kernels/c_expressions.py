@@ -7,7 +7,8 @@ import numpy as np
 
 from distexec.graph import Op
 from distexec.kernels.exact_points import WRAPPED
-from distexec.ops.elementwise import Cast, Elementwise, Where
+from distexec.ops.elementwise import Cast, Complex, Elementwise, Imaginary, Where
+from distexec.ops.picking import Pick
 from distexec.ops.reduction import ArgReduce, Reduce
 
 DType = np.dtype[Any]
@@ -17,7 +18,10 @@ C_TYPES: dict[DType, str] = {
     np.dtype("f4"): "float",
     np.dtype("f8"): "double",
     **{np.dtype(f"{sign}int{bits}"): f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    np.dtype("c8"): "float _Complex",
+    np.dtype("c16"): "double _Complex",
 }
+REAL_DTYPES = frozenset(dtype for dtype in C_TYPES if dtype.kind != "c")
 
 MATH_FUNCTIONS = {
     **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "hypot")},
@@ -85,6 +89,19 @@ _TEMPLATES: dict[str, dict[str, str]] = {
     },
 }
 
+_COMPLEX_TEMPLATES = {
+    **{name: _TEMPLATES[name]["iuf"] for name in ("add", "subtract", "negative", "positive")},
+    **{name: _TEMPLATES[name]["biuf"] for name in ("equal", "not_equal")},
+    **{name: f"complex_{name}{{f}}({{a}}, {{b}})" for name in ("multiply", "divide")},
+    **{name: f"complex_{name}{{f}}({{a}})" for name in ("reciprocal", "absolute", "exp")},
+    "square": "complex_multiply{f}({a}, {a})",
+    "conjugate": "complex_of{f}(__real__ {a}, -__imag__ {a})",
+    **{
+        name: join.join(f"({_TEMPLATES[name]['f']})".replace("{a}", f"__{part}__ {{a}}") for part in ("real", "imag"))
+        for name, join in (("isnan", " | "), ("isinf", " | "), ("isfinite", " & "))
+    },
+}
+
 _IDENTITIES = {
     **dict.fromkeys(("add", "logical_or", "logical_xor", "bitwise_or", "bitwise_xor"), "0"),
     **dict.fromkeys(("multiply", "logical_and"), "1"),
@@ -96,33 +113,48 @@ def _template(ufunc: np.ufunc, dtype: DType) -> str | None:
     name = ufunc.__name__
     if getattr(np, name, None) is not ufunc and name not in ("erf", "erfc", "expit"):
         return None  # another library's function of the same name
+    if dtype.kind == "c":
+        return _COMPLEX_TEMPLATES.get(name)
     return next((text for kinds, text in _TEMPLATES.get(name, {}).items() if dtype.kind in kinds), None)
 
 
 def is_expressible(op: Op, operands: Sequence[DType], result: DType) -> bool:
     if any(dtype not in C_TYPES for dtype in (*operands, result)):
         return False
+    if isinstance(op, (Reduce, ArgReduce)) and operands[0].kind == "c":
+        return isinstance(op, Reduce) and op.ufunc is np.add
     if isinstance(op, Elementwise):
         return len(set(operands)) == 1 and _template(op.ufunc, operands[0]) is not None
     if isinstance(op, Reduce):
         return _template(op.ufunc, result) is not None and op.ufunc.__name__ in (*_IDENTITIES, "maximum", "minimum")
-    return isinstance(op, (Cast, Where, ArgReduce))
+    return isinstance(op, (Cast, Where, Imaginary, Complex, Pick, ArgReduce))
 
 
 def apply_ufunc(ufunc: np.ufunc, dtype: DType, a: str, b: str = "") -> str:
     template = _template(ufunc, dtype)
     assert template is not None
-    return template.format(a=a, b=b, f="f" if dtype == np.float32 else "")
+    return template.format(a=a, b=b, f=suffix(dtype))
+
+
+def suffix(dtype: DType) -> str:
+    """Of the C functions for this dtype."""
+    return "f" if dtype in (np.float32, np.complex64) else ""
 
 
 def expression(op: Op, arguments: Sequence[str], first: DType) -> str:
     """To be assigned to a variable of the result's type. `first` is the dtype of the first argument."""
     if isinstance(op, Elementwise):
         return apply_ufunc(op.ufunc, first, *arguments)
+    if isinstance(op, Imaginary):
+        return f"__imag__ {arguments[0]}"
+    if isinstance(op, Complex):
+        return f"complex_of{suffix(first)}({', '.join(arguments)})"
     if isinstance(op, Cast):
+        if op.dtype.kind == "c" and first.kind != "c":
+            return f"complex_of{suffix(op.dtype)}({expression(Cast(np.finfo(op.dtype).dtype), arguments, first)}, 0)"
         if first.kind == "b" and op.dtype.kind == "f":  # a selection vectorises where a conversion would not
             return f"{arguments[0]} ? ({C_TYPES[op.dtype]})1 : ({C_TYPES[op.dtype]})0"
-        through_integer = first.kind == "f" and op.dtype.kind in "iu" and op.dtype.itemsize < 4
+        through_integer = first.kind in "fc" and op.dtype.kind in "iu" and op.dtype.itemsize < 4
         return f"(int32_t){arguments[0]}" if through_integer else arguments[0]
     return "{} ? {} : {}".format(*arguments)
 

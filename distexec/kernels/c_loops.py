@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from distexec.kernels.c_expressions import C_TYPES, DType, apply_ufunc, expression, identity, variable_type
+from distexec.kernels.c_expressions import C_TYPES, DType, apply_ufunc, expression, identity, suffix, variable_type
 from distexec.kernels.nest import Nest
+from distexec.ops.elementwise import Where
+from distexec.ops.picking import Pick
 from distexec.ops.reduction import ArgReduce, Reduce, may_regroup
 
 Lines = list[str]
@@ -48,10 +50,20 @@ class Access(NamedTuple):
     offset: str
     strides: dict[int, Stride]
     """In elements, by the axes along which it varies."""
+    picked: tuple[tuple[int | str, str], ...] = ()
+    """For a table: the extent and the stride of each axis that an index picks from."""
 
     def __str__(self) -> str:
         steps = [f"i{axis}" + ("" if text == "1" else f" * {text}") for axis, (text, _) in self.strides.items()]
         return f"{self.pointer}[{' + '.join(filter(None, [self.offset, *steps])) or 0}]"
+
+    def pick(self, indices: Sequence[str]) -> str:
+        """An index out of range, which a check has already refused, would read the first element."""
+        steps = [self.offset] * bool(self.offset)
+        for index, (extent, stride) in zip(indices, self.picked):
+            place = f"((long){index} + ((long){index} < 0 ? {extent} : 0))"
+            steps.append(f"((uint64_t){place} < (uint64_t){extent} ? {place} : 0) * {stride}")
+        return str(self._replace(offset=" + ".join(steps)))
 
     def stride(self, loop: Loop) -> int:
         return self.strides[loop.axis].typical if loop.axis in self.strides else 0
@@ -142,9 +154,15 @@ class Stage:
         return nested([loop for loop in self.parallel if loop not in inside], vectorised)
 
     def _element(self) -> Lines:
-        lines = [f"const {variable_type(x.dtype)} t{n} = {x};" for n, x in enumerate(self.inputs)]
+        lines = [f"const {variable_type(x.dtype)} t{n} = {x};" for n, x in enumerate(self.inputs) if not x.picked]
         for n, (op, arguments, dtype) in enumerate(self.nest.terms, len(self.inputs)):
-            value = expression(op, [f"t{argument}" for argument in arguments], self.dtypes[arguments[0]])
+            names = [f"t{argument}" for argument in arguments]
+            if isinstance(op, Pick):
+                value = self.inputs[arguments[-1]].pick(names)
+            elif isinstance(op, Where) and dtype.kind == "c":
+                value = f"complex_where{suffix(dtype)}({', '.join(names)})"
+            else:
+                value = expression(op, names, self.dtypes[arguments[0]])
             lines.append(f"const {variable_type(dtype)} t{n} = {value};")
         return lines
 
@@ -268,8 +286,8 @@ class Stage:
 
 
 def sums_floats(nest: Nest, dtype: DType) -> bool:
-    return isinstance(nest.reduction, Reduce) and nest.reduction.ufunc.__name__ == "add" and dtype.kind == "f"
+    return isinstance(nest.reduction, Reduce) and nest.reduction.ufunc.__name__ == "add" and dtype.kind in "fc"
 
 
 def wide_type(dtype: DType) -> str:
-    return "double" if dtype.itemsize == 4 else "long double"
+    return C_TYPES[dtype].replace("double", "long double").replace("float", "double")

@@ -9,7 +9,7 @@ import numpy as np
 from distexec.kernels.c_expressions import BINARY, MATH_FUNCTIONS
 from distexec.kernels.exact_points import wrappers
 
-_INLINE = "static inline __attribute__((always_inline))"
+INLINE = "static inline __attribute__((always_inline))"
 _LN2_TAIL = 2.3190468138462996e-17
 """What `math.log(2)` lacks of the true value."""
 
@@ -34,7 +34,7 @@ def _inline_exp(real: str, f: str, dtype: type[np.floating], degree: int) -> str
     ln2, bias = float(dtype(math.log(2))), info.maxexp - 1
     low, high = math.floor((info.minexp - info.nmant - 1) * ln2), math.ceil(info.maxexp * ln2)
     series = "\n".join(f"    p = __builtin_fma{f}(p, r, {1 / math.factorial(n)!r});" for n in reversed(range(degree)))
-    return f"""{_INLINE} {real} inline_exp{f}({real} given) {{
+    return f"""{INLINE} {real} inline_exp{f}({real} given) {{
     const {real} x = given > {high} ? {high} : given, rounder = 0x1.8p{info.nmant};
     union {{ {real} number; {bits} bits; }} shifted, zero, a, b;
     shifted.number = __builtin_fma{f}(x, {1 / math.log(2)!r}, rounder), zero.number = rounder;
@@ -63,4 +63,4 @@ def preamble() -> str:
             lines.append(f"__attribute__(({attributes})) {real} {name}{suffix}({operands});")
     lines.append("#if defined __FMA__ || defined __ARM_FEATURE_FMA")
     lines += [_inline_exp("double", "", np.float64, 13), _inline_exp("float", "f", np.float32, 7), "#endif"]
-    return "\n".join([*lines, wrappers(_INLINE)]) + "\n"
+    return "\n".join([*lines, wrappers(INLINE)]) + "\n"

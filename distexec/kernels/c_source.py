@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 from distexec.graph import FIXED, WHOLE, Operand, Shape, View, dense_strides
+from distexec.kernels import c_complex
 from distexec.kernels.blocked import Chain, ChainMember
 from distexec.kernels.c_expressions import C_TYPES
 from distexec.kernels.c_loops import (
@@ -91,7 +92,8 @@ class _Writer:
 
     def _declare_argument(self, value: int, strides: tuple[int, ...]) -> None:
         shape, dtype = self.chain.types[value]
-        self.parameters[f"p{value}"] = f"{C_TYPES[dtype]} *restrict", f"a{value}->data"
+        # A result may lie over an operand. Then one part of a complex number must not be stored before both are read.
+        self.parameters[f"p{value}"] = f"{C_TYPES[dtype]} *{'restrict' * (dtype.kind != 'c')}", f"a{value}->data"
         self.strides[value] = []
         for dim, stride in enumerate(strides):
             found = f"a{value}->strides[{dim}]"
@@ -126,6 +128,13 @@ class _Writer:
                 strides[axes[axis]] = stride
         return Access(f"p{value}", self.chain.types[value].dtype, " + ".join(offsets), strides)
 
+    def _input(self, operand: Operand, ndim: int) -> Access:
+        """Axes beyond the nest's own are those of a table."""
+        shape = operand.view.shape
+        x = self._access(operand, range(len(shape)))
+        picked = [(self._extent(shape[n]), x.strides.pop(n, Stride("0", 0)).text) for n in range(ndim, len(shape))]
+        return x._replace(picked=tuple(picked))
+
     def _stand_in(self, x: Access, whole: Sequence[Loop], shared: dict[int, int], c_type: str) -> tuple[Access, Access]:
         """A dense array over these loops: as seen from outside the loop over blocks, and from inside."""
         pointer, count, typical, strides = f"q{len(self.allocations)}", "1", 1, {}
@@ -150,13 +159,12 @@ class _Writer:
         ]
         kept = [axis for axis in range(len(shape)) if axis not in reduced]
         target = Operand(output, View.whole(chain.types[output].shape))
-        inputs, result = (
-            [self._access(operand, range(len(shape))) for operand in member.inputs],
-            self._access(target, kept),
-        )
+        inputs, result = [self._input(operand, len(shape)) for operand in member.inputs], self._access(target, kept)
 
         packable = [
-            value < chain.arity and x.size(whole) <= min(math.prod(shape) // _REUSE_TO_PACK, _LARGEST_PACKED)
+            value < chain.arity
+            and not x.picked
+            and x.size(whole) <= min(math.prod(shape) // _REUSE_TO_PACK, _LARGEST_PACKED)
             for x, (value, _) in zip(inputs, member.inputs)
         ]
         vector = vector_loop(nest, loops, [x for x, free in zip(inputs, packable) if not free], result)
@@ -207,4 +215,6 @@ class _Writer:
 
 
 def c_source(chain: Chain, strides: Strides, block: Shape) -> str:
-    return _Writer(chain, strides, block).source()
+    dtypes = [type.dtype for type in chain.types]
+    dtypes += [term.dtype for member in chain.members if isinstance(member.op, Nest) for term in member.op.terms]
+    return c_complex.definitions() * any(x.kind == "c" for x in dtypes) + _Writer(chain, strides, block).source()

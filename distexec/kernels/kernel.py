@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from ctypes import py_object
 from dataclasses import dataclass
@@ -20,8 +21,16 @@ _C_BLOCK_BYTES, _NUMPY_BLOCK_BYTES = 32 << 10, 512 << 10
 """Typical sizes of a core's first-level and second-level caches, not read from the machine."""
 
 
+class Compiled(Op):
+    """An operation that runs as C once that is ready."""
+
+    @property
+    @abstractmethod
+    def source(self) -> str: ...
+
+
 @dataclass(frozen=True, eq=False)
-class Kernel(Blocked):
+class Kernel(Blocked, Compiled):
     strides: Strides
     """What the arrays' strides are expected to be. Others work too, but are compiled for when they are met."""
     compiled: bool
@@ -92,11 +101,11 @@ def _source(chain: Chain, strides: Strides) -> str:
     return c_source(chain, strides, block_shape(chain, streamed, _C_BLOCK_BYTES))
 
 
-def kernels_in(ops: Iterable[Op]) -> Iterator[Kernel]:
+def kernels_in(ops: Iterable[Op]) -> Iterator[Compiled]:
     """Those to be compiled."""
     queue = list(ops)
     for op in queue:
+        if isinstance(op, Compiled) and (not isinstance(op, Kernel) or op.compiled):
+            yield op
         if not isinstance(op, Kernel):
             queue += op.parts
-        elif op.compiled:
-            yield op

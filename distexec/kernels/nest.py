@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distexec.graph import Arrays, ArrayType, Op, Signature, Types, Work
-from distexec.ops.elementwise import Cast, Elementwise, Pointwise
+from distexec.graph import WHOLE, Arrays, ArrayType, Op, Signature, Types, Work
+from distexec.ops.elementwise import Elementwise, Pointwise
 from distexec.ops.reduction import ArgReduce, Reduce
 
 
@@ -22,7 +22,10 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Nest(Op):
-    """The expression is the last term or, if there is none, the only operand."""
+    """The expression is the last term or, if there is none, the only operand.
+
+    The tables of `Pick` terms are the last operands, and have further axes.
+    """
 
     terms: tuple[Term, ...]
     reduction: Reduce | ArgReduce | None = None
@@ -36,7 +39,8 @@ class Nest(Op):
 
     def signature(self, inputs: Types) -> Signature:
         signature = (self.reduction or self.terms[-1].op).signature((self.expression_type(inputs),) * 3)
-        return signature._replace(inputs=signature.inputs[:1] * len(inputs))
+        loops = signature.inputs[0]
+        return signature._replace(inputs=tuple(loops + (WHOLE,) * (len(x.shape) - len(loops)) for x in inputs))
 
     @cached_property
     def _last_reads(self) -> list[list[int]]:
@@ -54,8 +58,11 @@ class Nest(Op):
                 values[argument] = None
             if type(op) is Elementwise:
                 values.append(op.ufunc(*operands, out=spare))
+            elif made := op.make(operands):
+                values += made
             else:
-                values.append(np.asarray(operands[0]).astype(dtype) if type(op) is Cast else np.where(*operands))
+                values.append(np.empty_like(operands[0], dtype))
+                op.run(operands, values[-1:])
         if self.reduction:
             self.reduction.run(values[-1:], outputs)
         else:

@@ -15,7 +15,7 @@ _ARITHMETIC = {
     *("maximum", "minimum", "fmax", "fmin", "floor", "ceil", "trunc", "rint", "copysign", "signbit"),
     *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "isinf", "isfinite"),
     *("logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor"),
-    *("invert", "left_shift", "right_shift", "cast", "where"),
+    *("invert", "left_shift", "right_shift", "cast", "where", "imaginary", "complex"),
 }
 
 
@@ -80,6 +80,28 @@ class Where(Pointwise):
 
     def make(self, inputs: Arrays) -> Arrays:
         return [np.where(*inputs)]
+
+
+@dataclass(frozen=True)
+class Imaginary(Pointwise):
+    """That part of a complex number. The real part is a `Cast`."""
+
+    def result_types(self, inputs: Types) -> Types:
+        return (ArrayType(inputs[0].shape, np.finfo(inputs[0].dtype).dtype),)
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        outputs[0][...] = inputs[0].imag
+
+
+@dataclass(frozen=True)
+class Complex(Pointwise):
+    """From its real and imaginary parts."""
+
+    def result_types(self, inputs: Types) -> Types:
+        return (ArrayType(inputs[0].shape, np.result_type(inputs[0].dtype, np.complex64)),)
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        outputs[0].real, outputs[0].imag = inputs  # type: ignore[misc,unused-ignore]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,24 @@
 """Operations that read or write the elements of their first operand that some indices pick at run time."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distexec.graph import Array, Op, Shape, Types
+from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Shape, Signature, Types, Work
 from distexec.ops.call import Call
+from distexec.ops.elementwise import Pointwise
 from distexec.ops.layout import Fetch, Store
+
+
+def _require_within(index: Array, axis: int, extent: int) -> None:
+    if int(index.view(f"u{index.itemsize}").max()) < min(extent, np.iinfo(index.dtype).max + 1):
+        return  # in one pass, where none is negative
+    index = index.astype(np.intp, copy=False)
+    if index.min() < -extent or index.max() >= extent:
+        first = index[(index < -extent) | (index >= extent)][0]
+        raise IndexError(f"index {first} is out of bounds for axis {axis} with size {extent}")
 
 
 class ByIndex(NamedTuple):
@@ -28,8 +39,8 @@ class ByIndex(NamedTuple):
         points = np.empty((self.arrays, indices[0].size), np.intp)
         for n, (index, axis) in enumerate(zip(indices, self.order)):
             flat, extent = index.ravel().astype(np.intp, copy=False), shape[axis]
-            if self.mode == "raise" and (is_outside := (flat < -extent) | (flat >= extent)).any():
-                raise IndexError(f"index {flat[is_outside][0]} is out of bounds for axis {axis} with size {extent}")
+            if self.mode == "raise":
+                _require_within(flat, axis, extent)
             points[n] = flat.clip(0, extent - 1) if self.mode == "clip" else flat % extent
         return points
 
@@ -60,3 +71,74 @@ class Picking(NamedTuple):
             order = (axis, *(other for other in range(len(inputs[0].shape)) if other != axis))
             how = ByIndex(order, 1, position=axis, mode=keywords["mode"])
         return Picking(how, inputs[1].shape, how.writes, how.position, range(1, len(inputs)), how.order[: how.arrays])
+
+
+@dataclass(frozen=True)
+class CheckIndex(Op):
+    """Raises NumPy's error if an index is out of range, and else gives true. It only waits for any further operand."""
+
+    axis: int
+    extent: int
+
+    def result_types(self, inputs: Types) -> Types:
+        return (ArrayType((), np.dtype(bool)),)
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        _require_within(inputs[0], self.axis, self.extent)
+        outputs[0][...] = True
+
+    def signature(self, inputs: Types) -> Signature:
+        reads = tuple(tuple(range(len(type.shape))) for type in inputs)
+        return Signature(inputs[0].shape, reads, ((),), (np.logical_and,))
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        return (Work("numpy arithmetic", inputs[0].nbytes),)
+
+    @property
+    def can_raise(self) -> bool:
+        return True
+
+    @property
+    def name(self) -> str:
+        return "check_index"
+
+
+@dataclass(frozen=True)
+class Pick(Pointwise):
+    """A gather whose indices are in range, as a function of each element: `table[*place, *indices]`.
+
+    The operands are the indices, any check that it must wait for, and the table. That has the result's axes, along most
+    of which it is broadcast, and then one for each index. So views and tiles apply to it as to the other operands.
+    """
+
+    arrays: int
+    """How many indices there are."""
+
+    def result_types(self, inputs: Types) -> Types:
+        return (ArrayType(inputs[0].shape, inputs[-1].dtype),)
+
+    def signature(self, inputs: Types) -> Signature:
+        signature = super().signature(inputs)
+        return signature._replace(inputs=(*signature.inputs[:-1], signature.inputs[-1] + (WHOLE,) * self.arrays))
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        outputs[0][...] = self.make(inputs)[0]
+
+    def make(self, inputs: Arrays) -> Arrays:
+        indices, table, ndim = inputs[: self.arrays], inputs[-1], inputs[0].ndim
+        columns = [axis for axis in range(ndim) if table.strides[axis] and table.shape[axis] > 1]
+        if any(index.strides[axis] for index in indices for axis in columns):
+            return [table[(*np.indices(table.shape[:ndim], sparse=True), *indices)]]
+        # Whole rows at a time, which NumPy does several times as fast.
+        rows = table[tuple(slice(None) if axis in columns else 0 for axis in range(ndim))]
+        rows = np.moveaxis(rows, range(len(columns)), range(-len(columns), 0))
+        key = tuple(0 if axis in columns else slice(None) for axis in range(ndim))
+        picked = np.asarray(rows[tuple(np.asarray(index[key]) for index in indices)])
+        return [np.moveaxis(picked, range(-len(columns), 0), columns)]
+
+    @property
+    def effort(self) -> str:
+        return "function"
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        return (Work("numpy function", self.result_types(inputs)[0].nbytes),)

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from distexec.graph import Graph, Node, Operand, Region, View
 from distexec.kernels import kernel
-from distexec.kernels.c_expressions import is_expressible
+from distexec.kernels.c_expressions import REAL_DTYPES, is_expressible
 from distexec.kernels.nest import Nest, Term
 from distexec.ops.elementwise import Pointwise
+from distexec.ops.picking import Pick
 from distexec.ops.reduction import ArgReduce, Reduce
 from distexec.ops.update import Piece, Update
 from distexec.rewrite.builder import Builder, overwritten_at
@@ -22,7 +23,7 @@ _LONGEST_SEARCH = 128
 """A rule of thumb for the row from which NumPy's vectorised `argmin` gains more than fusing does."""
 
 
-def form_nests(graph: Graph) -> Graph:
+def form_nests(graph: Graph, with_complex: bool = False) -> Graph:
     """Walking backwards, each operation either joins the nests that read it, or starts one and is stored."""
     readers: dict[int, dict[tuple[int, View], None]] = defaultdict(dict)
     """For each value: the nests that read it, by their last node's position, and through which views."""
@@ -48,10 +49,12 @@ def form_nests(graph: Graph) -> Graph:
 
     nodes: list[tuple[int, Node]] = []
     for position, node in reversed(list(enumerate(graph.nodes))):
-        if not _is_fusible(graph, node):
+        if not _is_fusible(graph, node, with_complex):
             stored.update(value for value, _ in node.inputs)
             nodes.append((position, node))
             continue
+        if isinstance(node.op, Pick):
+            stored.add(node.inputs[-1].value)
         places = readers.pop(node.outputs[0], {})
         if not can_join(position, node, places):
             places, contents[position] = {(position, View.whole(node.inputs[0].view.shape)): None}, []
@@ -59,24 +62,35 @@ def form_nests(graph: Graph) -> Graph:
         for nest, view in places:
             contents[nest].append((node, view))
             for operand in node.inputs:
-                readers[operand.value][nest, operand.view.then(view)] = None
+                readers[operand.value][nest, _seen(operand, view).view] = None
     fused = (_nest(graph, node, contents[position]) if position in contents else node for position, node in nodes[::-1])
     return replace(graph, nodes=tuple(fused))
 
 
-def _is_fusible(graph: Graph, node: Node) -> bool:
+def _is_fusible(graph: Graph, node: Node, with_complex: bool) -> bool:
     if isinstance(node.op, ArgReduce):
         shape = node.inputs[0].view.shape
         if shape[node.op.axis] > _LONGEST_SEARCH and math.prod(shape[node.op.axis + 1 :]) == 1:
             return False  # along a long row, NumPy's search is vectorised, and a C compiler's is not
-    dtypes = [graph.types[value].dtype for value, _ in node.inputs]
-    return len(node.outputs) == 1 and is_expressible(node.op, dtypes, graph.types[node.outputs[0]].dtype)
+    dtypes, result = [graph.types[value].dtype for value, _ in node.inputs], graph.types[node.outputs[0]].dtype
+    if not with_complex and not REAL_DTYPES.issuperset((*dtypes, result)):
+        return False
+    return len(node.outputs) == 1 and is_expressible(node.op, dtypes, result)
+
+
+def _seen(operand: Operand, view: View) -> Operand:
+    """The operand, where its node's result is read through this view. A table keeps its further axes."""
+    if further := operand.view.shape[len(view.axes) :]:
+        own = [(len(view.shape) + axis, 1, 0) for axis in range(len(further))]
+        view = View.of(view.shape + further, [*view.dims, *own])
+    return operand.then(view)
 
 
 def _nest(graph: Graph, last: Node, contents: list[tuple[Node, View]]) -> Node:
     made = [Operand(node.outputs[0], view) for node, view in contents[::-1]]
-    reads = [[operand.then(view) for operand in node.inputs] for node, view in contents[::-1]]
+    reads = [[_seen(operand, view) for operand in node.inputs] for node, view in contents[::-1]]
     operands = list(dict.fromkeys(x for arguments in reads for x in arguments if x not in made))
+    operands.sort(key=lambda operand: len(operand.view.shape))
     number = {operand: n for n, operand in enumerate(operands + made)}
     terms = tuple(
         Term(node.op, tuple(number[x] for x in arguments), graph.types[node.outputs[0]].dtype)
@@ -91,6 +105,8 @@ def read_through_concatenations(g: Builder, node: Node) -> Operand | None:
     """Cut a nest where a rolled, padded or joined operand has its seams. Each cell then reads the parts directly."""
     type = g.types[node.outputs[0]]
     if not isinstance(node.op, Nest) or node.op.reduction or type.size < _CELLS_TO_PAY * kernel.SMALLEST_COMPILED:
+        return None
+    if any(isinstance(term.op, Pick) for term in node.op.terms):
         return None
     queue = [(Region.whole(type.shape), node.inputs)]
     cells: list[tuple[Region, tuple[Operand, ...]]] = []

@@ -8,7 +8,18 @@ from distexec.cost.profile import Profile
 from distexec.errors import UsageError
 from distexec.graph import Graph, Node, Operand
 from distexec.kernels.compiler import compiler
-from distexec.rewrite import algebra, chains, factorisations, integers, nests, products, reshapes, simplify, updates
+from distexec.rewrite import (
+    algebra,
+    calls,
+    chains,
+    factorisations,
+    integers,
+    nests,
+    products,
+    reshapes,
+    simplify,
+    updates,
+)
 from distexec.rewrite.builder import Builder, Rule, apply_rule
 
 MODES = {
@@ -26,20 +37,22 @@ _REACH_FOR_BLOCKED_LU = 2.5
 """How many times rank 0's BLAS the ranks must have together. LU in panels takes about twice LAPACK's work."""
 _LARGEST_MODERATE_PRODUCT = 128 << 20
 
+Run = Callable[[Graph], Graph]
+
 
 class Pass(NamedTuple):
     name: str
     stage: str
     tag: str
-    run: Callable[[Graph], Graph]
+    run: Run
     """Returns its argument if it changes nothing."""
     pays: Callable[[Profile], bool] = lambda profile: True
     """Whether it is of use on these ranks."""
     needs_scipy: bool = False
     shares_memory: bool = False
     """Whether it lets the ranks hold between them what one would hold whole, which is of use even if it is slower."""
-    on_a_grid: Callable[[Graph], Graph] | None = None
-    """In place of `run`, where there are ranks enough to cut products along several axes."""
+    fitted: Callable[[Profile, bool], Run | None] = lambda profile, must_share: None
+    """What takes the place of `run` on these ranks, if anything."""
 
 
 def _has_compiler(profile: Profile) -> bool:
@@ -61,7 +74,7 @@ def _outruns_lapack(profile: Profile) -> bool:
     return reach > _REACH_FOR_BLOCKED_LU and profile.cpus == len(profile.ranks)
 
 
-def each_node(rule: Rule) -> Callable[[Graph], Graph]:
+def each_node(rule: Rule) -> Run:
     return partial(apply_rule, rule=rule)
 
 
@@ -71,7 +84,19 @@ def _of_moderate_products(name: str, rule: Rule) -> Pass:
     def if_moderate(g: Builder, node: Node) -> Operand | Sequence[Operand] | None:
         return rule(g, node) if g.types[node.outputs[0]].nbytes <= _LARGEST_MODERATE_PRODUCT else None
 
-    return Pass(name, "specialise", "fast_run", each_node(rule), on_a_grid=each_node(if_moderate))
+    def fitted(profile: Profile, must_share: bool) -> Run | None:
+        return each_node(if_moderate) if _has_a_grid(profile) else None
+
+    return Pass(name, "specialise", "fast_run", each_node(rule), fitted=fitted)
+
+
+def _without_gpus(name: str, fit: Callable[[int, bool], Run], otherwise: Run = lambda graph: graph) -> Pass:
+    """It makes what C has and CUDA lacks, which would draw the neighbours off a GPU. `fit` gets the number of ranks."""
+
+    def fitted(profile: Profile, must_share: bool) -> Run | None:
+        return fit(profile.cpus, must_share) if profile.cpus == len(profile.ranks) else None
+
+    return Pass(name, "fuse", "fast_run", otherwise, fitted=fitted)
 
 
 PASSES = [
@@ -98,9 +123,12 @@ PASSES = [
     Pass("thin_products", "specialise", "fast_run", each_node(products.thin_products), _has_compiler),
     _of_moderate_products("fold_into_blas", products.fold_into_blas)._replace(needs_scipy=True),
     Pass("cuttable_reshapes", "specialise", "fast_run", each_node(reshapes.cuttable_reshapes), _has_a_grid),
-    Pass("form_nests", "fuse", "fast_run", nests.form_nests),
+    _without_gpus("complex_parts", lambda *_: each_node(calls.complex_parts)),
+    _without_gpus("gathers", lambda ranks, _: partial(calls.gathers, ranks=ranks)),
+    _without_gpus("form_nests", lambda *_: partial(nests.form_nests, with_complex=True), nests.form_nests),
     Pass("read_through_concatenations", "fuse", "fast_run", each_node(nests.read_through_concatenations)),
     Pass("form_kernels", "fuse", "fast_run", chains.form_kernels),
+    _without_gpus("scatters", lambda ranks, tight: partial(calls.scatters, ranks=ranks, is_memory_short=tight)),
     Pass("write_into_place", "fuse", "fast_run", updates.write_into_place),
     Pass("block_for_cache", "fuse", "fast_run", chains.block_for_cache),
     Pass("overwrite_operands", "fuse", "fast_run", updates.overwrite_operands),
@@ -127,7 +155,7 @@ USUAL = select("fast_run")
 def usable(passes: Sequence[Pass], profile: Profile, must_share: bool = False) -> list[Pass]:
     """The ranks `must_share` their arrays if they were told to spread the work, or if memory is short."""
     chosen = [p for p in passes if p.pays(profile) or (p.shares_memory and must_share and _splits_factors(profile))]
-    return [p._replace(run=p.on_a_grid) if p.on_a_grid and _has_a_grid(profile) else p for p in chosen]
+    return [p._replace(run=p.fitted(profile, must_share) or p.run) for p in chosen]
 
 
 def names() -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from distexec.graph import ArrayType, Graph, Node, Operand, Region, View
 from distexec.kernels import kernel
-from distexec.kernels.c_expressions import C_TYPES
+from distexec.kernels.c_expressions import REAL_DTYPES
 from distexec.ops import blas
 from distexec.ops.elementwise import Elementwise, Pointwise
 from distexec.ops.product import Gemm, Gram, MatMul
@@ -106,7 +106,7 @@ def thin_products(g: Builder, node: Node) -> Operand | None:
     *batch, m, k = a.view.shape
     n = b.view.shape[-1]
     is_thin = min(m, n) == 1 or k < _SHORTEST_FOR_BLAS or dtype not in blas.PREFIXES
-    if not is_thin or dtype not in C_TYPES or a.view.size * n < kernel.SMALLEST_COMPILED:
+    if not is_thin or dtype not in REAL_DTYPES or a.view.size * n < kernel.SMALLEST_COMPILED:
         return None
     if dtype in blas.PREFIXES and _is_lone_pass(g, a if n == 1 else b):
         return None
