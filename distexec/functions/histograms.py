@@ -8,7 +8,9 @@ import numpy as np
 from distexec.functions.basics import TILED
 from distexec.functions.calls import Result, call, every, miniature, whole
 from distexec.graph import Array, Work
+from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
+from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
 
 _PASSES_OF_HISTOGRAM = 8
@@ -49,13 +51,24 @@ def _histogram(t: Tracer, a: Any, bins: Any = 10, range: Any = None, density: An
     return (counts / np.diff(edges).astype(float) / counts.sum() if density else counts), edges
 
 
+def _largest(t: Tracer, x: LazyArray, has_weights: bool) -> int:
+    """Only this scalar leaves the ranks. If `x` is as the program gave it, the weights need not be stored for that."""
+    if has_weights and t.rules >= Rules.BOUNDARY:
+        value, view = t.read(x)
+        # Where a computed array lies depends on timings, and the ends of segments must not.
+        is_given = value.borrowed or (x.cell.home is not None and x.cell.version == 1)
+        if is_given and value.host is not None:
+            return int(view.apply(value.host).max())
+    return int(x.max())
+
+
 @spells(np.bincount, how=TILED)
 def _bincount(t: Tracer, x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     samples = [t.lift(array) for array in (x, weights) if array is not None]
     if samples[0].shape != samples[-1].shape or operator.index(minlength) < 0:
         raise Untraceable
     dtype = np.bincount(*map(miniature, samples)).dtype
-    length = max(int(samples[0].max()) + 1, operator.index(minlength))  # only this scalar leaves the ranks
+    length = max(_largest(t, samples[0], has_weights=weights is not None) + 1, operator.index(minlength))
     operands, result = [(array, every(1)) for array in samples], Result((length,), dtype, whole(1))
     cost, keywords = Work("sequential", 1), {"minlength": length}
     return call(t, np.bincount, operands, [result], cost, keywords, combine=np.add, fallible=True)[0]
