@@ -133,8 +133,9 @@ class Pick(Pointwise):
         rows = table[tuple(slice(None) if axis in columns else 0 for axis in range(ndim))]
         rows = np.moveaxis(rows, range(len(columns)), range(-len(columns), 0))
         key = tuple(0 if axis in columns else slice(None) for axis in range(ndim))
-        picked = np.asarray(rows[tuple(np.asarray(index[key]) for index in indices)])
-        return [np.moveaxis(picked, range(-len(columns), 0), columns)]
+        places = tuple(np.asarray(index[key], np.intp) for index in indices)
+        picked = rows.take(places[0], 0) if self.arrays == 1 and rows.flags.c_contiguous else rows[places]
+        return [np.moveaxis(np.asarray(picked), range(-len(columns), 0), columns)]
 
     @property
     def effort(self) -> str:

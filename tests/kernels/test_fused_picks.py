@@ -111,14 +111,16 @@ def test_what_threads_or_ranks_would_do_better_stays_apart():
     assert names("r = t[i] + 1", cpus=2) == ["check_index", "kernel{pick add}"]
 
 
-@pytest.mark.parametrize("wrong", [9, -10, -(2**63)])
+@pytest.mark.parametrize(
+    ("wrong", "cpus"), [(9, 1), pytest.param(-(2**63), 1, marks=slow), pytest.param(-10, 2, marks=slow)]
+)
 @pytest.mark.parametrize(
     "statement", ["r = x - t[i]", "r = m[i, j] + 1", "r = np.take(m, i, 0) * 2", "t[i] = x * 2", "np.add.at(m, i, 1)"]
 )
-def test_an_index_out_of_range_leaves_numpys_error_and_state(statement, wrong, either_way):
+def test_an_index_out_of_range_leaves_numpys_error_and_state(statement, wrong, cpus, either_way):
     function, outcomes = model(f"x += 1; {statement}; x += 1; m[0] = 0"), []
-    with ranks(1):
-        for call in (function, jit(function)):
+    with ranks(cpus):
+        for call in (function, jit(function, spread=cpus > 1)):
             operands = arrays()
             operands[2][[100, 140]] = wrong, 77
             with pytest.raises(IndexError) as raised:
