@@ -2,6 +2,8 @@
 
 import math
 import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import EllipsisType
 from typing import Any, NamedTuple
 
@@ -23,9 +25,10 @@ from distexec.functions.basics import (
 from distexec.functions.large import is_large
 from distexec.functions.orders import ordered_as
 from distexec.functions.scalars import as_element
-from distexec.graph import FIXED, WHOLE, Array, ArrayType, Shape, View, Work
+from distexec.graph import FIXED, WHOLE, Array, Arrays, ArrayType, Shape, View, Work
 from distexec.ops.call import Call
 from distexec.ops.elementwise import Cast, Where
+from distexec.ops.picking import ByIndex
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
@@ -285,12 +288,24 @@ def _scatter(t: Tracer, picks: _Picks, ufunc: np.ufunc | None, *values: LazyArra
     assign(t, picks.base, t.apply(op, picks.base, *picks.indices, *values))
 
 
+@contextmanager
+def _naming_the_axis(base: Array, indices: Arrays, order: tuple[int, ...]) -> Iterator[None]:
+    """An error would name that of the transposed base."""
+    try:
+        yield
+    except IndexError:
+        ByIndex(order, len(indices)).points(indices, base.shape)
+        raise
+
+
 def _take_at(base: Array, *indices: Array, order: tuple[int, ...]) -> Array:
-    return base.transpose(order)[indices]
+    with _naming_the_axis(base, indices, order):
+        return base.transpose(order)[indices]
 
 
 def _put_at(base: Array, *operands: Array, order: tuple[int, ...], count: int, ufunc: np.ufunc | None) -> None:
-    if ufunc is None:
-        base.transpose(order)[operands[:count]] = operands[count]
-    else:
-        ufunc.at(base.transpose(order), operands[:count], *operands[count:])
+    with _naming_the_axis(base, operands[:count], order):
+        if ufunc is None:
+            base.transpose(order)[operands[:count]] = operands[count]
+        else:
+            ufunc.at(base.transpose(order), operands[:count], *operands[count:])

@@ -16,6 +16,8 @@ UNROLLED = 4
 """A loop this short goes inside the vectorised one."""
 _VECTOR_BYTES = 64
 """An AVX-512 register, the widest that the compiler is asked for. Fixed, since every host gets the same source."""
+_FEWEST_FOR_LANES = 24
+"""Cheap terms. Joining the lanes takes as long as adding so many one by one."""
 _ROUNDS_IN_LANES = 128
 """A sum moves from its lanes to a wider total this often, which keeps it as accurate as NumPy's pairwise sum."""
 
@@ -239,8 +241,11 @@ class Stage:
 
     def _along_reduction(self, vector: Loop, is_first: str | None) -> Lines:
         """The lanes share one element of the result, and are joined at the end."""
-        if self.is_serial:
-            fold = nested(self.reduced, self._element() + self._fold(""))
+        reduced = self.reduced if self.is_serial else [*self.reduced, vector]
+        is_short = all(isinstance(loop.rounds, int) for loop in reduced) and not is_first
+        is_short &= math.prod(loop.typical for loop in reduced) < _FEWEST_FOR_LANES
+        if self.is_serial or (is_short and all(term.op.effort == "arithmetic" for term in self.nest.terms)):
+            fold = nested(reduced, self._element() + self._fold(""))
             return block("", [*self._declare(""), *self._start(""), *fold, self._finish("")])
         vectors = 4 if vector.typical >= 256 else 1
         width = min(vectors * _VECTOR_BYTES // max(self.dtype.itemsize, 4), 1 << (vector.typical.bit_length() - 1))

@@ -18,7 +18,7 @@ def _require_within(index: Array, axis: int, extent: int) -> None:
     index = index.astype(np.intp, copy=False)
     if index.min() < -extent or index.max() >= extent:
         first = index[(index < -extent) | (index >= extent)][0]
-        raise IndexError(f"index {first} is out of bounds for axis {axis} with size {extent}")
+        raise IndexError(f"index {first} is out of bounds for axis {axis} with size {extent}") from None
 
 
 class ByIndex(NamedTuple):

@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from distexec.cost.profile import BLAS_KINDS, Load, work_seconds
-from distexec.graph import ArrayType, Types
+from distexec.graph import ArrayType, Op, Types
+from distexec.ops.call import Call
 from distexec.ops.elementwise import Pointwise
 from distexec.ops.layout import Reshape
 from distexec.ops.powers import is_real_power
@@ -61,6 +64,12 @@ def _operand_types(step: Step) -> Types:
     return tuple([ArrayType(view.shape, value.type.dtype) for value, view in step.inputs])
 
 
+def _is_fusible(op: Op) -> bool:
+    if type(op) is Call:
+        return bool(op.indices) or op.function in (np.take, np.real, np.imag)
+    return isinstance(op, _FUSIBLE)
+
+
 def _of_step(step: Step) -> Estimate:
     form = step.form or step.find_form()
     if form.estimate is None:
@@ -69,7 +78,7 @@ def _of_step(step: Step) -> Estimate:
         is_demanding = op.touches_files or not kinds <= NOMINAL_RATES.keys()
         is_in_blas = not kinds.isdisjoint(BLAS_KINDS)
         is_threaded = seconds > _WAKING and not is_in_blas and op.signature(_operand_types(step)).extents
-        fusible, threaded = seconds * isinstance(op, _FUSIBLE), seconds - _WAKING if is_threaded else 0.0
+        fusible, threaded = seconds * _is_fusible(op), seconds - _WAKING if is_threaded else 0.0
         if type(op) is MatMul and 1 in step.types[0].shape[-2:]:  # a product with a vector may join a kernel
             fusible = seconds / 2
         in_blas = (seconds - fusible) * is_in_blas

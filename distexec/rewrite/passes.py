@@ -129,6 +129,7 @@ PASSES = [
     Pass("read_through_concatenations", "fuse", "fast_run", each_node(nests.read_through_concatenations)),
     Pass("form_kernels", "fuse", "fast_run", chains.form_kernels),
     _without_gpus("scatters", lambda ranks, tight: partial(calls.scatters, ranks=ranks, is_memory_short=tight)),
+    _without_gpus("join_copies", lambda *_: each_node(updates.join_copies)),
     Pass("write_into_place", "fuse", "fast_run", updates.write_into_place),
     Pass("block_for_cache", "fuse", "fast_run", chains.block_for_cache),
     Pass("overwrite_operands", "fuse", "fast_run", updates.overwrite_operands),

@@ -38,16 +38,47 @@ def write_into_place(graph: Graph) -> Graph:
             joined = [*earlier.op.with_operands(earlier.inputs), *pieces]
             if len(joined) <= _MOST_PIECES and (not earlier.op.in_place or _can_overwrite(first, joined)):
                 base, pieces = first, joined
-        new = Update(op.type, tuple(piece for piece, _ in pieces))
-        base = base if new.gaps else None
-        new = replace(new, has_base=base is not None, in_place=_can_overwrite(base, pieces))
-        if new == op:
-            return None
-        result = g.emit(new, *([base] if base else []), *(x for _, operands in pieces for x in operands))
-        position[result.value] = here
+        if (result := _rebuilt(g, op, base, pieces)) is not None:
+            position[result.value] = here
         return result
 
     return apply_rule(graph, rule)
+
+
+def _rebuilt(g: Builder, old: Update, base: Operand | None, pieces: Pieces) -> Operand | None:
+    new = Update(old.type, tuple(piece for piece, _ in pieces))
+    base = base if new.gaps else None
+    new = replace(new, has_base=base is not None, in_place=_can_overwrite(base, pieces))
+    return None if new == old else g.emit(new, *([base] if base else []), *(x for _, xs in pieces for x in xs))
+
+
+def join_copies(g: Builder, node: Node) -> Operand | None:
+    """A copy of a concatenation reads its parts, and slices that are moved about within one array go in one pass."""
+    if not isinstance(op := node.op, Update) or op.parts:
+        return None
+    base, given = node.inputs[0] if op.has_base else None, list(op.with_operands(node.inputs))
+    pieces = [new for piece, operands in given for new in _from_the_parts(g, node, piece, *operands)]
+    earlier = None if base is None else g.sole_producer(base, Update)
+    if earlier is not None and isinstance(earlier.op, Update) and earlier.op.has_base:
+        first = earlier.inputs[0]
+        if any(x.value == first.value for _, operands in pieces for x in operands):  # so it could not be in place
+            base, pieces = first, [*earlier.op.with_operands(earlier.inputs), *pieces]
+    return _rebuilt(g, op, base, pieces) if pieces != given and len(pieces) <= _MOST_PIECES else None
+
+
+def _from_the_parts(g: Builder, node: Node, piece: Piece, operand: Operand) -> Pieces:
+    joined, view = g.maker(operand.value), operand.view
+    is_only_use = g.uses[operand.value] <= sum(x.value == operand.value for x in node.inputs)
+    if joined is None or not isinstance(joined.op, Update) or joined.op.has_base or not is_only_use:
+        return [(piece, (operand,))]
+    pieces: Pieces = []
+    for part, source in zip(joined.op.pieces, joined.inputs):
+        if (region := view.preimage(part.view.footprint())) is not None:
+            inner = view.part(region).inside(part.view)
+            if inner is None or joined.op.parts or g.sole_producer(source, Kernel):
+                return [(piece, (operand,))]  # a kernel had better write into its place
+            pieces.append((Piece(piece.view.part(region)), (source.then(inner),)))
+    return pieces
 
 
 def _absorbed(
