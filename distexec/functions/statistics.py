@@ -12,6 +12,7 @@ from distexec.functions.reductions import mask_for, reduce
 from distexec.graph import Array, Work
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
+from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
 
 
@@ -159,8 +160,15 @@ _spell_nan_extremum(np.nanmax, np.fmax)
 _spell_nan_extremum(np.nanmin, np.fmin)
 
 
+def _require_unset(t: Tracer, options: dict[str, Any]) -> None:
+    """xarray passes `dtype=None`."""
+    if options and (t.rules < Rules.BOUNDARY or list(options) != ["dtype"] or options["dtype"] is not None):
+        raise Untraceable
+
+
 @spells(np.nanmean, how=FUSED)
-def _nanmean(t: Tracer, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _nanmean(t: Tracer, a: Any, axis: Any = None, *, keepdims: bool = False, **others: Any) -> Any:
+    _require_unset(t, others)
     a = t.lift(a)
     if a.dtype == np.float16:  # NumPy sums in half precision here, unlike in `mean`
         raise Untraceable
@@ -168,7 +176,8 @@ def _nanmean(t: Tracer, a: Any, axis: Any = None, *, keepdims: bool = False) -> 
 
 
 @spells(np.nanvar, how=FUSED)
-def _nanvar(t: Tracer, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+def _nanvar(t: Tracer, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False, **others: Any) -> Any:
+    _require_unset(t, others)
     a = t.lift(a)
     if a.dtype.kind not in "fc":
         return _var(t, a, axis, ddof=ddof, keepdims=keepdims)

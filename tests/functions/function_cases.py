@@ -53,6 +53,7 @@ np.cov(m), np.cov(v), np.cov(v, w), np.cov(s, rowvar=False, bias=True), np.cov(z
 np.nansum(nans), np.nanprod(nans, 0), np.nancumsum(nans, 1), np.nancumprod(nans, 0), np.nansum(i)
 np.nanmax(nans), np.nanmin(nans, 0), np.nanargmax(nans, 1), np.nanargmin(nans), np.nanmean(nans.astype("f4"), 0)
 np.nanvar(nans), np.nanstd(nans, 0, ddof=4), np.nanvar(i, 1), np.nanmean(i), np.nanmean(nans * np.nan, 1)
+np.nanmean(nans, axis=0, dtype=None), np.nanvar(nans, dtype=None), np.nanstd(nans, axis=1, dtype=None, ddof=1)
 np.median(m), np.median(i, 0), np.median(c, (0, 2), keepdims=True), np.median(nans, 1), np.nanmedian(nans, 1)
 np.percentile(s, 30, 1), np.percentile(s, [5, 50], 0, keepdims=True), np.quantile(i, 0.3, method="lower")
 np.nanpercentile(nans, (10, 20, 30), axis=1), np.nanquantile(nans, 0.5)
