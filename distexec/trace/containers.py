@@ -18,7 +18,7 @@ import numpy as np
 
 from distexec.trace.frames import is_users_file
 from distexec.trace.lazy import LazyArray
-from distexec.trace.origins import Trust, by_class, origin_of_class
+from distexec.trace.origins import Trust, by_class, is_labelled, origin_of_class
 
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), FunctionType, ModuleType, FrameType})
 _MUTABLE = (list, dict, deque, set)
@@ -90,6 +90,9 @@ class Substitution:
         if type(x) in _ATOMS:
             return x
         survey = Survey(x, is_users_class)
+        if labelled := survey.find(is_labelled):  # their real arrays are xarray's, and stay as they are
+            inner = Survey(labelled, is_labelled)
+            self.replace(labelled, inner, inner.find(is_lazy))
         return self.replace(x, survey, survey.find(_is_array))
 
     def replace(self, x: Any, survey: Survey, targets: list[Any]) -> Any:
@@ -116,6 +119,10 @@ class Substitution:
             replace_members(x, visit, self._opens(kind))
         self._done[id(x)] = x, result
         return result
+
+
+def is_lazy(kind: type) -> bool:
+    return kind is LazyArray
 
 
 def _is_array(kind: type) -> bool:

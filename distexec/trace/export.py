@@ -10,8 +10,10 @@ from itertools import compress
 from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
-from distexec.trace.containers import Substitution, Survey, is_users_class, of_kinds
-from distexec.trace.lazy import LazyArray, tracer_of
+from distexec.trace.containers import Substitution, Survey, is_lazy, is_users_class, of_kinds
+from distexec.trace.excerpts import is_out_of_reach
+from distexec.trace.frames import XARRAY
+from distexec.trace.lazy import SMALLEST_SHARED, LazyArray, is_shared, tracer_of
 from distexec.trace.origins import Trust, by_class, origin_of_class, origin_of_frame
 
 _LONG = 256
@@ -38,8 +40,10 @@ def _has_code(kind: type) -> bool:
     return "__call__" in dir(kind) or is_users_class(kind)
 
 
-def _is_lazy(kind: type) -> bool:
-    return kind is LazyArray
+def _is_part_of_a_distant_one(x: LazyArray) -> bool:
+    """A real view of it would need the whole on this rank."""
+    root = x.cell.root
+    return not x.is_scalar and root.type.nbytes >= SMALLEST_SHARED and is_out_of_reach(tracer_of(x), root.value)
 
 
 def _yields_unseen(generator: Any) -> bool:
@@ -77,7 +81,10 @@ class Export:
 
     __slots__ = ("_holders", "_lent", "callbacks", "had_lazies", "operands")
 
-    def __init__(self, operands: tuple[Any, ...], reason: str, clean: CleanContainers | None = None) -> None:
+    def __init__(
+        self, operands: tuple[Any, ...], reason: str, clean: CleanContainers | None = None, package: str = ""
+    ) -> None:
+        """If the `package` that they go to is xarray, large ones stay lazy."""
         self._lent: dict[int, tuple[Any, LazyArray]] = {}
         self._holders: set[int] = set()
         narrow = None if clean is None else clean.unknown
@@ -87,9 +94,11 @@ class Export:
         # A scalar never changes, so even in an object that is not opened, it can be replaced for good.
         attributes = gc.get_referents(*(x for x in self.callbacks if is_users_class(type(x))))
         inner = Survey(attributes, _is_record, narrow) if attributes else None
-        lazies = survey.find(_is_lazy)
-        scalars = [x for x in inner.find(_is_lazy) if x.is_scalar] if inner else []
+        lazies = survey.find(is_lazy)
+        scalars = [x for x in inner.find(is_lazy) if x.is_scalar] if inner else []
         self.had_lazies = bool(lazies or scalars)
+        if package == XARRAY:
+            lazies = [x for x in lazies if not is_shared(x) and not _is_part_of_a_distant_one(x)]
         for tracer in set(map(tracer_of, lazies + scalars)):
             tracer.gather_for_export(lazies + scalars, reason)
         if scalars:
@@ -138,6 +147,6 @@ def _holds_state(kind: type) -> bool:
     return not issubclass(kind, (type, ModuleType, FunctionType)) and origin_of_class(kind).package != "distexec"
 
 
-def exported(x: Any) -> Any:
+def exported(x: Any, package: str = "") -> Any:
     """For foreign code to keep."""
-    return Export((x,), "a library needed it").operands[0]
+    return Export((x,), "a library needed it", package=package).operands[0]

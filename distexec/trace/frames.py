@@ -47,10 +47,26 @@ def is_our_file(path: str) -> bool:
     return path.startswith(_OURS)
 
 
+XARRAY = "xarray"
+guests: list[str] = []
+"""The packages that have been handed lazy arrays, as arrays of the standard, for a call in progress."""
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def takes_lazy_arrays(frame: FrameType) -> bool:
+    """Whether it is of a library that computes on arrays of any kind, so that its operations are its caller's."""
+    return (package := package_of(frame)) in (XARRAY, "reprlib") or package in guests  # that wraps xarray's `repr`
+
+
 def calling_frame(outermost: FrameType | None) -> FrameType:
-    """The innermost frame outside distexec and NumPy, if there is one below `outermost`."""
+    """The innermost frame outside distexec, NumPy and what takes lazy arrays, if there is one below `outermost`."""
     frame = sys._getframe(3)  # the two before it are ours, and each that is looked at has to be built
-    while is_our_file(frame.f_code.co_filename) and frame is not outermost and frame.f_back is not None:
+    while (
+        frame is not outermost and frame.f_back and (is_our_file(frame.f_code.co_filename) or takes_lazy_arrays(frame))
+    ):
         frame = frame.f_back
     return frame
 
@@ -86,6 +102,7 @@ def place_of(code: CodeType, offset: int) -> Place:
 
 def is_guarded(frame: FrameType | None, outermost: FrameType | None, harmless: int = 0) -> bool:
     """Whether a `try` or a `with` below `outermost` would see an exception raised now, but for some `harmless` ones."""
+    frame = frame and sys._getframe(1)  # the calling frame may have a library's below it
     while frame is not None and frame is not outermost and harmless >= 0:
         if not is_our_file(frame.f_code.co_filename):
             harmless -= _handlers(frame.f_code, frame.f_lasti)

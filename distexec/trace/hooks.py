@@ -17,12 +17,13 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from distexec.trace import compilers
+from distexec.trace import compilers, estimators
 from distexec.trace.adoption import adopt_fresh, is_worth_tracing, lazy_if_growing
 from distexec.trace.arming import Hook, arm_hooks
 from distexec.trace.cell import Cell
+from distexec.trace.containers import lazy_arrays_in
 from distexec.trace.export import CleanContainers, Export, exported
-from distexec.trace.frames import is_delegating, is_users_file
+from distexec.trace.frames import XARRAY, is_delegating, is_users_file
 from distexec.trace.lazy import NUMPY_NUMBERS, BoundMember, LazyArray
 from distexec.trace.origins import Origin, Trust, origin_of_callable, origin_of_class, origin_of_frame
 from distexec.trace.patching import Patcher
@@ -96,7 +97,7 @@ class _ExportingHook(Hook):
         export = None
         if not _PLAIN.issuperset(map(type, operands)):
             self._clean.begin(tracer and tracer.moment)
-            export = Export(operands, f"{origin.package} needed it", self._clean)
+            export = Export(operands, f"{origin.package} needed it", self._clean, origin.package)
             self._clean.end(not export.had_lazies)
         if not may_disarm:
             self.stay_armed()
@@ -196,6 +197,9 @@ class _CallHook(_ExportingHook):
             args = given[0] if self._keywords is None else given[: len(given) - len(self._keywords)]
             if recorder := self.recorder(callee, args, self._keywords_in(given)):
                 return (*given[::-1], recorder), _arrive
+        if package == estimators.PACKAGE and (guest := estimators.on_lazy_arrays(callee, arguments)):
+            self.stay_armed()
+            return (*given[::-1], guest), _arrive
         if (trust is Trust.FOREIGN or (trust is Trust.DUCK and _passes_on(callee, package, arguments))) and _applies():
             return self._cross(callee, given, origin)
         if trust is Trust.DUCK:
@@ -207,6 +211,8 @@ class _CallHook(_ExportingHook):
         return (*given[::-1], callee), _arrive
 
     def _cross(self, callee: Any, given: tuple[Any, ...], origin: Origin) -> tuple[tuple[Any, ...], Any]:
+        if origin.package == XARRAY and type(callee) is MethodType and callee.__name__ == "polyfit":
+            origin = origin._replace(package="polyfit")  # it would take lazy weights, being `Hashable`, for a name
         export = self.export(given, origin, may_disarm=origin.package in _CONVERT_THEIR_OPERANDS)
         callbacks = export.callbacks if export else []
         if compilers.reads_bytecode(origin.package, self._keywords_in(given)):
@@ -215,6 +221,8 @@ class _CallHook(_ExportingHook):
             patcher.patch(*callbacks, wholly=True)
         owner = callee.__self__ if type(callee) in (MethodType, BuiltinFunctionType) else callee
         operands = given if export is None else export.operands
+        if origin.package == XARRAY and any(map(_is_other_librarys, callbacks)) and lazy_arrays_in((owner, operands)):
+            callee = functools.partial(_with_guarded_callbacks, callee)
         return (*operands[::-1], callee), _ForeignCall(export, owner, sys._getframe(2))
 
     def _adapted(self, callee: Any, given: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -266,6 +274,22 @@ def _passes_on(callee: Any, package: str, arguments: tuple[Any, ...]) -> bool:
     )
 
 
+def _is_other_librarys(x: Any) -> bool:
+    if not callable(x) or isinstance(x, type):
+        return False
+    trust, package = origin_of_callable(x)
+    return trust is Trust.FOREIGN and package != XARRAY
+
+
+def _with_guarded_callbacks(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """For the like of `apply_ufunc`, which would hand its lazy arrays to another library."""
+
+    def guarded(x: Any) -> Any:
+        return functools.wraps(x)(lambda *a, **k: call_across(x, a, k)) if _is_other_librarys(x) else x
+
+    return function(*map(guarded, args), **{name: guarded(x) for name, x in keywords.items()})
+
+
 def _asks_for_the_type(callee: Any, arguments: tuple[Any, ...]) -> bool:
     """In a way that a lazy array's `__class__` does not answer."""
     if callee is isinstance:
@@ -280,14 +304,15 @@ def _protect_callback_arguments(operands: Iterable[Any], method: Any = None) -> 
                 tracer.release_callback_arguments_in(x)
 
 
-def _is_called_back(frame: FrameType) -> bool:
-    """Whether what the frame returns goes to foreign code."""
+def _calling_library(frame: FrameType) -> str | None:
+    """The package that gets what the frame returns, if that is foreign code. Of compiled code it is not known."""
     outermost = this_thread.tracer and this_thread.tracer.outermost
     while (caller := frame.f_back) is not None and caller is not outermost:
-        trust = origin_of_frame(frame := caller).trust
+        trust, package = origin_of_frame(frame := caller)
         if trust is Trust.FOREIGN or (trust is Trust.USER and not is_delegating(frame)):
-            return trust is Trust.FOREIGN or id(frame) in _frames_in_foreign_calls  # compiled code has no frames
-    return False
+            is_foreign = trust is Trust.FOREIGN or id(frame) in _frames_in_foreign_calls  # compiled code has no frames
+            return package if is_foreign else None
+    return None
 
 
 class _CallbackScope:
@@ -306,7 +331,7 @@ class _EntryHook(Hook):
     def __call__(self, parameters: tuple[Any, ...]) -> tuple[Any, ...]:
         if np.ndarray in map(type, parameters) and (tracer := this_thread.tracer) is not None and tracer.is_adopting:
             large = {id(x): x for x in parameters if is_worth_tracing(tracer, x)}
-            if large and _is_called_back(sys._getframe(1)):
+            if large and _calling_library(sys._getframe(1)) is not None:
                 lazy = {key: tracer.adopt_callback_argument(array) for key, array in large.items()}
                 token = _CallbackScope(tracer, [array.cell for array in lazy.values()])
                 return (*[lazy.get(id(x), x) for x in parameters[::-1]], token)
@@ -322,9 +347,10 @@ class _ExitHook(Hook):
         if is_plain and self.stays_armed:
             return value
         frame, outlives_the_call = sys._getframe(1), not patcher.calls  # as a generator can
-        if _applies() and (outlives_the_call or frame.f_code.co_name in _CONVERSIONS or _is_called_back(frame)):
+        package = "" if outlives_the_call or frame.f_code.co_name in _CONVERSIONS else _calling_library(frame)
+        if package is not None and _applies():
             self.stay_armed()
-            return value if is_plain else exported(value)
+            return value if is_plain else exported(value, package)
         self.note_idle()
         return value
 

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
 from distexec.graph import Array, Op, Shape, View
+from distexec.ops.elementwise import Cast
 from distexec.trace.cell import Cell, Recorder
-from distexec.trace.frames import Site, asks_for_an_abstract_class, names_attribute, site_of
+from distexec.trace.frames import (
+    XARRAY,
+    Site,
+    asks_for_an_abstract_class,
+    names_attribute,
+    package_of,
+    site_of,
+    takes_lazy_arrays,
+)
 from distexec.trace.ledger import Ledger
+from distexec.trace.origins import is_labelled
 from distexec.trace.rules import Rules
 from distexec.trace.values import Value
 
@@ -23,6 +35,8 @@ warnings.filterwarnings("ignore", "you are shuffling a 'LazyArray'")  # `__getit
 _MUTATORS = frozenset({"sort", "fill", "put", "partition", "setfield", "byteswap"})
 _SETTABLE = frozenset({"real", "imag", "flat"})
 NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
+SMALLEST_SHARED = 1 << 20
+"""Bytes. From this size on an array stays lazy in a library that can take it so."""
 
 
 class ArrayRecorder(Recorder, Protocol):
@@ -111,7 +125,8 @@ class LazyArray:
         if (frame := sys._getframe().f_back) is not None and asks_for_an_abstract_class(frame):
             self._asked_at = site_of(frame := frame.f_back)
         is_told = frame is not None and not self.is_scalar and self.cell.tracer.is_foreign(frame)
-        return LazyArray if is_told else self.stands_for
+        # But not xarray, which indexes other arrays than NumPy's in fewer ways.
+        return LazyArray if is_told and frame and package_of(frame) != XARRAY else self.stands_for
 
     def specimen(self) -> Any:
         """A real object of the type that it stands for."""
@@ -188,6 +203,8 @@ class LazyArray:
     # What is recorded
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any:
+        if type(inputs[-1]) not in _USUAL_OPERANDS and _gives_way(self, inputs[-1]):
+            return NotImplemented
         return self.cell.tracer.call(ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
@@ -223,16 +240,39 @@ class LazyArray:
         return self.__copy__()
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return np
+        """NumPy's own for a library that is to get real results."""
+        numpys = np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        tracer, frame = tracer_of(self), sys._getframe(1)
+        if tracer.rules < Rules.BOUNDARY or (tracer.is_foreign(frame) and not takes_lazy_arrays(frame)):
+            return numpys
+        return importlib.import_module("distexec.trace.array_api")
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> LazyArray:
+        np.empty(0).to_device(device, stream=stream)  # rejects any other
+        return self
 
     # What needs a value
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         tracer = tracer_of(self)
+        if copy is None and self._is_beyond_xarray(sys._getframe(1)) and self.nbytes <= tracer.largest_stored:
+            part = np.asarray(tracer.hand_out(tracer.apply(Cast(self.dtype), self), to_write=True), dtype)
+            part.flags.writeable = False  # a write would not reach the whole
+            return part
         stays_on_the_ranks = not tracer.recording and self.cell.root.read() is not None
         if copy is None and (stays_on_the_ranks or (dtype is not None and dtype != self.dtype)):
             copy = True
         return np.array(tracer.hand_out(self, to_write=not copy), dtype, copy=copy)
+
+    def _is_beyond_xarray(self, frame: FrameType) -> bool:
+        """Whether xarray asks, and the whole of what this is a part of is too large to bring to this rank."""
+        value = self.cell.root.value
+        is_too_large = value is not None and value.host is None and value.type.nbytes > tracer_of(self).largest_stored
+        return is_too_large and package_of(frame) == XARRAY
 
     def __buffer__(self, flags: int) -> memoryview:
         return self.__array__().data
@@ -257,7 +297,8 @@ class LazyArray:
     def __repr__(self) -> str:
         """A notebook shows what `load` returns, which is no reason to read the file."""
         tracer, value = tracer_of(self), self.cell.value
-        if not tracer.recording and value and value.reader and value.host is None:
+        is_unread = not tracer.recording and value and value.reader and value.host is None
+        if is_unread or (self.nbytes > tracer.largest_stored and self._is_beyond_xarray(sys._getframe(1))):
             return f"<lazy array of shape {self.shape} and dtype {self.dtype}>"
         return repr(tracer.hand_out(self, to_write=False))
 
@@ -289,6 +330,14 @@ class BoundMember:
         return self._array.cell.tracer.call(self._method, (self._array, *args), keywords)
 
 
+_USUAL_OPERANDS = frozenset({LazyArray, np.ndarray, int, float})
+
+
+def _gives_way(array: LazyArray, other: Any) -> bool:
+    """Whether xarray is to do the operation, and so label its result."""
+    return is_labelled(type(other)) and is_shared(array)
+
+
 def _forced(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *args: function(tracer_of(self).hand_out(self, to_write=False), *args)
 
@@ -299,6 +348,8 @@ def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _binary(function: Callable[..., Any], reflected: bool) -> Callable[..., Any]:
     def method(self: LazyArray, other: Any) -> Any:
+        if type(other) not in _USUAL_OPERANDS and _gives_way(self, other):
+            return NotImplemented
         return self.cell.tracer.call(function, (other, self) if reflected else (self, other), {})
 
     return method
@@ -373,3 +424,8 @@ _add_operators()
 def is_traceable(x: object) -> bool:
     """Whether `x` is a plain, non-empty array of numbers. Subclasses keep their own behaviour by staying real."""
     return type(x) is np.ndarray and x.dtype.kind in "biufc" and x.dtype.isnative and x.size > 0
+
+
+def is_shared(x: object) -> bool:
+    """Whether `x` is a lazy array that stays so in a library that can take it."""
+    return type(x) is LazyArray and x.nbytes >= SMALLEST_SHARED and tracer_of(x).rules >= Rules.BOUNDARY

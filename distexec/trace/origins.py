@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from distexec.trace.frames import is_users_file
+from distexec.trace.frames import XARRAY, is_users_file
 
 T = TypeVar("T")
 
@@ -126,6 +126,12 @@ def origin_of_class(kind: type) -> Origin:
     """A class that inherits from a foreign one is foreign."""
     origins = [_SPECIAL_TYPES.get(base) or origin_of_class_body(base) for base in kind.__mro__ or [kind]]
     return next((origin for origin in origins if origin.trust is Trust.FOREIGN), origins[0])
+
+
+@by_class
+def is_labelled(kind: type) -> bool:
+    """Whether it is one of xarray's, whose objects may hold large lazy arrays."""
+    return origin_of_class(kind).package == XARRAY
 
 
 def origin_of_class_body(kind: type) -> Origin:
