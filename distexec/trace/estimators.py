@@ -15,6 +15,7 @@ import numpy as np
 
 from distexec.errors import UsageError
 from distexec.graph import Array
+from distexec.trace.cell import Cell
 from distexec.trace.containers import Substitution, Survey, is_lazy, is_users_class
 from distexec.trace.export import Export
 from distexec.trace.frames import guests
@@ -87,20 +88,36 @@ def _call(tracer: Tracer, callee: Any, estimator: Any, /, *args: Any, **keywords
     states = [(part, dict(vars(part))) for part in Survey(estimator, _is_its_own).find(_has_a_state)]
     draws = np.random.get_state(legacy=False)
     with _all_lazy(tracer, (estimator, args, keywords)) as (lazy_args, lazy_keywords, cells):
-        versions = [cell.version for cell in cells]
+        before = [_Snapshot(tracer, cell) for cell in cells]
         try:
             with _as_guest(tracer):
                 return callee(*lazy_args, **lazy_keywords)
         except Exception as error:
-            has_written = versions != [cell.version for cell in cells]
-            if has_written or tracer.sticky_error or isinstance(error, UsageError):
+            if tracer.sticky_error or isinstance(error, UsageError) or not all(x.holds() for x in before):
                 raise
+        finally:
+            del before  # or each real array would be copied as it is given back
     for part, state in states:
         vars(part).clear()
         vars(part).update(state)
     np.random.set_state(draws)
     export = Export((args, keywords), f"{PACKAGE} needed it")
     return export.take_back(callee(*export.operands[0], **export.operands[1]), estimator)
+
+
+class _Snapshot:
+    """Of a cell, whose value it shares."""
+
+    def __init__(self, tracer: Tracer, cell: Cell) -> None:
+        self._copy: Any = None if (value := cell.read()) is None else tracer.fresh(value)
+        self._cell, self._version = cell, cell.version
+
+    def holds(self) -> bool:
+        """A cell's version also changes when it is only lent."""
+        if self._copy is None or self._cell.version == self._version:
+            return self._copy is not None
+        now: Any = LazyArray(self._cell, self._copy.selection)
+        return bool(np.array_equal(self._copy, now, equal_nan=True))
 
 
 def _has_a_state(kind: type) -> bool:

@@ -1,5 +1,7 @@
 """scikit-learn on lazy arrays, against scikit-learn on real ones."""
 
+import types
+
 import numpy as np
 import pytest
 from reference import traced
@@ -88,6 +90,26 @@ def test_functions_keep_their_arguments_lazy(fetched):
 def test_what_needs_numpys_arrays_gets_them(text, fetched):
     check(fit_and_use(text, Y), X)
     assert fetched
+
+
+def test_it_starts_again_after_an_array_was_lent_but_not_after_one_was_changed():
+    def function(x, change):
+        def fit(self, x):
+            if type(x) is lazy.LazyArray:
+                np.asarray(x)[0] += change
+                raise TypeError("only for NumPy's arrays")
+            return x.sum()
+
+        model = made("StandardScaler()")
+        return types.MethodType(as_sklearns(fit), model)(x + 0)
+
+    def as_sklearns(f):
+        code = f.__code__.replace(co_filename="/site-packages/sklearn/a.py")
+        return types.FunctionType(code, globals() | {"__name__": "sklearn.a"}, closure=f.__closure__)
+
+    assert traced(function, X, 0)[0] == X.sum()
+    with pytest.raises(TypeError, match="only for NumPy's"):
+        traced(function, X, 1)
 
 
 def test_without_the_setting_it_gets_real_arrays(fetched):
