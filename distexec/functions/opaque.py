@@ -53,10 +53,7 @@ def recorder(function: Any, arity: int, shape: int | Callable[..., Shape], falli
     return record
 
 
-_spell(np.interp, 3, 0, fallible=True)
 _spell(np.digitize, 2, 0, fallible=True)
-_spell(np.searchsorted, 2, 1, ".searchsorted")
-_spell(np.isin, 2, 0)
 _spell(np.sinc, 1, 0)
 _spell(np.i0, 1, 0)
 _spell(np.unwrap, 1, lambda p, **_: p.shape)
