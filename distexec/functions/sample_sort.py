@@ -15,24 +15,26 @@ from distexec.functions.axes import iota, reshaped
 from distexec.functions.calls import Result, call, n_log_n, whole
 from distexec.functions.selection import pick
 from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Region, Signature, Tile, Types, Work
-from distexec.trace.lazy import LazyArray
 from distexec.trace.tracer import Tracer
 
 RUNS, BUCKETS, _SAMPLES_A_BUCKET = 64, 256, 64
 _TIMES_LARGE = 24
 """A shorter line is sorted as one task, on its rank's threads, which takes a pass less."""
+_STEP_OF_PROBE = 17
+"""A sample so thin takes a few hundredths of an `argsort` to sort, and shows ties unless they are rare."""
 
 
 @dataclass(frozen=True)
 class MergeRuns(Op):
     """`length` elements of the sorted union of some runs, after the first `skipped`.
 
-    If each run has a second operand with its elements' places, the result is those, in the order of a stable sort.
+    If each run has a second operand with its elements' places, those are a second result, in the same order.
     """
 
     cuts: tuple[tuple[int, ...], ...]
     """Before each bucket and after the last: the place in each run."""
     length: int
+    is_stable: bool
     skipped: int = 0
 
     @cached_property
@@ -40,21 +42,24 @@ class MergeRuns(Op):
         return [sum(places) - self.skipped for places in self.cuts]
 
     def result_types(self, inputs: Types) -> Types:
-        return (ArrayType((self.length,), inputs[-1].dtype),)
+        return tuple(ArrayType((self.length,), type.dtype) for type in inputs[:: len(self.cuts[0])])
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         runs, places = inputs[: len(self.cuts[0])], inputs[len(self.cuts[0]) :]
         for bounds, start in zip(itertools.pairwise(self.cuts), self._starts):
-            bucket = _joined(runs, *bounds)
+            bucket, wanted = _joined(runs, *bounds), slice(max(-start, 0), self.length - start)
+            into = [output[max(start, 0) : start + len(bucket)] for output in outputs]
             if places:
-                bucket = _joined(places, *bounds)[bucket.argsort(kind="stable")]
+                order = bucket.argsort(stable=self.is_stable)[wanted]
+                for source, output in zip((bucket, _joined(places, *bounds)), into):
+                    source.take(order, out=output, mode="clip")  # "raise" would buffer
             else:
                 bucket.sort()
-            bucket = bucket[max(-start, 0) : self.length - start]
-            outputs[0][max(start, 0) :][: len(bucket)] = bucket
+                into[0][...] = bucket[wanted]
 
     def signature(self, inputs: Types) -> Signature:
-        return Signature((self.length,), ((0,),) * len(inputs), ((0,),), overlaps=(self.length // len(self.cuts),))
+        results, bucket = len(self.result_types(inputs)), self.length // len(self.cuts)
+        return Signature((self.length,), ((0,),) * len(inputs), ((0,),) * results, overlaps=(bucket,))
 
     def tile(self, inputs: Types, box: Region) -> Tile:
         ((low, high),) = box
@@ -65,8 +70,8 @@ class MergeRuns(Op):
             for places in self.cuts[first : stop + 1]
         )
         reads = tuple(Region([(start, end)]) if start < end else None for start, end in spans)
-        op = MergeRuns(cuts, high - low, low - self._starts[first])
-        return Tile(op, reads * (len(inputs) // len(spans)), (box,))
+        op, results = MergeRuns(cuts, high - low, self.is_stable, low - self._starts[first]), len(inputs) // len(spans)
+        return Tile(op, reads * results, (box,) * results)
 
     def work(self, inputs: Types) -> Sequence[Work]:
         return (Work("sort", self.length * math.log2(2 + self.length / len(self.cuts))),)
@@ -76,31 +81,49 @@ def _joined(runs: Arrays, starts: Sequence[int], stops: Sequence[int]) -> Array:
     return np.concatenate([run[start:stop] for run, start, stop in zip(runs, starts, stops)])
 
 
-def suits(t: Tracer, function: Any, a: LazyArray, options: Mapping[str, Any]) -> bool:
-    """Only a stable `argsort` has an order among equal elements that does not depend on its method."""
+def attempt(t: Tracer, function: Any, a: Any, options: Mapping[str, Any]) -> Any:
+    """The result of that sort, or `None` if it is too short to share out, or depends on NumPy's method."""
     if a.ndim != 1 or a.dtype.kind not in "iuf":
-        return False
-    if function is np.argsort and options in ({"kind": "stable"}, {"kind": "mergesort"}, {"stable": True}):
-        return large.is_large(t, a.size, is_light=True)
-    return function is np.sort and not options and large.is_large(t, a.size // _TIMES_LARGE)
+        return None
+    if function is np.sort and not options and large.is_large(t, a.size // _TIMES_LARGE):
+        return _sort(t, a, with_places=False, is_stable=False)[0]
+    if function is not np.argsort or not large.is_large(t, a.size, is_light=True):
+        return None
+    if options in ({"kind": "stable"}, {"kind": "mergesort"}, {"stable": True}):
+        return sort_with_places(t, a, is_stable=True)[1]
+    if options or _has_ties(t, np.sort(a[::_STEP_OF_PROBE].copy())):
+        return None
+    ordered, places = sort_with_places(t, a, is_stable=False)
+    return None if _has_ties(t, ordered) else places
 
 
-def sort(t: Tracer, line: Any, gives_places: bool) -> LazyArray:
+def _has_ties(t: Tracer, ordered: Any) -> bool:
+    """Two NaN are a tie too."""
+    is_tied = (ordered[1:] == ordered[:-1]).any() | np.isnan(ordered[-2:]).all()
+    return bool(*large.awaited(t, "ties decide how to sort", is_tied))
+
+
+def sort_with_places(t: Tracer, line: Any, is_stable: bool) -> list[Any]:
+    """The sorted line, and where each of its elements was."""
+    return _sort(t, line, True, is_stable)
+
+
+def _sort(t: Tracer, line: Any, with_places: bool, is_stable: bool) -> list[Any]:
     width, step = len(line) // RUNS, max(1, len(line) // (BUCKETS * _SAMPLES_A_BUCKET))
     parts = [reshaped(t, line[: RUNS * width], (RUNS, width))]
     parts += [line[None, RUNS * width :]] if len(line) % RUNS else []
     sample: Any = np.sort(line[:: step | 1].copy(), kind="stable")  # which is never a sample sort
     splitters, matrices, places = sample[:: max(1, len(sample) // BUCKETS)][1:], list[Any](), list[Any]()
     for part, first in zip(parts, (0, RUNS)):
-        if gives_places:
-            order: Any = np.argsort(part, 1, "stable")
+        if with_places:
+            order: Any = np.argsort(part, 1, stable=is_stable)
             matrices.append(pick(t, part, order, 1))
             places.append(order + (iota(t, len(part))[:, None] + first) * width)
         else:
             matrices.append(np.sort(part, 1))
     runs, numbers = ([row for matrix in own for row in matrix] for own in (matrices, places))
     cuts = [[0] * len(runs), *_cuts(t, matrices, splitters).T.tolist(), list(map(len, runs))]
-    return t.apply(MergeRuns(tuple(map(tuple, cuts)), len(line)), *runs, *numbers)
+    return t.apply_all(MergeRuns(tuple(map(tuple, cuts)), len(line), is_stable), *runs, *numbers)
 
 
 def _cuts(t: Tracer, matrices: Sequence[Any], splitters: Any) -> Array:

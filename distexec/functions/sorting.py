@@ -42,8 +42,8 @@ def _spell_sort(name: str) -> None:
         if "kth" in options:
             options["kth"] = normalize_axis_index(operator.index(options["kth"]), a.shape[axis])
         dtype = function(np.ones(1, a.dtype), **{key: 0 if key == "kth" else x for key, x in options.items()}).dtype
-        if sample_sort.suits(t, function, a, options):
-            return sample_sort.sort(t, a, gives_places)
+        if (shared_out := sample_sort.attempt(t, function, a, options)) is not None:
+            return shared_out
         result = along(t, function, a, axis, a.shape[axis], dtype, n_log_n("sort", a.shape[axis]), **options)
         return copy(t, result, "C") if gives_places else result
 
