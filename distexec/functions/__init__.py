@@ -32,6 +32,7 @@ from distexec.functions import (  # noqa: F401
     products,
     reductions,
     scipy_fourier,
+    scipy_linalg,
     searching,
     selection,
     shapes,

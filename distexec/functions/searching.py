@@ -84,9 +84,10 @@ def _searchsorted(t: Tracer, *args: Any, **keywords: Any) -> Any:
 def _interp(t: Tracer, *args: Any, **keywords: Any) -> Any:
     (x, xp, fp), options = operands_and_options(t, np.interp, 3, args, keywords)
     if xp.shape == fp.shape == (xp.size,) and options.get("period") is None and _is_long_table(t, xp, x, fp):
-        if x.size * _FAR_LONGER <= xp.size:  # only the points on either side of each x matter
+        if x.size * _FAR_LONGER <= xp.size:  # only the ends matter, and the points on either side of each x
             after = np.searchsorted(cast(t, xp, _DOUBLE), reshaped(t, cast(t, x, _DOUBLE), (x.size,)), "right")
-            places = np.sort(np.concatenate([np.maximum(after - 1, 0), np.minimum(after, xp.size - 1)]))
+            ends = t.lift(np.array([0, xp.size - 1], _INTP))
+            places = np.sort(np.concatenate([ends, np.maximum(after - 1, 0), np.minimum(after, xp.size - 1)]))
             xp, fp = xp[places], fp[places]
         else:
             xp, fp = _dense(t, xp, _DOUBLE), _dense(t, fp, _DOUBLE)

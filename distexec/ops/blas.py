@@ -70,6 +70,8 @@ def _for_fortran(x: Array) -> tuple[Array, bytes, int]:
 
 def gemm(alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
     """`c = alpha * a @ b + beta * c`."""
+    if not row_stride(c) and row_stride(c.T):
+        a, b, c = b.T, a.T, c.T
     (a, flag_a, lda), (b, flag_b, ldb) = _for_fortran(a), _for_fortran(b)
     result = c if row_stride(c) else np.ascontiguousarray(c)
     scale, keep = np.array(alpha, c.dtype), np.array(beta, c.dtype)
@@ -82,8 +84,8 @@ def gemm(alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
 
 
 def solve_triangular(t: Array, b: Array, *, lower: bool, unit: bool) -> None:
-    """`b = inv(t) @ b`, reading one triangle of `t`. The rows of `b` must be runs of memory."""
-    order, columns = b.shape
+    """`b = inv(t) @ b`, reading one triangle of `t`. The rows or the columns of `b` must be runs of memory."""
+    order = len(b)
     if order > _SMALLEST_SPLIT:
         top, bottom = slice(order // 32 * 16), slice(order // 32 * 16, None)
         first, second = (top, bottom) if lower else (bottom, top)
@@ -91,22 +93,9 @@ def solve_triangular(t: Array, b: Array, *, lower: bool, unit: bool) -> None:
         gemm(-1, t[second, first], b[first], 1, b[second])
         solve_triangular(t[second, second], b[second], lower=lower, unit=unit)
         return
-    t, flag, ldt = _for_fortran(t)
-    triangle = b"L" if lower == (flag == b"T") else b"U"
-    ldb = row_stride(b)
+    side, matrix, rows = (b"R", t, b) if row_stride(b) else (b"L", t.T, b.T)
+    matrix, flag, ldt = _for_fortran(matrix)
+    triangle = b"L" if lower == ((flag == b"T") == (side == b"R")) else b"U"
+    diagonal, one, ldb = b"U" if unit else b"N", np.ones((), b.dtype), row_stride(rows)
     assert ldb is not None
-    _call(
-        "trsm",
-        b.dtype,
-        b"R",
-        triangle,
-        flag,
-        b"U" if unit else b"N",
-        columns,
-        order,
-        np.ones((), b.dtype),
-        t,
-        ldt,
-        b,
-        ldb,
-    )
+    _call("trsm", b.dtype, side, triangle, flag, diagonal, *rows.shape[::-1], one, matrix, ldt, rows, ldb)

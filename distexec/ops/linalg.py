@@ -1,12 +1,13 @@
-"""Solving linear systems. NumPy does it in double precision whatever it is given, and so do these."""
+"""Factorisations, and solving linear systems with them. LAPACK reads by columns, so many take or give transposes."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Signature, Types, Work
+from distexec.graph import WHOLE, Alias, Array, Arrays, ArrayType, Op, Signature, Types, Work
 from distexec.ops import blas
 from distexec.ops.blas_threads import blas_threads, load_scipy_blas
 
@@ -26,6 +27,30 @@ def _take_rows(source: Array, rows: Array, into: Array) -> Array:
     for start in range(0, len(rows), 64):  # a few at a time keeps NumPy's temporary in cache
         target[start : start + 64] = source[rows[start : start + 64]]
     return target
+
+
+def lapack_routine(name: str, dtype: np.dtype[Any]) -> Any:
+    from scipy.linalg import lapack
+
+    return getattr(lapack, blas.PREFIXES[dtype] + name)
+
+
+@contextmanager
+def _starting_as(operand: Array, result: Array) -> Iterator[Array]:
+    """A dense copy of the operand, which ends up in the result. Where it can, it is the result all along."""
+    dense = result if result.flags.c_contiguous else np.empty(result.shape, result.dtype)
+    if dense is not operand:
+        dense[...] = operand
+    yield dense
+    if dense is not result:
+        result[...] = dense
+
+
+def _order_after(swaps: Array, rows: int) -> list[int]:
+    order = list(range(rows))
+    for row, other in enumerate(swaps.tolist()):
+        order[row], order[other] = order[other], order[row]
+    return order
 
 
 @dataclass(frozen=True)
@@ -64,20 +89,11 @@ class Factor(Op):
         return ArrayType(a.shape[::-1], a.dtype), ArrayType(a.shape[:1], np.dtype(np.intp))
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        from scipy.linalg import lapack
-
-        factors, rows = outputs
-        factors[...] = inputs[0].T  # LAPACK reads by columns
-        with _threads_for(self.work(_types(inputs))):
-            result, swaps, status = getattr(lapack, blas.PREFIXES[factors.dtype] + "getrf")(factors.T, overwrite_a=True)
-        if status > 0:
+        (factors, rows), swaps = outputs, np.empty(len(outputs[0]), np.int32)
+        FactorWithSwaps().run([inputs[0].T], [factors, swaps])
+        if not factors.diagonal().all():
             raise np.linalg.LinAlgError("Singular matrix")
-        if not np.may_share_memory(result, factors):
-            factors[...] = result.T
-        order = list(range(len(rows)))
-        for row, other in enumerate(swaps.tolist()):
-            order[row], order[other] = order[other], order[row]
-        rows[...] = order
+        rows[...] = _order_after(swaps, len(rows))
 
     def work(self, inputs: Types) -> Sequence[Work]:
         rows, columns = inputs[0].shape
@@ -197,3 +213,90 @@ class SolveTriangular(Op):
 
     def work(self, inputs: Types) -> Sequence[Work]:
         return (Work("product", blas.work_amount(inputs[0].dtype, inputs[0].size / 2 * inputs[1].shape[1])),)
+
+
+class _InPlace(Op):
+    """Works in the memory of its first operand, if nothing reads that later. It never raises."""
+
+    def result_types(self, inputs: Types) -> Types:
+        return inputs[:1]
+
+    @property
+    def alias(self) -> Alias:
+        return Alias.OVERWRITES
+
+
+@dataclass(frozen=True)
+class FactorWithSwaps(_InPlace):
+    """LAPACK's LU, from the transpose of a square or tall matrix: that of the factors, and the swaps of rows."""
+
+    def result_types(self, inputs: Types) -> Types:
+        return inputs[0], ArrayType(inputs[0].shape[:1], np.dtype(np.int32))
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        with _starting_as(inputs[0], outputs[0]) as factors, _threads_for(self.work(_types(inputs))):
+            factors.T[...], outputs[1][...], _ = lapack_routine("getrf", factors.dtype)(factors.T, overwrite_a=True)
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        return Factor().work((inputs[0]._replace(shape=inputs[0].shape[::-1]),))
+
+    @property
+    def name(self) -> str:
+        return "factor"
+
+
+@dataclass(frozen=True)
+class OrderRows(Op):
+    """Where each of so many rows comes from, after LAPACK's swaps."""
+
+    rows: int
+
+    def result_types(self, inputs: Types) -> Types:
+        return (ArrayType((self.rows,), np.dtype(np.intp)),)
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        outputs[0][...] = _order_after(inputs[0], self.rows)
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        return (Work("sequential", 20 * (self.rows + inputs[0].size)),)
+
+
+@dataclass(frozen=True)
+class Cholesky(_InPlace):
+    """Puts the factor in place of one triangle. If the matrix is not positive definite, the diagonal has a NaN."""
+
+    lower: bool
+    clears_the_rest: bool
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        with _starting_as(inputs[0], outputs[0]) as factor, _threads_for(self.work(_types(inputs))):
+            options = {"lower": not self.lower, "clean": self.clears_the_rest, "overwrite_a": True}
+            factor.T[...], status = lapack_routine("potrf", factor.dtype)(factor.T, **options)
+            if status:
+                factor[status - 1, status - 1] = np.nan
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        return (Work("factor", blas.work_amount(inputs[0].dtype, inputs[0].shape[0] ** 3 / 6)),)
+
+
+@dataclass(frozen=True)
+class SubstituteRows(_InPlace):
+    """Solves with one triangle of its second operand. Each row of the first is a right-hand side."""
+
+    lower: bool
+    unit: bool = False
+
+    def run(self, inputs: Arrays, outputs: Arrays) -> None:
+        triangle = inputs[1].copy("K") if np.may_share_memory(inputs[1], outputs[0]) else inputs[1]
+        with _starting_as(inputs[0], outputs[0]) as sides, _threads_for(self.work(_types(inputs))):
+            blas.solve_triangular(triangle, sides.T, lower=self.lower, unit=self.unit)
+
+    def signature(self, inputs: Types) -> Signature:
+        return Signature(inputs[0].shape[:1], ((0, WHOLE), (WHOLE, WHOLE)), ((0, WHOLE),))
+
+    def work(self, inputs: Types) -> Sequence[Work]:
+        return (Work("product", blas.work_amount(inputs[0].dtype, inputs[1].size / 2 * inputs[0].shape[0])),)
+
+    @property
+    def name(self) -> str:
+        return "substitute"

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.fft
+import scipy.linalg
 import scipy.ndimage
 from function_cases import ARRAYS, integers, normal
 from scipy.spatial.distance import cdist
@@ -11,6 +12,18 @@ def written(x, key, value):
     x = x * 1
     x[key] = value
     return x
+
+
+def overwriting(x, order, function):
+    """What the function makes of a copy in that order, what is left in the copy, and whether they are one."""
+    x = x.copy(order)
+    result = function(x)
+    return result, x, x is (result[0] if type(result) is tuple else result)
+
+
+def lopsided(x):
+    """Either triangle is that of a positive definite matrix, but not of the same."""
+    return x + 40 * np.eye(len(x))
 
 
 def ordinary():
@@ -28,6 +41,10 @@ ARGUMENTS = {
     "image": lambda: normal(37, 41),
     "grey": lambda: integers(255, 37, 41).astype("u1"),
     "stack": lambda: normal(33, 6, 9),
+    "wide": lambda: (integers(900, 5003) - 450) << 40,
+    "square": lambda: normal(37, 37),
+    "definite": lambda: lopsided(normal(37, 37)),
+    "twisted": lambda: lopsided(normal(37, 37) + 1j * normal(2, 37, 37)[1] * (1 - np.eye(37))),
 }
 
 EXACT = """
@@ -45,6 +62,16 @@ np.median(x), np.median(x[1:]), np.median(ties), np.median(image.T.astype("f4"),
 np.percentile(x, [0, 1, 37.5, 99.9, 100]), np.quantile(rising, 0.3), np.percentile(grey, (10, 50)), np.nanmedian(gaps)
 np.nanpercentile(gaps, [5, 95], keepdims=True), np.nanquantile(gaps, 0.77), np.quantile(gaps, [0.1, 0.2])
 np.unique(ties), np.unique(ties[:5000].reshape(50, -1).T * 3, False, True, True), np.unique(ties, return_counts=True)
+np.unique(x), np.unique(np.round(gaps + 9, 1), True, True, True), np.unique(np.round(x), True), np.unique(ties, True)
+np.unique(wide, return_counts=True), np.unique(wide[:5000].reshape(50, -1).T, False, True), np.unique(-abs(x * 0))
+np.unique(gaps.astype("f4"), return_inverse=True), np.unique(gaps, equal_nan=False), np.unique(wide.astype("u8"))
+np.unique_all(gaps), np.unique_counts(gaps), np.unique_inverse(stack), np.unique_counts(ties), np.unique(x * np.nan)
+np.argsort(x), written(x, 7, np.nan).argsort(), np.argsort(stack, None), np.argsort(wide + np.arange(5003))
+np.searchsorted(rising, x), rising.searchsorted(rising[9], "right"), np.searchsorted(np.sort(ties)[::2], i.T, "right")
+np.sort(gaps).searchsorted(edgy), np.interp(edgy, rising, x), np.interp(p[:5].T * 3, np.sort(ties), x, -7, right=8)
+np.interp(v, rising[::-1], x), np.interp(x, rising[::2], ties[::2]), np.interp(rising[2::500], rising, gaps)
+np.isin(ties, wide), np.isin(grey.T, ties * 3, invert=True), np.isin(gaps, gaps[::3]), np.isin(x.round(), ties[:30])
+np.isin(wide, ties), np.isin(wide, wide[:99] + 0), np.isin(edgy, gaps.round(1), invert=True), np.isin(k[0], ties)
 # Filters
 ndimage.gaussian_filter(image, 1.5), ndimage.gaussian_filter(grey, (0, 2), mode="mirror", truncate=2)
 ndimage.gaussian_filter(image.T, [1, 2], order=(0, 1), mode="wrap"), ndimage.gaussian_filter1d(stack, 3, 0, radius=4)
@@ -71,12 +98,28 @@ np.linalg.qr(tall), np.linalg.qr(skewed), np.linalg.qr(tall.astype("f4")), np.li
 np.linalg.svd(tall, False), np.linalg.svd(tall + 2, full_matrices=False), np.linalg.svd(skewed, compute_uv=False)
 np.linalg.lstsq(tall, x[:301]), np.linalg.lstsq(tall + 5, skewed, 1e-9), np.linalg.svdvals(tall.astype("f4"))
 np.linalg.lstsq(tall.astype("f4"), x[:301].astype("f4")), np.linalg.lstsq(tall[:, :1], ties[:301], rcond=-1)
+la.qr(tall, mode="economic"), la.svd(tall + 2, False), la.svd(skewed, compute_uv=False), la.svdvals(tall.astype("f4"))
+# SciPy's factorisations and solves
+la.cholesky(definite), la.cholesky(twisted.T, True), la.cho_factor(definite.astype("f4"), True), la.cho_factor(twisted)
+la.cho_solve(la.cho_factor(definite), image), la.cho_solve((twisted, True), b=square), la.cho_solve((twisted, 0), image)
+la.lu_factor(square), la.lu_factor(twisted[::-1], check_finite=False), la.lu_solve(la.lu_factor(square), image)
+la.lu_solve(la.lu_factor(square), image, 1), la.lu_solve(la.lu_factor(twisted[::-1]), image, trans=2)
+la.solve_triangular(definite, image), la.solve_triangular(twisted, square.T, "C", True, check_finite=False)
+la.solve_triangular(square / 9, image, 1, unit_diagonal=True), la.solve_triangular(definite[:6, :6], tall.T, 0, 1)
+la.solve(square, image), la.solve(definite + definite.T, x[:37]), la.solve(twisted, image, True, assume_a="pos")
+la.solve(definite.astype("f4"), image.astype("f4"), transposed=True), la.solve(square, twisted.T, assume_a="gen")
+overwriting(definite, "F", lambda a: la.cho_factor(a, 1, True)), overwriting(square, "F", lambda a: la.lu_factor(a, 1))
+overwriting(definite, "C", lambda a: la.cholesky(a, overwrite_a=True))
+overwriting(image, "C", lambda b: la.solve_triangular(definite, b, overwrite_b=True)), definite
+overwriting(image, "F", lambda b: la.cho_solve((definite, True), b, True)), definite
+(lambda a: la.cho_solve((a, 1), a.T))(definite + 1)
 """
 
 
 def case(expression):
     names = [name for name in compile(expression, "<case>", "eval").co_names if name in ARGUMENTS]
-    scope = {"np": np, "ndimage": scipy.ndimage, "fft": scipy.fft, "cdist": cdist, "written": written}
+    scope = {"np": np, "ndimage": scipy.ndimage, "fft": scipy.fft, "la": scipy.linalg}
+    scope |= {"cdist": cdist, "written": written, "overwriting": overwriting}
     return eval(f"lambda {', '.join(names)}: ({expression})", scope), lambda: [ARGUMENTS[name]() for name in names]
 
 

@@ -1,6 +1,7 @@
 """The spellings for large arrays: untiled, under random distributions, and on threads, against the library itself."""
 
 import random
+import warnings
 
 import numpy as np
 import pytest
@@ -8,10 +9,13 @@ from at_random import on_some_hosts, place_at_random
 from case_tools import assert_same
 from large_cases import CASES, EXACT, case
 from reference import traced
+from scipy.linalg import LinAlgWarning
 from test_spellings import check, left_to_numpy  # noqa: F401
 from threaded import ranks
 
 from distexec import jit
+from distexec.rewrite import factorisations
+from distexec.rewrite.builder import apply_rule
 from distexec.trace.fallback import leaves
 
 pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("as_if_large")]
@@ -33,10 +37,16 @@ def test_is_recorded_in_operations_that_can_be_cut(name, left_to_numpy):  # noqa
     assert left_to_numpy in ([], ["flatnonzero"])  # of a short mask
     assert graphs
     whole = {node.op.name for graph in graphs for node in graph.nodes if is_one_task(graph, node)}
-    assert whole <= {"uniform_filter1d"}
+    assert whole <= {"uniform_filter1d", "scatter", "add.accumulate"}  # an exchange, and a longer one's rows, are cut
 
 
-@pytest.mark.parametrize("name", CASES)
+def by_cost(name):
+    """These wait for many summaries, and each segment needs a plan."""
+    is_slow = name.startswith(("la.", "np.unique_", "np.unique(x", "np.unique(wide", "np.unique(gaps"))
+    return pytest.param(name, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize("name", list(map(by_cost, CASES)))
 def test_tiles_give_the_librarys_answer(name, monkeypatch):
     (function, make_arguments), rng = CASES[name], random.Random(name)
     place_at_random(rng, monkeypatch)
@@ -53,7 +63,16 @@ def test_tiles_give_the_librarys_answer(name, monkeypatch):
         "written(x, x > 9, []), np.compress(v > 0, x), stack.T[stack[0, 0] > 0], x[np.zeros(len(x), bool)]",
         "np.median(np.round(x / 9)), np.percentile(x + np.inf, 3), np.quantile(ties, 1), np.nanmedian(gaps * np.nan)",
         "np.percentile(x, 20, method='lower'), np.percentile(x.astype('f4'), 20), np.percentile(x, np.arange(20))",
-        "np.unique(x), np.unique(ties * 999), np.unique(ties, True), np.unique(grey, axis=0)",
+        "np.unique(x.round()), np.unique_inverse(gaps), np.unique(z), np.unique(grey, axis=0), np.unique_values(wide)",
+        "np.argsort(ties), np.argsort(gaps), np.argsort(written(x, [1, 4000], [0.0, -0.0])), np.argpartition(x, 9)",
+        "np.argsort(written(x, [1, 2], np.nan)), np.searchsorted(x, v, sorter=x.argsort()), np.partition(x, 9)",
+        "np.interp(v, x, x, period=2), np.interp(v, rising, x * 1j), np.isin(wide.astype('u8'), wide), np.isin(z, x)",
+        "la.solve(np.triu(definite), image), la.solve(square + square.T, image)",
+        "la.solve(written(definite + definite.T, (0, 1), 5), image), la.cholesky(definite.astype('i1'), lower=True)",
+        "overwriting(square, 'F', lambda a: la.solve(a, a.copy('F'), overwrite_a=True, overwrite_b=True))",
+        "la.solve(square, image, assume_a='sym'), la.solve_triangular(definite[:1, :1], image[:1] * 2)",
+        "la.cho_solve((definite, True), x[:37]), la.lu_solve([square, np.arange(37)], image), la.svd(tall)[1]",
+        "la.cho_solve([definite, True], image), la.qr(tall, mode='r'), la.qr(tall, mode='economic', pivoting=True)",
         "np.linalg.qr(np.eye(301, 6) + tall * 0), np.linalg.qr(written(tall, 0, 0)), np.linalg.qr(tall * 1e200)",
         "np.linalg.svdvals(tall[:, [0, 1, 0]])[:2], np.linalg.lstsq(tall[:, [0, 1, 0]], x[:301])[:3]",
         "np.linalg.svd(tall)[1], np.linalg.qr(tall * 1e-200, 'r'), np.linalg.lstsq(skewed, x[:301], 1e-3)",
@@ -79,6 +98,7 @@ def test_what_they_cannot_match_is_done_by_the_library(expression):
         *("ndimage.sobel(h)", "ndimage.minimum_filter(image, footprint=p > 9)", "fft.rfft(z)", "fft.fft(m, axis=2)"),
         *("fft.fft(m, workers=-9999)", "fft.fft(m, workers=0)"),
         *("fft.fft2(m, axes=(0, 0))", "fft.fft(m, norm='x')", "fft.fft(m, 3, n=3)", "cdist(tall, image)"),
+        *("np.searchsorted(rising, v, 'x')", "np.interp(v, rising, x[1:])", "np.isin(x, x, kind='x')"),
     ],
 )
 def test_raises_as_the_library_does(expression):
@@ -87,6 +107,48 @@ def test_raises_as_the_library_does(expression):
         function(*make_arguments())
     with pytest.raises(expected.type):
         traced(function, *make_arguments())
+
+
+def test_scipys_own_errors_and_warnings_are_given():
+    expressions = [
+        *("la.cholesky(written(definite, (9, 9), 0))", "la.cho_factor(written(definite, (5, 0), np.nan))"),
+        *("la.cholesky(image)", "la.cho_solve((definite, True), image * np.inf)"),
+        *("la.cho_solve((definite, 1), m)", "la.lu_factor(written(square, (..., 3), 0))"),
+        *("la.lu_factor(square + np.inf)", "la.svdvals(tall * np.nan)"),
+        *("la.lu_solve(la.lu_factor(square), image * np.nan)", "la.solve_triangular(np.triu(square, 1), image)"),
+        "la.solve_triangular(written(definite, (5, 0), np.inf), image)",
+        *("la.solve(square, image, assume_a='x')", "la.solve(written(square, 3, 0), image)"),
+        *("la.solve(written(square, 3, square[3] * 1e-18), image)", "la.solve(-definite, image, assume_a='pos')"),
+        "la.solve(written(square, (1, 2), np.nan), image)",
+    ]
+    warnings.simplefilter("error", LinAlgWarning)
+    functions, arguments = zip(*[(function, make()) for function, make in map(case, expressions)])
+
+    def errors(arguments):
+        found = []
+        for function, own in zip(functions, arguments):
+            try:
+                function(*own)
+            except (ValueError, LinAlgWarning) as error:
+                found.append(repr(error))
+        return found
+
+    assert len(expected := errors(arguments)) == len(expressions)
+    assert traced(errors, arguments)[0] == expected
+
+
+@pytest.mark.slow
+def test_scipys_factorisations_go_in_panels(monkeypatch):
+    monkeypatch.setattr(factorisations, "SMALLEST_IN_PANELS", 32)
+    factors = "la.cho_factor(definite, True), la.cholesky(definite.astype('f4')), la.lu_factor(square)"
+    function, make_arguments = case(factors)
+    for graph in traced(function, *make_arguments())[1][:3]:
+        graph = apply_rule(factorisations.blocked_lu(graph), factorisations.blocked_cholesky)
+        assert sum(node.op.name in ("cholesky", "factor") for node in graph.nodes) == 10
+    with ranks(2):
+        assert_same(jit(function, spread=True)(*make_arguments()), function(*make_arguments()))
+        with pytest.raises(np.linalg.LinAlgError, match="10-th leading minor"):
+            jit(case("la.cholesky(written(definite, (9, 9), 0))")[0], spread=True)(make_arguments()[0])
 
 
 @pytest.mark.parametrize(
