@@ -11,7 +11,6 @@ from distexec.functions import large, masks, sample_sort
 from distexec.functions.axes import reshaped
 from distexec.functions.basics import TILED
 from distexec.functions.calls import Result, call, every, is_plain, whole
-from distexec.functions.creation import zeros
 from distexec.graph import Array, Work
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
@@ -75,8 +74,8 @@ def _by_sorting(t: Tracer, ar: Any, wanted: _Wanted, equal_nan: bool) -> list[An
     if wanted.firsts:
         found.append(masks.selected(t, places, is_first))
     if wanted.inverse:
-        inverse: Any = zeros(t, ar.size, _INTP)
-        inverse[places] = is_first.cumsum() - 1
+        inverse = is_first.cumsum()
+        inverse[places] = inverse - 1  # into an array that lies on the ranks already, so that they exchange
         found.append(reshaped(t, inverse, ar.shape))
     if wanted.counts:
         bounds: Any = np.concatenate([np.flatnonzero(is_first), t.lift(np.array([ar.size], _INTP))])
