@@ -42,7 +42,7 @@ def test_is_recorded_in_operations_that_can_be_cut(name, left_to_numpy):  # noqa
 
 def by_cost(name):
     """These wait for many summaries, and each segment needs a plan."""
-    is_slow = name.startswith(("la.", "np.unique_", "np.unique(x", "np.unique(wide", "np.unique(gaps"))
+    is_slow = any(word in name for word in ("la.", "unique_", "unique(x", "unique(wide", "unique(gaps", "isin"))
     return pytest.param(name, marks=[pytest.mark.slow] * is_slow)
 
 
