@@ -18,7 +18,8 @@ SMALLEST_THREADED = 2 << 30
 the other's way for some milliseconds. So for less work than this, SciPy's is to run on one thread or not at all."""
 
 _SMALLEST_SPLIT = 192
-"""Above this order, a triangular solve is quicker as two halves and a product, since `gemm` outruns `trsm`."""
+"""Above this order, a triangular solve is quicker as two halves and a product, since `gemm` outruns `trsm`.
+That holds only for sides that lie by rows."""
 
 
 def work_amount(dtype: np.dtype[np.generic], products: float) -> float:
@@ -70,8 +71,6 @@ def _for_fortran(x: Array) -> tuple[Array, bytes, int]:
 
 def gemm(alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
     """`c = alpha * a @ b + beta * c`."""
-    if not row_stride(c) and row_stride(c.T):
-        a, b, c = b.T, a.T, c.T
     (a, flag_a, lda), (b, flag_b, ldb) = _for_fortran(a), _for_fortran(b)
     result = c if row_stride(c) else np.ascontiguousarray(c)
     scale, keep = np.array(alpha, c.dtype), np.array(beta, c.dtype)
@@ -86,7 +85,7 @@ def gemm(alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
 def solve_triangular(t: Array, b: Array, *, lower: bool, unit: bool) -> None:
     """`b = inv(t) @ b`, reading one triangle of `t`. The rows or the columns of `b` must be runs of memory."""
     order = len(b)
-    if order > _SMALLEST_SPLIT:
+    if order > _SMALLEST_SPLIT and row_stride(b):
         top, bottom = slice(order // 32 * 16), slice(order // 32 * 16, None)
         first, second = (top, bottom) if lower else (bottom, top)
         solve_triangular(t[first, first], b[first], lower=lower, unit=unit)
