@@ -18,7 +18,8 @@ SMALLEST_THREADED = 2 << 30
 the other's way for some milliseconds. So for less work than this, SciPy's is to run on one thread or not at all."""
 
 _SMALLEST_SPLIT = 192
-"""Above this order, a triangular solve is quicker as two halves and a product, since `gemm` outruns `trsm`."""
+"""Above this order, a triangular solve is quicker as two halves and a product, since `gemm` outruns `trsm`.
+That holds only for sides that lie by rows."""
 
 
 def work_amount(dtype: np.dtype[np.generic], products: float) -> float:
@@ -82,31 +83,18 @@ def gemm(alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
 
 
 def solve_triangular(t: Array, b: Array, *, lower: bool, unit: bool) -> None:
-    """`b = inv(t) @ b`, reading one triangle of `t`. The rows of `b` must be runs of memory."""
-    order, columns = b.shape
-    if order > _SMALLEST_SPLIT:
+    """`b = inv(t) @ b`, reading one triangle of `t`. The rows or the columns of `b` must be runs of memory."""
+    order = len(b)
+    if order > _SMALLEST_SPLIT and row_stride(b):
         top, bottom = slice(order // 32 * 16), slice(order // 32 * 16, None)
         first, second = (top, bottom) if lower else (bottom, top)
         solve_triangular(t[first, first], b[first], lower=lower, unit=unit)
         gemm(-1, t[second, first], b[first], 1, b[second])
         solve_triangular(t[second, second], b[second], lower=lower, unit=unit)
         return
-    t, flag, ldt = _for_fortran(t)
-    triangle = b"L" if lower == (flag == b"T") else b"U"
-    ldb = row_stride(b)
+    side, matrix, rows = (b"R", t, b) if row_stride(b) else (b"L", t.T, b.T)
+    matrix, flag, ldt = _for_fortran(matrix)
+    triangle = b"L" if lower == ((flag == b"T") == (side == b"R")) else b"U"
+    diagonal, one, ldb = b"U" if unit else b"N", np.ones((), b.dtype), row_stride(rows)
     assert ldb is not None
-    _call(
-        "trsm",
-        b.dtype,
-        b"R",
-        triangle,
-        flag,
-        b"U" if unit else b"N",
-        columns,
-        order,
-        np.ones((), b.dtype),
-        t,
-        ldt,
-        b,
-        ldb,
-    )
+    _call("trsm", b.dtype, side, triangle, flag, diagonal, *rows.shape[::-1], one, matrix, ldt, rows, ldb)
