@@ -1,12 +1,13 @@
 """`scipy.linalg`'s factorisations and solves.
 
 Each waits for a few flags, which tell whether SciPy would raise or warn. If it might, SciPy gets the call, so those
-messages are its own. Its results' dtypes and memory orders differ between versions, and are taken from a small trial.
+messages are its own. Its results' dtypes and memory orders, and what it overwrites, differ between versions, and are
+taken from a small trial.
 """
 
 import inspect
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -54,10 +55,10 @@ def _spells(
         @spells(*(Public("scipy.linalg", name) for name in names), how=f"{TILED}, if large", when=when)
         def bind(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Any:
             bound = _signature(function).bind(*args, **keywords)
+            if not all(map(is_plain, list(bound.arguments.values())[operands:])):
+                raise Untraceable
             bound.apply_defaults()
             given = [bound.arguments.pop(name) for name in list(bound.arguments)[:operands]]
-            if not all(map(is_plain, bound.arguments.values())):
-                raise Untraceable
             return record(t, function, *given, **bound.arguments)
 
         return record
@@ -97,12 +98,18 @@ def _like(t: Tracer, result: Any, trial: Array) -> LazyArray:
     return copy(t, result, "F" if trial.flags.f_contiguous else "C")
 
 
-def _is_overwritten(t: Tracer, x: Any, may_be: Any, trial: Array) -> bool:
-    """SciPy takes the offer only if LAPACK can work on the array as it is."""
-    if not (may_be and x.flags.f_contiguous and x.dtype == trial.dtype):
-        return False
-    require_writable(t, x)
-    return True
+def _may_be_overwritten(x: Any, is_offered: Any) -> bool:
+    return bool(is_offered and (x.flags.c_contiguous or x.flags.f_contiguous))
+
+
+def _tried(t: Tracer, x: Any, is_offered: Any, attempt: Callable[[Array, bool], Any]) -> tuple[Any, ...]:
+    """Whether SciPy takes the offer to overwrite `x`, and its results for a trial in the place of that."""
+    first, *others = leaves(attempt(small := _trial(x), _may_be_overwritten(x, is_offered)))
+    if first is small:
+        require_writable(t, x)
+    elif not np.array_equal(small, _trial(x)):
+        raise Untraceable
+    return first is small, first, *others
 
 
 def _delivered(t: Tracer, result: Any, trial: Array, operand: Any, is_overwritten: bool) -> Any:
@@ -154,8 +161,7 @@ def _solved_by_lu(t: Tracer, rows: Any, factors: Any, swaps: Any, how: str = "N"
 @_spells("cholesky", "cho_factor")
 def _cho_factor(t: Tracer, function: Any, a: Any, *, lower: Any, overwrite_a: Any, check_finite: Any) -> Any:
     matrix = _square(t, a)
-    trial, *flag = leaves(function(_trial(matrix), lower))
-    is_overwritten = _is_overwritten(t, a, overwrite_a, trial)
+    is_overwritten, trial, *flag = _tried(t, a, overwrite_a, lambda small, offer: function(small, lower, offer))
     factor = _cholesky(t, matrix, trial.dtype, _truth(lower), clears_the_rest=not trial.all())
     _require(t, np.isfinite(factor.diagonal()), finite=(matrix,) if check_finite else ())
     factor = _delivered(t, factor, trial, a, is_overwritten)
@@ -171,8 +177,7 @@ def _truth(option: Any) -> bool:
 @_spells("lu_factor")
 def _lu_factor(t: Tracer, function: Any, a: Any, *, overwrite_a: Any, check_finite: Any) -> Any:
     matrix = _square(t, a)
-    trial, counts = function(_trial(matrix))
-    is_overwritten = _is_overwritten(t, a, overwrite_a, trial)
+    is_overwritten, trial, counts = _tried(t, a, overwrite_a, function)
     factors, swaps = _lu(t, matrix, trial.dtype)
     _require(t, factors.diagonal(), finite=(matrix,) if check_finite else ())
     return _delivered(t, factors, trial, a, is_overwritten), cast(t, swaps, counts.dtype)
@@ -180,12 +185,13 @@ def _lu_factor(t: Tracer, function: Any, a: Any, *, overwrite_a: Any, check_fini
 
 @_spells("cho_solve", operands=2, when=_has_many_sides)
 def _cho_solve(t: Tracer, function: Any, factored: Any, b: Any, *, overwrite_b: Any, check_finite: Any) -> Any:
-    if type(factored) is not tuple or not is_plain(factored[-1]):
+    if type(factored) is not tuple:
         raise Untraceable
     factor, lower = factored
+    if not is_plain(lower) and (type(lower) is not np.ndarray or lower.ndim):  # `cho_factor` may give an array
+        raise Untraceable
     factor = _square(t, factor, b)
-    trial = function((_trial(factor), lower), _trial(b))
-    is_overwritten = _is_overwritten(t, b, overwrite_b, trial)
+    is_overwritten, trial = _tried(t, b, overwrite_b, partial(function, (_trial(factor), lower)))
     _require(t, factor.diagonal(), finite=(factor, b) if check_finite else ())
     rows = _solved_by_cholesky(t, _for_lapack(t, b, trial.dtype), factor, _truth(lower))
     return _delivered(t, rows.T, trial, b, is_overwritten)
@@ -200,8 +206,8 @@ def _lu_solve(t: Tracer, function: Any, factored: Any, b: Any, *, trans: Any, **
     swaps = _checked(t.lift(swaps))
     if swaps.shape != factors.shape[:1] or swaps.dtype.kind != "i":
         raise Untraceable
-    trial = function((_trial(factors), np.arange(2)), _trial(b), trans)
-    is_overwritten = _is_overwritten(t, b, options["overwrite_b"], trial)
+    solve = partial(function, (_trial(factors), np.arange(2)))
+    is_overwritten, trial = _tried(t, b, options["overwrite_b"], lambda small, offer: solve(small, trans, offer))
     _require(t, factors.diagonal(), (swaps >= 0) & (swaps < len(swaps)), finite=(b,) if options["check_finite"] else ())
     rows = _solved_by_lu(t, _for_lapack(t, b, trial.dtype), factors, swaps, _TRANSPOSITIONS[trans])
     return _delivered(t, rows.T, trial, b, is_overwritten)
@@ -212,8 +218,8 @@ def _solve_triangular(t: Tracer, function: Any, a: Any, b: Any, *, trans: Any, l
     triangle, how, unit = _square(t, a, b), _TRANSPOSITIONS.get(trans, trans), _truth(options["unit_diagonal"])
     if how not in _TRANSPOSITIONS.values():
         raise Untraceable
-    trial = function(_trial(triangle), _trial(b), trans, lower)
-    is_overwritten = _is_overwritten(t, b, options["overwrite_b"], trial)
+    solve = partial(function, _trial(triangle), trans=trans, lower=lower)
+    is_overwritten, trial = _tried(t, b, options["overwrite_b"], lambda small, offer: solve(small, overwrite_b=offer))
     _require(t, *[triangle.diagonal()] * (not unit), finite=(triangle, b) if options["check_finite"] else ())
     rows = _substituted(t, _for_lapack(t, b, trial.dtype), triangle, _truth(lower), how, unit)
     return _delivered(t, rows.T, trial, b, is_overwritten)
@@ -224,7 +230,7 @@ def _solve(t: Tracer, function: Any, a: Any, b: Any, *, assume_a: Any, lower: An
     matrix = _square(t, a, b)
     if assume_a not in (None, *_GENERAL, *_POSITIVE) or (options["transposed"] and assume_a in _POSITIVE):
         raise Untraceable
-    if (options["overwrite_a"] and a.flags.f_contiguous) or (options["overwrite_b"] and b.flags.f_contiguous):
+    if _may_be_overwritten(a, options["overwrite_a"]) or _may_be_overwritten(b, options["overwrite_b"]):
         raise Untraceable  # what is left in them depends on the version
     trial = function(_trial(matrix), _trial(b), lower=lower, assume_a=assume_a, **options)
     matrix = cast(t, matrix.T if _truth(options["transposed"]) else matrix, trial.dtype)
@@ -270,9 +276,10 @@ def _factorise_tall(t: Tracer, function: Any, a: Any, **options: Any) -> Any:
     """Infinities and NaN show in the Gram matrix, so they need no check of their own."""
     name, matrix = function.__name__, t.lift(_checked(a))
     is_usual = options.get("mode", "economic") == "economic" and options.get("lapack_driver", "gesdd") == "gesdd"
-    if not is_usual or options.get("pivoting") or options.get("lwork") is not None or matrix.ndim != 2:
+    is_tuned = type(options.get("lwork")) is int  # the default differs between versions
+    if not is_usual or options.get("pivoting") or is_tuned or matrix.ndim != 2:
         raise Untraceable
-    if options["overwrite_a"] and a.flags.f_contiguous:
+    if _may_be_overwritten(a, options["overwrite_a"]):
         raise Untraceable
     trials = leaves(function(_trial(matrix, rows=3), **options))
     if (factors := tall.factorise(t, name, matrix, options | {"mode": "reduced"})) is None:

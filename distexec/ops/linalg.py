@@ -300,3 +300,7 @@ class SubstituteRows(_InPlace):
     @property
     def name(self) -> str:
         return "substitute"
+
+
+IN_SCIPY = Factor, FactorPanel, FactorWithSwaps, Cholesky, Eliminate, EliminatePanel, SolveTriangular, SubstituteRows
+"""The operations that run on SciPy's own BLAS, not NumPy's."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from distexec.graph import WHOLE, ArrayType, Op, Region, Shape, Signature, Types
 from distexec.ops.blas import PREFIXES, SMALLEST_THREADED
-from distexec.ops.linalg import Eliminate, EliminatePanel, Factor, FactorPanel, SolveTriangular
+from distexec.ops.linalg import IN_SCIPY
 from distexec.ops.product import Gemm, MatMul
 from distexec.ops.rates import NOMINAL_RATES
 from distexec.ops.update import CACHE_LINE, Update
@@ -88,9 +88,7 @@ def cut_for_threads(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: b
 
 
 def uses_scipy(op: Op) -> bool:
-    return isinstance(op, (Gemm, Factor, FactorPanel, Eliminate, EliminatePanel, SolveTriangular)) or any(
-        map(uses_scipy, op.parts)
-    )
+    return isinstance(op, (Gemm, *IN_SCIPY)) or any(map(uses_scipy, op.parts))
 
 
 def _distinct_bytes(layout: Layout) -> int:

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.fft
 import scipy.linalg
 import scipy.ndimage
+import scipy.sparse
 from function_cases import ARRAYS, integers, normal
 from scipy.spatial.distance import cdist
 
@@ -46,6 +47,7 @@ ARGUMENTS = {
     "definite": lambda: lopsided(normal(37, 37)),
     "twisted": lambda: lopsided(normal(37, 37) + 1j * normal(2, 37, 37)[1] * (1 - np.eye(37))),
 }
+BAND = scipy.sparse.diags_array([-1.0, 2.5, -0.5], offsets=[-7, 0, 1], shape=(5003, 5003), format="csr")
 
 EXACT = """
 # Masks
@@ -93,6 +95,8 @@ fft.fft(s), fft.ifft(z, 5, 0), fft.rfft(f, norm="ortho", workers=2), fft.irfft(z
 fft.ifft2(z.T, (8, 8)), fft.rfft2(stack, s=(8, 7)), fft.irfft2(stack, norm="forward"), fft.fftn(c), fft.ifftn(c, (4, 4))
 fft.rfftn(c, axes=(2, 0)), fft.irfftn(c), fft.dct(m), fft.idct(s, 1, axis=0), fft.dst(f, 4, 9), fft.idst(z)
 fft.dctn(stack, axes=(1, 2)), fft.idctn(m, norm="ortho"), fft.dstn(c, 3), fft.idstn(m, type=2, orthogonalize=True)
+# Sparse matrices
+BAND @ x, x @ BAND, BAND.dot(ties), OLD_BAND @ x, x @ OLD_BAND, OLD_BAND.dot(x), OLD_BAND * x, x * OLD_BAND
 # Tall matrices
 np.linalg.qr(tall), np.linalg.qr(skewed), np.linalg.qr(tall.astype("f4")), np.linalg.qr(tall.T.copy().T, "r")
 np.linalg.svd(tall, False), np.linalg.svd(tall + 2, full_matrices=False), np.linalg.svd(skewed, compute_uv=False)
@@ -120,6 +124,7 @@ def case(expression):
     names = [name for name in compile(expression, "<case>", "eval").co_names if name in ARGUMENTS]
     scope = {"np": np, "ndimage": scipy.ndimage, "fft": scipy.fft, "la": scipy.linalg}
     scope |= {"cdist": cdist, "written": written, "overwriting": overwriting}
+    scope |= {"BAND": BAND, "OLD_BAND": scipy.sparse.csr_matrix(BAND)}
     return eval(f"lambda {', '.join(names)}: ({expression})", scope), lambda: [ARGUMENTS[name]() for name in names]
 
 
