@@ -50,11 +50,20 @@ class PlanRunner:
         plan = planned.plan
         if plan.uncompiled is None:
             programs = (program for rank, program in plan.lowered.written.items() if rank < self.cluster.size)
-            plan.uncompiled = compiler().not_cached(kernel_sources(programs))
-        if plan.uncompiled:
+            plan.unfinished = kernel_sources(programs)
+            plan.uncompiled = compiler().not_cached(plan.unfinished)
+        if plan.unfinished:
             if tier is Tier.SEARCHED or call.settings.reproducible or family.standing.waits_for_compiler(call.budget):
-                compile_now(plan.uncompiled)  # here first, so that this host compiles once
-            plan.uncompiled = compiler().start(plan.uncompiled)
+                compile_now(plan.unfinished)  # here first, so that this host compiles once
+                plan.unfinished = []
+            elif family.standing.has_outgrown_drafts:
+                compiler().start(compiler().not_cached(plan.unfinished, drafts_serve=False))
+                plan.unfinished = []
+        if plan.uncompiled:
+            plan.uncompiled = compiler().start(plan.uncompiled, as_drafts=True)
+            if plan.uncompiled and family.standing.waits_for_drafts:
+                compiler().finish_drafts()
+                plan.uncompiled = compiler().start(plan.uncompiled, as_drafts=True)
         if compiler().has_news:
             _pass_on_compilers_news()
         return planned

@@ -1,24 +1,22 @@
-"""Convolutions and SciPy's local filters. A tile is filtered with its halo by the library itself, and then cropped."""
+"""Convolutions and SciPy's local filters. A tile is filtered with its halo as the library would, and then cropped."""
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
-from distexec.functions import large, opaque
+from distexec.functions import large, opaque, separable
 from distexec.functions.basics import TILED, copy, numeric
 from distexec.functions.calls import OVER_OTHER_AXES, along, is_plain, miniature
+from distexec.functions.separable import Options, axes_of, for_each
 from distexec.graph import WHOLE, Arrays, ArrayType, Op, Region, Shape, Signature, Tile, Types, Work
 from distexec.ops.call import Keywords
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Public, Untraceable, spells
 from distexec.trace.tracer import Tracer
-
-Options = Mapping[str, Any]
 
 _NDIMAGE = "scipy.ndimage"
 _STEPS_A_TAP, _STEPS_A_PASS = 0.2, 2
@@ -45,10 +43,14 @@ class Filter(Op):
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         keywords = dict(self.keywords) | dict(zip(self.arrays, inputs[1:]))
-        if self.function.module == _NDIMAGE and self.window.shape == inputs[0].shape:
-            self.function(inputs[0], **keywords, output=outputs[0])
-        else:
-            outputs[0][...] = self.function(inputs[0], **keywords)[self.window.key]
+        image, spare = inputs[0], outputs[0] if self.window.shape == inputs[0].shape else None
+        result = None
+        if separable.is_ready(self.function, image.dtype):
+            result = separable.filtered(self.function, image, keywords, spare)
+        if result is None and spare is not None and self.function.module == _NDIMAGE:
+            self.function(image, **keywords, output=spare)
+        elif result is None or result is not spare:
+            outputs[0][...] = (self.function(image, **keywords) if result is None else result)[self.window.key]
 
     def signature(self, inputs: Types) -> Signature:
         loops, others = tuple(range(len(self.reach))), tuple((WHOLE,) * len(type.shape) for type in inputs[1:])
@@ -117,17 +119,8 @@ def _arguments(t: Tracer, function: Any, args: Sequence[Any], keywords: Options)
     return image, options
 
 
-def _axes(ndim: int, options: Options, is_1d: bool) -> tuple[int, ...]:
-    axes = options.get("axis", -1) if is_1d else options.get("axes")
-    return normalize_axis_tuple(range(ndim) if axes is None else axes, ndim)
-
-
-def _each(value: Any, axes: tuple[int, ...]) -> list[Any]:
-    return np.broadcast_to(np.array(value, object), len(axes)).tolist()  # type: ignore[no-any-return]
-
-
 def _reach_of_gaussian(options: Options, axes: tuple[int, ...]) -> list[int]:
-    pairs = zip(_each(options["sigma"], axes), _each(options.get("radius"), axes))
+    pairs = zip(for_each(options["sigma"], axes), for_each(options.get("radius"), axes))
     return [int(options.get("truncate", 4.0) * sigma + 0.5) if radius is None else radius for sigma, radius in pairs]
 
 
@@ -136,7 +129,8 @@ def _reach_of_window(options: Options, axes: tuple[int, ...]) -> list[int]:
     if len(shapes) > 1 and shapes[0] != shapes[1]:
         raise Untraceable
     return [
-        size // 2 + abs(origin) for size, origin in zip(_each(shapes[0], axes), _each(options.get("origin", 0), axes))
+        size // 2 + abs(origin)
+        for size, origin in zip(for_each(shapes[0], axes), for_each(options.get("origin", 0), axes))
     ]
 
 
@@ -147,7 +141,7 @@ def _spell_filter(name: str, reach_of: Callable[[Options, tuple[int, ...]], list
     @spells(public, how=f"{TILED}, if large", when=large.has_large_operand)
     def record(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Any:
         image, options = _arguments(t, function, args, keywords)
-        axes = _axes(image.ndim, options, name.endswith("1d"))
+        axes = axes_of(image.ndim, options, name.endswith("1d"))
         found = dict(zip(axes, reach_of(options, axes)))
         reach, mode = tuple(found.get(axis, 0) for axis in range(image.ndim)), options.get("mode")
         if list(axes) != sorted(axes) or min(reach) < 0 or (type(mode) is tuple and set(mode) & set(_WRAPPING)):
@@ -163,6 +157,7 @@ def _spell_filter(name: str, reach_of: Callable[[Options, tuple[int, ...]], list
         lengths = [2 * n + 1 for n in reach if n]
         steps = steps_a_tap * math.prod(lengths) or sum(_STEPS_A_PASS + _STEPS_A_TAP * n for n in lengths)
         padded: Any = np.pad(image, [(n, n) for n in margins], "wrap") if any(margins) else image
+        separable.is_ready(public, dtype)  # so that it is by the time that this runs
         op = Filter(public, Keywords(plain.items()), tuple(arrays), reach, window, dtype, steps)
         return t.apply(op, padded, *arrays.values())
 
@@ -185,10 +180,10 @@ _UNIFORM, _UNIFORM_1D = Public(_NDIMAGE, "uniform_filter"), Public(_NDIMAGE, "un
 def _uniform_filter(t: Tracer, function: Any, /, *args: Any, **keywords: Any) -> Any:
     """A running sum carries its rounding, and any NaN, along the whole line. So lines are not cut."""
     image, options = _arguments(t, function, args, keywords)
-    axes = _axes(image.ndim, options, is_1d := _UNIFORM_1D.stands_for(function))
+    axes = axes_of(image.ndim, options, is_1d := _UNIFORM_1D.stands_for(function))
     dtype, result = numeric(function(miniature(image), **options).dtype), image
     defaults = {"size": 3, "mode": "reflect", "cval": 0.0, "origin": 0}
-    for axis, *values in zip(axes, *(_each(options.get(name, x), axes) for name, x in defaults.items())):
+    for axis, *values in zip(axes, *(for_each(options.get(name, x), axes) for name, x in defaults.items())):
         if values[0] > 1 or is_1d:
             length, own = image.shape[axis], dict(zip(defaults, values)) | {"size": int(values[0])}
             result = along(

@@ -13,8 +13,10 @@ import numpy as np
 
 from distexec.functions import large
 from distexec.functions.basics import TILED, DType, cast
-from distexec.graph import Array, ArrayType, View
-from distexec.ops.sparse import Envelope, SparseProduct
+from distexec.graph import Array, ArrayType, Op, View
+from distexec.kernels import stencil
+from distexec.kernels.compiler import compiler
+from distexec.kernels.sparse_product import Envelope, SparseProduct
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Public, Untraceable, spells
 from distexec.trace.tracer import Tracer
@@ -31,12 +33,14 @@ class _Use(NamedTuple):
     transposed: bool
     skips_zeros: bool
     """Whether SciPy leaves out the stored ones, which would turn an infinity into NaN."""
+    as_stencil: bool = False
 
 
 class _Rows(NamedTuple):
-    envelope: Envelope
+    envelope: Envelope | None
+    """A stencil has none."""
     values: list[Value]
-    """Pointers, indices and data."""
+    """Pointers, indices and data, or a stencil's runs."""
 
 
 class _Copy(NamedTuple):
@@ -68,7 +72,12 @@ class _Copies:
             self._debt = max(self._debt - _SAVED_BY_PRODUCT, 0)
             return copy.rows
         self._debt += 1
-        if copy is not None and all(map(_are_same, copy.source, _arrays(matrix))):
+        if use.as_stencil:
+            if (runs := stencil.runs_of(_arrays(matrix)[::-1], matrix.shape[not use.transposed])) is None:
+                self._wait = _PRODUCTS_BEFORE_RETRY
+                return None
+            rows, source = _Rows(None, _kept(runs, [])), []
+        elif copy is not None and all(map(_are_same, copy.source, _arrays(matrix))):
             rows, source = copy.rows, copy.source
         else:
             source = [x.copy() for x in _arrays(matrix)]
@@ -107,16 +116,20 @@ def _is_by_rows(matrix: Any, use: _Use) -> bool:
 
 
 def _stored(matrix: Any, use: _Use, source: list[Array], earlier: list[Value]) -> _Rows:
-    """What has not changed since the `earlier` values is not sent again."""
     arrays = source[::-1] if _is_by_rows(matrix, use) else _sorted_into_rows(matrix, use)
     if not arrays[0][-1]:
         raise Untraceable
+    return _Rows(Envelope.of(arrays[0], matrix.shape[not use.transposed], arrays[1]), _kept(arrays, earlier))
+
+
+def _kept(arrays: list[Array], earlier: list[Value]) -> list[Value]:
+    """What has not changed since the `earlier` values is not sent again."""
     values = [Value.of(array) for array in arrays]
     for n, value in enumerate(earlier):
         values[n] = value if value.host is not None and _are_same(value.host, arrays[n]) else values[n]
     for value in values:
         value.holders = 1  # so that no segment takes its memory
-    return _Rows(Envelope.of(arrays[0], matrix.shape[not use.transposed], arrays[1]), values)
+    return values
 
 
 def _sorted_into_rows(matrix: Any, use: _Use) -> list[Array]:
@@ -142,7 +155,7 @@ def _sorted_into_rows(matrix: Any, use: _Use) -> list[Array]:
     return [by_row.indptr.astype(index), columns[by_row.indices].astype(index), by_row.data.copy()]
 
 
-def _rows(t: Tracer, matrix: Any, use: _Use) -> _Rows:
+def _rows(t: Tracer, matrix: Any, use: _Use, is_vector_of_doubles: bool) -> _Rows:
     outlook, is_by_rows = t.runner.savings([]), _is_by_rows(matrix, use)
     wants_copy = outlook.may_spread or not is_by_rows
     if wants_copy and (rows := _copies_of(matrix).rows(t, matrix, use, is_demanded=outlook.ahead == math.inf)):
@@ -150,6 +163,10 @@ def _rows(t: Tracer, matrix: Any, use: _Use) -> _Rows:
     arrays = _arrays(matrix)[::-1]
     if not is_by_rows or not all(x.flags.c_contiguous for x in arrays):
         raise Untraceable
+    if is_vector_of_doubles and arrays[2].dtype == float and not wants_copy:
+        compiler().if_ready(stencil.SOURCE)  # so that it is when the matrix has earned a look
+        if rows := _copies_of(matrix).rows(t, matrix, use._replace(as_stencil=True), is_demanded=False):
+            return rows
     return _Rows(Envelope.of(arrays[0], matrix.shape[not use.transposed]), [t.capture(x)[0] for x in arrays])
 
 
@@ -185,9 +202,14 @@ def _spell(name: str, *owners: str) -> None:
             raise Untraceable
         dtype, skips_zeros = _trial(matrix.format, _data(matrix).dtype, dense.dtype, dense.size > len(dense))
         operand = t.read(cast(t, dense, dtype))
-        envelope, values = _rows(t, matrix, _Use(transposed, skips_zeros))
-        op = SparseProduct(envelope, ArrayType(dense.shape[1:], dtype), tuple((n, 0) for n in range(envelope.windows)))
-        (result,) = t.record(op, [*((x, View.whole(x.type.shape)) for x in values), *[operand] * envelope.windows])
+        envelope, values = _rows(t, matrix, _Use(transposed, skips_zeros), dense.ndim == 1 and dtype == np.float64)
+        if envelope:
+            windows, row = envelope.windows, ArrayType(dense.shape[1:], dtype)
+            op: Op = SparseProduct(envelope, row, tuple((n, 0) for n in range(windows)))
+        else:
+            windows, rows = 1, matrix.shape[transposed]
+            op = stencil.StencilProduct(0, rows, math.ceil(_data(matrix).size / rows))
+        (result,) = t.record(op, [*((x, View.whole(x.type.shape)) for x in values), *[operand] * windows])
         return t.fresh(result).permuted((1, 0)) if transposed and dense.ndim == 2 else t.fresh(result)
 
 

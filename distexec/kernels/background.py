@@ -1,44 +1,68 @@
 """A thread that works through a queue of kernels while the program goes on without them."""
 
+import itertools
+import math
 import os
+import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
-from distexec.ops.threads import core_lent
+from distexec.ops.cores import usable_cores
+from distexec.ops.threads import core_lent, share_out
 
-_BATCH_CHARACTERS = 6000
-"""Starting the compiler takes about as long as a small kernel, but no kernel of a batch is ready before the last."""
+_SMALLEST_BATCH, _LARGEST_BATCH = 6000, 20_000
+"""Characters. Starting the compiler takes as long as two small kernels, but a batch is ready only as a whole."""
+_SWITCH_INTERVAL = 1 / 4000
+"""Seconds. A batch waits for the interpreter some fifty times, and by default each wait may take 5 ms."""
 
 
-def batches(sources: Iterable[str]) -> list[list[str]]:
-    found: list[list[str]] = []
-    for source in sources:
-        if not found or sum(map(len, found[-1])) >= _BATCH_CHARACTERS:
-            found.append([])
-        found[-1].append(source)
-    return found
+@contextmanager
+def _prompt_turns() -> Iterator[None]:
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _SWITCH_INTERVAL))
+    ours = sys.getswitchinterval()
+    try:
+        yield
+    finally:
+        if ours < usual and sys.getswitchinterval() == ours:
+            sys.setswitchinterval(usual)
+
+
+def batches(sources: Sequence[str]) -> list[list[str]]:
+    """In order, and as even as can be, so that all cores can help."""
+    total = sum(map(len, sources))
+    count = max(math.ceil(total / _LARGEST_BATCH), min(total // _SMALLEST_BATCH, len(usable_cores())))
+    found: dict[int, list[str]] = {}
+    for source, end in zip(sources, itertools.accumulate(map(len, sources))):
+        found.setdefault(int((end - len(source) / 2) / total * count), []).append(source)
+    return list(found.values())
 
 
 class Background:
     def __init__(self, build: Callable[[Sequence[str]], None]) -> None:
         self._build = build
-        self.queue: dict[str, None] = {}
+        self.queue: set[str] = set()
         """A source stays in it until it is built."""
+        self._batches: deque[list[str]] = deque()
         self._thread: threading.Thread | None = None
         self._lock, self._is_pausing = threading.Lock(), False
         _all.add(self)
 
     def add(self, sources: Iterable[str] = ()) -> None:
         with self._lock:
-            self.queue.update(dict.fromkeys(sources))
-            if self.queue and self._thread is None:
+            self._batches += batches(new := [source for source in sources if source not in self.queue])
+            self.queue.update(new)
+            if self._batches and self._thread is None:
                 thread = threading.Thread(target=self._work, name="distexec-compiler", daemon=True)
                 try:
                     thread.start()
                     self._thread = thread
                 except RuntimeError:  # the system allows no more threads, so each is built when it is first run
                     self.queue.clear()
+                    self._batches.clear()
 
     def pause(self) -> None:
         """After the present batch, until the next `add`."""
@@ -47,22 +71,31 @@ class Background:
             thread.join()
             self._is_pausing = False
 
-    def _work(self) -> None:
-        while batch := self._next_batch():
-            try:
-                with core_lent():
-                    self._build(batch)
-            finally:
-                with self._lock:
-                    for source in batch:
-                        self.queue.pop(source, None)
+    def finish(self) -> None:
+        """With the help of all cores."""
+        share_out(lambda _: self._build_next(), len(self._batches), len(usable_cores()))
+        self.pause()
 
-    def _next_batch(self) -> list[str]:
+    def _work(self) -> None:
+        while True:
+            with core_lent(), _prompt_turns():
+                while self._build_next():
+                    pass
+            with self._lock:
+                if self._is_pausing or not self._batches:
+                    self._thread = None
+                    return
+
+    def _build_next(self) -> bool:
         with self._lock:
-            if self._is_pausing or not self.queue:
-                self._thread = None
-                return []
-            return batches(self.queue)[0]
+            if self._is_pausing or not self._batches:
+                return False
+            batch = self._batches.popleft()
+        try:
+            self._build(batch)
+        finally:
+            self.queue.difference_update(batch)
+        return True
 
 
 _all: weakref.WeakSet[Background] = weakref.WeakSet()

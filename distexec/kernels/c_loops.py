@@ -250,22 +250,13 @@ class Stage:
         vectors = 4 if vector.typical >= 256 else 1
         width = min(vectors * _VECTOR_BYTES // max(self.dtype.itemsize, 4), 1 << (vector.typical.bit_length() - 1))
         has_rest = not isinstance(vector.rounds, int) or vector.rounds % width != 0
-        is_long = (
-            is_first is not None or math.prod(n.typical for n in self.loops if n.reduced) > width * _ROUNDS_IN_LANES
-        )
-        spills = is_long and sums_floats(self.nest, self.dtype)
+        is_long = math.prod(n.typical for n in self.loops if n.reduced) > width * _ROUNDS_IN_LANES
+        is_wide = (is_long or is_first is not None) and sums_floats(self.nest, self.dtype)
 
         # The leftovers have lanes of their own, since indexing `sum` by a variable would keep it out of registers.
         clear = _lanes(width, self._start("[l]") + [f"rest[l] = {self._identity};"] * has_rest)
-        join = _lanes(width, [self._join("sum[l]", "rest[l]")]) if has_rest else []
-        for shift in range(width.bit_length() - 2, -1, -1):
-            half = 1 << shift
-            join += [
-                f"#pragma GCC unroll {half}",
-                f"for (long l = 0; l < {half}; l++) " + self._join("sum[l]", f"sum[l + {half}]"),
-            ]
-        join.append(self._join("total", "sum[0]"))
-        spill = block(f"if (++rounds == {_ROUNDS_IN_LANES})", ["rounds = 0;", *join, *clear]) if spills else []
+        join = self._join_lanes(width, has_rest, is_unrolled=not is_long)
+        spill = block(f"if (++rounds == {_ROUNDS_IN_LANES})", ["rounds = 0;", *join, *clear]) * (is_long and is_wide)
 
         def chunk(into: str) -> Callable[[int | str], Lines]:
             body = [
@@ -279,7 +270,7 @@ class Stage:
         return block(
             "",
             [
-                f"{wide_type(self.dtype) if spills else self.type} total = {start};",
+                f"{wide_type(self.dtype) if is_wide else self.type} total = {start};",
                 f"{self.type} sum[{width}], rest[{width}];",
                 "long rounds = 0;",
                 *clear,
@@ -288,6 +279,17 @@ class Stage:
                 f"{self.result} = total;",
             ],
         )
+
+    def _join_lanes(self, width: int, has_rest: bool, is_unrolled: bool) -> Lines:
+        """Pairwise, into `total`. Unrolled, that is quicker to run but takes long to compile."""
+        lines = _lanes(width, [self._join("sum[l]", "rest[l]")] * has_rest + ["rest[l] = sum[l];"] * (not is_unrolled))
+        if not is_unrolled:
+            halving = f"for (long half = {width // 2}; half; half /= 2) for (long l = 0; l < half; l++) "
+            return [*lines, halving + self._join("rest[l]", "rest[l + half]"), self._join("total", "rest[0]")]
+        for half in (1 << shift for shift in range(width.bit_length() - 2, -1, -1)):
+            pairs = f"for (long l = 0; l < {half}; l++) " + self._join("sum[l]", f"sum[l + {half}]")
+            lines += [f"#pragma GCC unroll {half}", pairs]
+        return [*lines, self._join("total", "sum[0]")]
 
 
 def sums_floats(nest: Nest, dtype: DType) -> bool:

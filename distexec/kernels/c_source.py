@@ -1,7 +1,7 @@
 """A chain of nests as one C function: a loop over blocks, and in it the nests, which pass values through scratch.
 
-The function takes NumPy's array objects. The extents of the shared loops, other long extents and all large strides are
-read from them, so every tile, and every round of a loop whose shapes change, uses the same code. The rest are literals.
+The function takes a list of NumPy's array objects. Extents of the shared loops, other long extents and large strides
+are read from them, so all tiles, and the rounds of a loop whose shapes change, share the code. The rest are literals.
 """
 
 import math
@@ -192,7 +192,8 @@ class _Writer:
                 body = block(
                     f"for (long b{n} = 0; b{n} < n{n}; b{n} += {size})", [f"const long m{n} = {count};", *body]
                 )
-        entry = [f"if ({' || '.join(self.checks)}) return {OTHER_STRIDES};"] if self.checks else []
+        entry = [f"const array *a{value} = arrays[{n}];" for n, value in enumerate(self.arguments)]
+        entry += [f"if ({' || '.join(self.checks)}) return {OTHER_STRIDES};"] * bool(self.checks)
         extents = [*(f"n{loop}" for loop in range(len(self.block))), *self.long_extents.values()]
         entry += [f"const long {name} = {self.parameters[name][1]};" for name in extents]
         entry.append("long bytes = 0;")
@@ -209,9 +210,7 @@ class _Writer:
         compute = block(
             f"static __attribute__((noinline)) void compute({parameters})", self.prologue + body + self.epilogue
         )
-        return "\n".join(
-            [*compute, "", *block(f"int kernel({', '.join(f'array *a{v}' for v in self.arguments)})", entry), ""]
-        )
+        return "\n".join([*compute, "", *block("int kernel(array **arrays)", entry), ""])
 
 
 def c_source(chain: Chain, strides: Strides, block: Shape) -> str:

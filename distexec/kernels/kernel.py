@@ -5,20 +5,32 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from ctypes import py_object
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any, Protocol
 
-from distexec.graph import WHOLE, Arrays, Op, Types, Work
+import numpy as np
+
+from distexec.graph import WHOLE, Arrays, Op, Shape, Types, Work
 from distexec.kernels.blocked import Blocked, Chain, block_shape
-from distexec.kernels.c_source import NO_MEMORY, OTHER_STRIDES, Strides, c_source, stride_classes
+from distexec.kernels.c_source import LARGE_STRIDE, NO_MEMORY, OTHER_STRIDES, Strides, c_source, stride_classes
 from distexec.kernels.compiler import compiler
+from distexec.kernels.library import as_pointers
 from distexec.kernels.nest import Nest
 
 SMALLEST_COMPILED = 30_000
 """Elements times terms. For less, compiling could never pay."""
 _C_BLOCK_BYTES, _NUMPY_BLOCK_BYTES = 32 << 10, 512 << 10
 """Typical sizes of a core's first-level and second-level caches, not read from the machine."""
+
+
+class Strided(Protocol):
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
 
 
 class Compiled(Op):
@@ -45,15 +57,21 @@ class Kernel(Blocked, Compiled):
     def source(self) -> str:
         return _source(self.chain, self.strides)
 
+    def source_for(self, arrays: Sequence[Strided]) -> str:
+        """Its own, unless that would refuse these operands and results."""
+        found = tuple(stride_classes([n // x.dtype.itemsize for n in x.strides], x.shape) for x in arrays)
+        dims = (dim for x, *strides in zip(arrays, self.strides, found) for dim in zip(x.shape, *strides))
+        fits = all(extent == 1 or abs(expected) >= LARGE_STRIDE or expected == own for extent, expected, own in dims)
+        return self.source if fits else _source(self.chain, found)
+
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         function = compiler().function(self.source) if self.compiled else None
         if function is not None:
-            arrays = [*inputs, *outputs]
-            status = function(*map(py_object, arrays))
+            arrays = as_pointers([*inputs, *outputs])
+            status = function(arrays)
             if status == OTHER_STRIDES:
-                found = tuple(stride_classes([stride // x.itemsize for stride in x.strides], x.shape) for x in arrays)
-                function = compiler().function(_source(self.chain, found))
-                status = function(*map(py_object, arrays)) if function else status
+                function = compiler().function(self.source_for([*inputs, *outputs]))
+                status = function(arrays) if function else status
             if status == NO_MEMORY:
                 raise MemoryError("no memory for a kernel's scratch arrays")
             if status == 0:

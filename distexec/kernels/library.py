@@ -5,8 +5,9 @@ import hashlib
 import os
 import stat
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from distexec.files.atomic import atomic_write
 from distexec.files.cache import is_private
@@ -15,6 +16,10 @@ from distexec.files.temporary import temporary_folder
 Function = Callable[..., int]
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def as_pointers(objects: Sequence[Any]) -> Any:
+    return (ctypes.py_object * len(objects))(*objects)
 
 
 def store(path: Path, code: bytes) -> None:

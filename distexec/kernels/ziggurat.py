@@ -99,8 +99,7 @@ def _source(family: str) -> str:
 def compiled(family: str) -> Fill | None:
     """`None` until the compiler, which this starts in the background, has built it."""
     with _lock:
-        is_ready = not compiler().start(compiler().not_cached([_source(family)]))
-        return _bound(family) if is_ready else None
+        return _bound(family) if compiler().if_ready(_source(family)) else None
 
 
 @cache

@@ -1,12 +1,13 @@
 """What a rank is shipped."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from distexec.graph import Op, Shape, Source
+from distexec.graph import Array, Op, Shape, Source
 
 SCALARS = 0
 """The storage that holds a segment's scalars, one in each slot."""
@@ -30,6 +31,9 @@ class Window(NamedTuple):
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    def within(self, storages: Mapping[int, Any]) -> Array:
+        return np.ndarray(self.shape, self.dtype, storages[self.storage], self.offset, self.strides)
 
 
 class Allocate(NamedTuple):

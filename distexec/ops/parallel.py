@@ -35,7 +35,7 @@ def run_on_threads(op: Op, inputs: Arrays, outputs: list[Array], threads: int, m
         op.run(inputs, outputs)
         return 1
     in_place = bool(inputs) and outputs[0] is inputs[0]
-    if in_place and type(op) is Update and (not op.is_interleaved or _overlap(inputs[1:], outputs[0])):
+    if in_place and type(op) is Update and goes_by_pieces(op, inputs):
         return _update_in_place(op, inputs, threads)
     layouts = tuple([(x.shape, x.strides, x.dtype) for x in (*inputs, *outputs)])
     cut = cut_for_threads(op, layouts, len(inputs), in_place, threads)
@@ -45,7 +45,7 @@ def run_on_threads(op: Op, inputs: Arrays, outputs: list[Array], threads: int, m
         shorten_spinning()
     if cut.suits_blas and all(library.num_threads >= threads for library in blas_libraries()):
         cut = cut._replace(parts=())
-    if cut.parts and not _parts_interfere(cut, inputs, outputs):
+    if cut.parts and not parts_interfere(cut, inputs, outputs):
         if not cut.uses_blas:
             return _run_parts(op, cut, inputs, outputs)
         with blas_threads(1):
@@ -72,8 +72,9 @@ def _take_over(made: Arrays, outputs: list[Array]) -> None:
             output[...] = made[n]
 
 
-def _overlap(operands: Arrays, result: Array) -> bool:
-    return any(np.may_share_memory(operand, result) for operand in operands)
+def goes_by_pieces(op: Update, inputs: Arrays) -> bool:
+    """In place, and not a block of rows at a time."""
+    return not op.is_interleaved or any(np.may_share_memory(operand, inputs[0]) for operand in inputs[1:])
 
 
 def _update_in_place(op: Update, inputs: Arrays, threads: int) -> int:
@@ -114,16 +115,19 @@ def _sort(line: Array, threads: int) -> int:
     return share_out(lambda number: runs[number][0].sort(), threads, threads)
 
 
-def _parts_interfere(cut: Cut, inputs: Arrays, outputs: Arrays) -> bool:
+def parts_interfere(cut: Cut, inputs: Arrays, outputs: Arrays) -> bool:
     """Whether one part might read what another writes."""
     for place, result in enumerate(outputs):
         for n, operand in enumerate(inputs):
-            if np.may_share_memory(operand, result):
-                if place == 0 and n in cut.in_step and _is_same_view(operand, result):
-                    continue
-                if np.may_share_memory(operand, result, _MOST_STEPS_TO_TELL_OVERLAP):  # type: ignore[arg-type,unused-ignore]
-                    return True
+            if may_overlap(operand, result) and not (
+                place == 0 and n in cut.in_step and _is_same_view(operand, result)
+            ):
+                return True
     return False
+
+
+def may_overlap(a: Array, b: Array) -> bool:
+    return np.may_share_memory(a, b, _MOST_STEPS_TO_TELL_OVERLAP)  # type: ignore[arg-type,unused-ignore]
 
 
 def _is_same_view(a: Array, b: Array) -> bool:

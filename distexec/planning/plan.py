@@ -31,6 +31,8 @@ class Plan:
         """What the ranks know its programs by, once they are shipped."""
         self.uncompiled: list[str] | None = None
         """The sources of its kernels that are not ready, once they have been written."""
+        self.unfinished: list[str] = []
+        """Those whose final code has not been asked for."""
         self.runs = self.misses = 0
         """How often it has run, and how many of the latest runs were far from the prediction."""
         self.drift = 0.0

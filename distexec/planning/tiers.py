@@ -25,12 +25,13 @@ class Tier(IntEnum):
 
 # Shares of a step's time.
 _SAVED_BY_FUSING, _SAVED_BY_REWRITING, _SAVED_BY_THREADS, _SAVED_BY_SPREADING = 0.6, 0.15, 0.2, 0.2
+_SAVED_BY_FINISHING = 0.05
 # Seconds.
 _STEP, _FUSED_STEP, _SEGMENT, _PLANNED_SEGMENT = 12e-6, 4e-6, 150e-6, 300e-6
 _PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
 _SEARCH, _SEARCH_A_STEP_AND_RANK, _CALIBRATION = 0.1, 0.3e-3, 2.0
 _SCIPY, _COMPILER, _COMPILER_A_STEP, _MOST_STEPS_COMPILED = 0.22, 0.06, 0.003, 60
-_MOST_RANKS_PRICED = 16
+_MOST_RANKS_PRICED, _MOST_COMPILERS = 16, 4
 
 _BUDGETS = (0.12, 0.12), (0.0, 0.04)
 """For a function's first and second call: the seconds that it may spend on plans, and the share of its work's."""
@@ -124,7 +125,7 @@ class Standing:
             return False
         share = (_seconds_saved_by_plan(estimate) - _PLANNED_SEGMENT) / estimate.seconds
         waiting = 0 if self.kin.has_kernels else self._price_of_compiling
-        compiling = waiting * (1 + estimate.in_blas / estimate.seconds) / 2  # BLAS would have used that core
+        compiling = waiting * (1 + 3 * estimate.in_blas / estimate.seconds) / 4  # BLAS makes most of that core
         price = _PLAN + _PLAN_A_STEP * estimate.steps + compiling
         paid_by_kin = min(compiling, share * (self.kin.seconds - self.seconds) / 2)
         repaid = share * max(self.expected_seconds - waiting, 0)
@@ -140,6 +141,16 @@ class Standing:
     def waits_for_compiler(self, budget: Budget) -> bool:
         """On all cores, in a function that is called again and again, if its next calls would lose as long without."""
         return budget.is_unlimited and _SAVED_BY_FUSING * self.seconds >= self._price_of_compiling
+
+    @property
+    def waits_for_drafts(self) -> bool:
+        """Work without its kernels is worth less than the cores are to the compiler, if there is enough of it."""
+        fusible = (self.seconds + self.expected_seconds) * self.estimate.fusible / max(self.estimate.seconds, 1e-9)
+        return _SAVED_BY_FUSING * fusible >= self._price_of_compiling * max(self.threads / _MOST_COMPILERS, 1)
+
+    @property
+    def has_outgrown_drafts(self) -> bool:
+        return _SAVED_BY_FINISHING * self.seconds >= self._price_of_compiling
 
     @property
     def _price_of_compiling(self) -> float:

@@ -6,7 +6,7 @@ Whoever receives one does the same. So every message is matched, every rank ends
 
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from distexec.runtime.pool import SMALLEST_POOLED, Pool
 from distexec.runtime.portable import PortableError
 from distexec.runtime.transport import Request, Transport, wait_until
 from distexec.runtime.watch import watched
+
+if TYPE_CHECKING:
+    from distexec.runtime.launches import Launches
 
 LARGEST_OWNING_RESULT = 16 << 20
 """Bytes. `malloc` would fetch fresh pages for a larger result at every call, so that comes from the pool too."""
@@ -46,13 +49,15 @@ class Outcome:
         return vars(self) if self.error is None else vars(self) | {"error": PortableError(self.error)}
 
 
-def view(storages: dict[int, Any], window: Window) -> Array:
-    storage, shape, dtype, offset, strides = window
-    return np.ndarray(shape, dtype, storages[storage], offset, strides)
-
-
 @activity("waiting for other ranks to take its messages")
-def execute(program: Program, storages: dict[int, Any], transport: Transport, pool: Pool, threads: int = 1) -> Outcome:
+def execute(
+    program: Program,
+    storages: dict[int, Any],
+    transport: Transport,
+    pool: Pool,
+    threads: int = 1,
+    launches: "Launches | None" = None,
+) -> Outcome:
     """`storages` starts with what the program binds, and ends with what it keeps."""
     outcome = Outcome()
     sending: list[Request] = []
@@ -74,21 +79,11 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                     continue
                 if not outcome.is_complete:
                     continue
-                op, reads, writes, source, in_place, learns, _ = instruction
-                inputs, outputs = [], []
-                for n, shape, dtype, offset, strides in reads:  # `view`, without its call: this is the hottest loop
-                    inputs.append(ndarray(shape, dtype, storages[n], offset, strides))
-                for n, shape, dtype, offset, strides in writes:
-                    outputs.append(ndarray(shape, dtype, storages[n], offset, strides))
-                if in_place:
-                    outputs[0] = inputs[0]
-                may_replace = type(op) is Call and not in_place and all(map(_fills, outputs))
-                start = clock()
+                source, learns, start = instruction.source, instruction.learns, clock()
                 try:
-                    if (used := run_on_threads(op, inputs, outputs, threads, may_replace)) > outcome.threads:
+                    used = (launches and launches.run(instruction, storages)) or _run(instruction, storages, threads)
+                    if used > outcome.threads:
                         outcome.threads = used
-                    if may_replace:
-                        storages.update((w.storage, x) for w, x in zip(writes, outputs) if x.base is None)
                 except Exception as error:
                     outcome.error, outcome.source, outcome.is_complete = error, source, False
                 end = clock()
@@ -97,7 +92,6 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                 outcome.busy_seconds += seconds
                 if learns:
                     outcome.timed.append((*learns, seconds))
-                del inputs, outputs
             elif type(instruction) is Allocate:
                 storage, nbytes, result = instruction
                 # After a failure the pool is left alone: fresh pages that nothing touches cost nothing.
@@ -116,13 +110,13 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                 elif packed:
                     if window not in copies:
                         copies[window] = staging(window)
-                        copies[window][...] = view(storages, window)
+                        copies[window][...] = window.within(storages)
                     sending.append(transport.send(copies[window], peer, tag))
                 else:
-                    sending.append(transport.send(view(storages, window), peer, tag))
+                    sending.append(transport.send(window.within(storages), peer, tag))
             elif type(instruction) is Receive:
                 message, window, peer, tag, packed = instruction
-                landing = staging(window) if packed else view(storages, window)
+                landing = staging(window) if packed else window.within(storages)
                 receiving[message] = transport.receive(landing, peer, tag), landing if packed else None, window
                 del landing
             elif type(instruction) is Wait:
@@ -134,10 +128,25 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
     return outcome
 
 
+def _run(task: Run, storages: dict[int, Any], threads: int) -> int:
+    inputs, outputs, ndarray = [], [], np.ndarray
+    for n, shape, dtype, offset, strides in task.inputs:  # `within`, without its call: this is the hottest loop
+        inputs.append(ndarray(shape, dtype, storages[n], offset, strides))
+    for n, shape, dtype, offset, strides in task.outputs:
+        outputs.append(ndarray(shape, dtype, storages[n], offset, strides))
+    if task.in_place:
+        outputs[0] = inputs[0]
+    may_replace = type(task.op) is Call and not task.in_place and all(map(_fills, outputs))
+    used = run_on_threads(task.op, inputs, outputs, threads, may_replace)
+    if may_replace:
+        storages.update((window.storage, x) for window, x in zip(task.outputs, outputs) if x.base is None)
+    return used
+
+
 def _exchange(run: Run, storages: dict[int, Any], transport: Transport, outcome: Outcome) -> list[Request]:
     """Even after a failure, since the others count on its messages."""
     assert isinstance(run.op, Exchange)
-    inputs, outputs = ([view(storages, window) for window in windows] for windows in (run.inputs, run.outputs))
+    inputs, outputs = ([window.within(storages) for window in windows] for windows in (run.inputs, run.outputs))
     mail, start = Mail(transport, outcome.is_complete), time.perf_counter()
     run.op.carry_out(inputs, inputs[:1] if run.in_place else outputs, mail)
     if outcome.is_complete:
@@ -157,5 +166,5 @@ def _fills(window: Array) -> bool:
 def _finish(storages: dict[int, Any], request: Request, packed: Array | None, window: Window) -> bool:
     wait_until(request.is_done)
     if packed is not None and not request.is_empty:
-        view(storages, window)[...] = packed
+        window.within(storages)[...] = packed
     return not request.is_empty

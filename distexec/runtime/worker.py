@@ -20,7 +20,7 @@ from distexec.lower.program import SCALARS, Program, Run
 from distexec.ops.blas_threads import blas_threads
 from distexec.ops.cores import Allowance, own_allowance
 from distexec.runtime.commands import Command, next_message, parent_of, replies_from
-from distexec.runtime.executor import Outcome, execute, view
+from distexec.runtime.executor import Outcome, execute
 from distexec.runtime.lookout import activity
 from distexec.runtime.pool import Pool
 from distexec.runtime.portable import portable
@@ -31,6 +31,7 @@ from distexec.version import __version__
 
 if TYPE_CHECKING:
     from distexec.lower.blueprint import Blueprint
+    from distexec.runtime.launches import Launches
 
 
 class Gpus(Protocol):
@@ -57,6 +58,7 @@ class Worker:
     def __init__(self, transport: Transport) -> None:
         self.transport, self.pool = transport, Pool()
         self.programs: dict[int, Program] = {}
+        self._launches: dict[int, Launches] = {}
         self.store: dict[int, dict[int, Array]] = {}
         """The shards of resident values that lie here, by the value's name and the shard's number."""
         self.allowance = own_allowance(socket.gethostname())
@@ -84,6 +86,7 @@ class Worker:
         for name in names:
             self.store.pop(name, None)
             self.programs.pop(name, None)
+            self._launches.pop(name, None)
 
     def forget_with_gpus(self, names: Sequence[int]) -> None:
         self.forget(names)
@@ -138,15 +141,22 @@ class Worker:
         }
         storages[SCALARS] = bytearray(scalars)
         with self.on_cores(alone) as threads:
-            outcome = execute(program, storages, via, self.pool, threads)
+            outcome = execute(program, storages, via, self.pool, threads, self._launches_of(name, threads))
         for result, shard, window in program.kept if outcome.is_complete else ():
             whole = storages[window.storage]
             fits = type(whole) is np.ndarray and (whole.shape, whole.dtype) == (window.shape, window.dtype)
-            self.store.setdefault(results[result], {})[shard] = whole if fits else view(storages, window)
+            self.store.setdefault(results[result], {})[shard] = whole if fits else window.within(storages)
         if outcome.error is not None and self.transport.rank:
             outcome.error = portable(outcome.error)
         self.pool.trim()
         return outcome
+
+    def _launches_of(self, name: int, threads: int) -> "Launches":
+        if name not in self._launches or not self._launches[name].suit(threads):
+            from distexec.runtime.launches import Launches  # a rank that is never given a program does without this
+
+            self._launches[name] = Launches(threads)
+        return self._launches[name]
 
 
 @contextmanager
@@ -156,10 +166,11 @@ def _blas_held_to(threads: int) -> Iterator[int]:
 
 
 def kernel_sources(programs: Iterable[Program]) -> list[str]:
-    from distexec.kernels.kernel import kernels_in  # a rank that is never given a program does without this
+    from distexec.kernels import kernel, team  # a rank that is never given a program does without these
 
     ops = (run.op for program in programs for run in program.instructions if type(run) is Run)
-    return [kernel.source for kernel in kernels_in(ops)]
+    sources = [compiled.source for compiled in kernel.kernels_in(ops)]
+    return [team.SOURCE, *sources] if sources else []
 
 
 @activity("compiling")

@@ -12,6 +12,7 @@ from threaded import described, ranks
 import distexec
 from distexec import jit
 from distexec.kernels import compiler as compiling
+from distexec.kernels import team
 from distexec.planning import tiers
 from distexec.planning.estimate import Estimate
 from distexec.planning.tiers import Budget, Kin, Means, Standing, Tier
@@ -31,20 +32,27 @@ def compiler(tmp_path, monkeypatch):
     """With an empty cache. It notes the kernels that it is given, and builds none while `gate` is closed."""
     monkeypatch.setenv("DISTEXEC_CACHE", str(tmp_path))
     fresh = functools.cache(compiling.compiler.__wrapped__)
-    for module in ("kernels.compiler", "kernels.kernel", "engine.planned", "planning.planner", "rewrite.passes"):
+    for module in (
+        "kernels.compiler",
+        "kernels.kernel",
+        "runtime.launches",
+        "engine.planned",
+        "planning.planner",
+        "rewrite.passes",
+    ):
         monkeypatch.setattr(f"distexec.{module}.compiler", fresh)
     compiler = fresh()
     build, compiler.given, compiler.gate = compiler._build, [], threading.Event()
 
-    def gated(sources):
-        compiler.given += sources
+    def gated(sources, as_drafts=False):
+        compiler.given += [source for source in sources if source != team.SOURCE]
         assert compiler.gate.wait(60)
-        build(sources)
+        build(sources, as_drafts)
 
-    compiler._build = compiler._background._build = gated
+    compiler._build, compiler._drafting._build = gated, lambda sources: gated(sources, as_drafts=True)
     yield compiler
     compiler.gate.set()
-    compiler._background.pause()
+    compiler._drafting.pause()
 
 
 def elementwise(seconds, steps=20):
@@ -74,6 +82,14 @@ def test_a_search_is_bought_only_where_ranks_can_add_something():
     assert tiers_of_runs(Estimate(8, 2.0, serial=2.0), ONE_HOST, 1) == [Tier.SEARCHED], "threads cannot cut these steps"
 
 
+def test_only_much_work_waits_for_drafts_and_only_far_more_gets_final_code():
+    standing, found = Standing(elementwise(0.01), Kin()), []
+    for _ in range(500):
+        found.append((standing.waits_for_drafts, standing.has_outgrown_drafts))
+        standing.note_run(0.01)
+    assert [found[n] for n in (5, 50, 499)] == [(False, False), (True, False), (True, True)]
+
+
 def test_a_second_call_risks_less_than_a_first_or_a_third():
     found = [tiers_of_runs(elementwise(0.01), ONE_HOST, 1000, calls).index(Tier.LOCAL) for calls in range(3)]
     assert found[2] < found[0] < found[1]
@@ -99,6 +115,7 @@ def test_a_loop_goes_over_to_its_kernel_when_that_is_ready(session, compiler, mo
     monkeypatch.setattr(tiers, "_BUDGETS", [(10.0, 0.0)])
     monkeypatch.setattr(tiers, "_PLANNED_SEGMENT", 0)
     monkeypatch.setattr(Standing, "expected_seconds", 0.02)
+    monkeypatch.setattr(Standing, "waits_for_drafts", False)
     monkeypatch.setattr(Standing, "note_run", lambda self, _: setattr(self, "seconds", self.seconds + 0.02))
     planned = []
     session.engine.plan_runner.observers.append(planned.append)
@@ -113,7 +130,7 @@ def test_a_loop_goes_over_to_its_kernel_when_that_is_ready(session, compiler, mo
         if turn == 20:
             assert compiler.given and not planned
             compiler.gate.set()
-            compiler._background._thread.join()
+            compiler._drafting._thread.join()
 
     u = noise(40_000)
     np.testing.assert_array_equal(jit(relax)(u.copy(), open_the_gate), relax(u, lambda *_: None))

@@ -106,7 +106,7 @@ def test_large_spelling_on_threads(name, way, monkeypatch, as_if_large):
         session.cluster.local.threads_alone = 3
         step = jit(function)
         assert_same(step(*make_arguments()), function(*make_arguments()))
-    assert step.stats["ranks"][0]["threads"] > 1 or way is some_lines_plain  # the compiler may have one of the three
+    assert step.stats["ranks"][0]["threads"] == 3 or way is some_lines_plain
 
 
 @pytest.mark.parametrize("way", WAYS)

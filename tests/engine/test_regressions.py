@@ -11,6 +11,7 @@ import pytest
 from threaded import ranks
 
 from distexec import jit, put
+from distexec.planning.tiers import Tier
 
 
 def noise(*shape):
@@ -105,3 +106,27 @@ def test_a_failed_call_frees_its_arrays_without_the_collector(count):
             assert reference() is None and not session.cluster.local.store
         finally:
             gc.enable()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_whole_powers_that_are_multiplied_out_step_by_step(dtype):
+    def powers(x):
+        results = [x**n for n in range(10)]
+        x **= 7
+        return results
+
+    x = np.resize(np.array([0, -0.0, np.inf, -np.inf, np.nan, -1.7, 0.3, 2.1, -1], dtype), 300_000)
+    ours, theirs = x.copy(), x.copy()
+    with ranks(1, lowest_tier=Tier.STEPWISE):
+        for got, expected in zip([*jit(powers)(ours), ours], [*powers(theirs), theirs], strict=True):
+            np.testing.assert_allclose(got, expected, rtol=4 * np.finfo(dtype).eps, strict=True)
+            assert np.array_equal(np.signbit(got[:4]), np.signbit(expected[:4]))
+
+
+@pytest.mark.parametrize("tier", [Tier.STEPWISE, Tier.LOCAL])
+@pytest.mark.parametrize("statement", ["x[:, i].sum()", "x[:, i] = 1", "np.add.at(x, (slice(None), i), 1)"])
+def test_an_index_out_of_bounds_names_its_own_axis(statement, tier):
+    scope = {"np": np}
+    exec(f"def model(x, i):\n    {statement}", scope)
+    with ranks(1, lowest_tier=tier), pytest.raises(IndexError, match="9 is out of bounds for axis 1 with size 4"):
+        jit(scope["model"])(np.ones((50_000, 4)), np.array([1, 9]))

@@ -14,6 +14,9 @@ from threaded import ranks
 
 from distexec import jit
 from distexec.functions import sparse as spelling
+from distexec.kernels import stencil
+from distexec.kernels.compiler import compiler
+from distexec.planning.tiers import Tier
 
 pytestmark = [pytest.mark.filterwarnings("ignore::RuntimeWarning"), pytest.mark.usefixtures("as_if_large")]
 
@@ -141,3 +144,43 @@ def test_a_watched_matrix_is_pickled_as_any_other():
     traced(lambda matrix, x: matrix @ x, matrix, np.ones(60))
     assert b"distexec" not in pickle.dumps(matrix)
     assert (pickle.loads(pickle.dumps(matrix)) != copy.deepcopy(matrix)).nnz == 0
+
+
+def laplacian(n):
+    line = sparse.diags_array([-1, 2.5, -1.25], offsets=[-1, 0, 1], shape=(n, n))
+    return sparse.kronsum(line, line, format="csr")
+
+
+@pytest.mark.parametrize("has_kernel", [True, False])
+def test_rows_that_repeat_are_stored_once_and_give_scipys_bits(has_kernel, monkeypatch):
+    matrix, x = laplacian(70), np.random.default_rng(0).normal(size=4900)
+    matrix.data[3000] = 7
+    operands = [*stencil.runs_of([matrix.indptr, matrix.indices, matrix.data], 4900), x]
+    assert len(operands[2]) < matrix.nnz / 20
+    if not has_kernel:
+        monkeypatch.setattr(compiler(), "function", lambda _: None)
+    result = np.empty(4900)
+    for start, stop in ((0, 1), (1, 1001), (1001, 4900)):
+        stencil.StencilProduct(start, stop - start, 5).run(operands, [result[start:stop]])
+    assert result.tobytes() == (matrix @ x).tobytes()
+    matrix.data[:] = np.arange(matrix.nnz)
+    monkeypatch.undo()
+    assert stencil.runs_of([matrix.indptr, matrix.indices, matrix.data], 4900) is None
+
+
+@pytest.mark.parametrize("change", [scale, assign, replace, move, through_a_copy, through_an_alias])
+def test_a_change_to_a_stencil_is_seen(change, monkeypatch):
+    def model(matrix, x):
+        results, aliases = [], []
+        for _ in range(3):
+            results += [matrix @ x, matrix @ (x + 1)]
+            change(matrix, aliases)
+        return results
+
+    run, runs = stencil.StencilProduct.run, []
+    monkeypatch.setattr(stencil.StencilProduct, "run", lambda *arguments: runs.append(run(*arguments)))
+    monkeypatch.setattr(spelling, "_PRODUCTS_BEFORE_COPY", 0)
+    x = np.arange(4900.0)
+    with ranks(1, lowest_tier=Tier.STEPWISE):
+        assert_same(jit(model)(laplacian(70), x), model(laplacian(70), x))
+    assert runs

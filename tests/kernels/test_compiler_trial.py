@@ -83,12 +83,13 @@ def test_a_compiler_that_was_out_of_order_is_tried_again(wrapper, tmp_path):
     assert Compiler(compiler.command).problem is None
 
 
-def test_a_kernel_that_fails_leaves_the_others_compiled(wrapper, caplog):
+def test_a_kernel_that_fails_leaves_the_others_compiled(wrapper, caplog, monkeypatch):
     compiler = wrapper('sed "s/= tanh(/= syntax error(/" | gcc "$@"')
+    monkeypatch.setattr("distexec.runtime.launches.compiler", lambda: compiler)
     x = np.linspace(0, 1, 50_000)
     with ranks(1):
         for function in (lambda x: np.tanh(x) + 1, lambda x: x * x + 1):
             np.testing.assert_array_equal(jit(function, spread=True)(x), function(x))
     (notice,) = caplog.messages
     assert "that one runs as NumPy" in notice
-    assert [function is not None for function in compiler._loaded.values()] == [False, True]
+    assert [function is not None for function in compiler._loaded.values()] == [True, False, True]

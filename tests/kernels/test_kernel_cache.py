@@ -25,9 +25,9 @@ class Counting(Compiler):
     def __init__(self):
         super().__init__(["cc"])
 
-    def _compile(self, source, model=""):
+    def _compile(self, source, model="", as_draft=False):
         self.builds += 1
-        return super()._compile(source, model)
+        return super()._compile(source, model, as_draft)
 
 
 @pytest.fixture
@@ -134,3 +134,13 @@ def test_with_nowhere_to_write_kernels_are_done_without(monkeypatch):
 def test_a_broken_compiler_is_a_problem_and_not_an_error(command):
     broken = Compiler([command])
     assert broken.function(SEVEN) is None and "could not build a kernel" in broken.problem
+
+
+def test_a_draft_serves_until_the_final_code_is_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("DISTEXEC_CACHE", str(tmp_path))
+    first = Counting()
+    assert first.start([SEVEN], as_drafts=True) == [SEVEN]
+    first.finish_drafts()
+    assert (draft := first.function(SEVEN))() == 7 and builds_needed() == 1
+    first.prepare([SEVEN])
+    assert first.function(SEVEN) is not draft and (first.builds, first.revision) == (1, 1)

@@ -84,9 +84,23 @@ def test_a_long_sort(threads):
 def test_a_lent_core_leaves_the_bits_as_they_are():
     op, x = Reduce(np.add, (0,)), X - 1.5
     with core_lent():
-        fewer, lending = run(op, x)
-    assert fewer == 2
+        _, lending = run(op, x)
     assert all(run(op, x)[1].tobytes() == lending.tobytes() for _ in range(5))
+
+
+def test_a_helper_stands_aside_while_its_core_is_lent_and_then_joins_the_job():
+    loan, together, workers = core_lent(), threading.Barrier(2, timeout=20), []
+
+    def do(part):
+        if part == 0:
+            time.sleep(0.05)
+            assert not workers
+            loan.__exit__(None, None, None)
+        workers.append(threading.current_thread())
+        together.wait()
+
+    loan.__enter__()
+    assert share_out(do, 2, 2) == len(set(workers)) == 2
 
 
 def test_in_place():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from threaded import ranks
+from threaded import described, ranks
 
 from distexec import UsageError, jit, register_rewrite
 from distexec.errors import InternalError
@@ -66,6 +66,18 @@ def test_fast_run(expression):
     assert names(function, SQUARE, TALL) == EXPECTED[expression].split()
     got = jit(function, spread=True, check_passes=True)(SQUARE, TALL)
     np.testing.assert_allclose(got, function(SQUARE, TALL), rtol=1e-9, atol=1e-11)
+
+
+def test_slices_that_move_within_an_array_are_copied_in_one_pass():
+    def stream(f):
+        for k in range(3):
+            f[..., k] = np.roll(np.roll(f[..., k], 1, 0), k + 1, 1)
+        return f
+
+    f = noise(200, 100, 3)
+    graph = passes.optimise(peek(stream, (f,), {}).graph, passes.usable(passes.USUAL, described(["here"])))
+    assert len(graph.nodes) == 1
+    np.testing.assert_array_equal(jit(stream, check_passes=True)(f.copy()), stream(f))
 
 
 def test_a_chain_of_products_is_reordered():

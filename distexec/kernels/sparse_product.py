@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Region, Signature, Tile, Types, Work
+from distexec.kernels import sparse_rows
 
 _MOST_BLOCKS, _GRANULES = 1024, 4096
 _ELEMENTS_A_CALL = 1 << 18
@@ -90,6 +91,10 @@ class SparseProduct(Op):
             return
         (pointers, indices, data, *parts), (result,) = inputs, outputs
         dense, shifts = _joined(parts, [column for _, column in self.windows])
+        if len(parts) == 1 and sparse_rows.multiply(
+            pointers, indices, data, dense, result, self.first_entry, self.windows[0][1]
+        ):
+            return
         calls = max(int(pointers[-1] - pointers[0]) / 2, result.size) / _ELEMENTS_A_CALL
         step, matrix = math.ceil(len(result) / max(calls, 1)), None
         for start in range(0, len(result), step):
