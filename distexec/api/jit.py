@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 import threading
 import time
 import weakref
@@ -89,6 +90,7 @@ class Jitted(Generic[P, R]):
 
     def _call_plain(self, session: Session, sizes: Hashable, args: Any, keywords: Any) -> R:
         self._latest = CallStatistics([RankStatistics(host) for host in session.cluster.hosts], is_plain=True)
+        self._latest.python = math.inf  # all of it
         start = time.perf_counter()
         result = self._function(*args, **keywords)
         self._shortcut.after_plain(sizes, time.perf_counter() - start)
@@ -166,6 +168,7 @@ class Jitted(Generic[P, R]):
             "predicted_seconds": latest.predicted_seconds,
             "segments": latest.segments,
             "planned": latest.planned,
+            "where": latest.where(self._seconds[-1] if self._seconds else 0.0),
             "ranks": [asdict(rank) for rank in latest.ranks],
         }
 
@@ -193,6 +196,8 @@ class _Bound(functools.partial[Any]):
 
 
 def _note(invocation: Invocation, statistics: CallStatistics) -> None:
+    statistics.python += invocation.python_seconds
+    statistics.operations += invocation.operations
     statistics.plain_lines += invocation.ledger.plain_below
     for ((code, offset), reason), count in invocation.forced.items():
         statistics.forced[code.co_filename, line_of(code, offset), reason] += count

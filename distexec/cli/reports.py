@@ -1,9 +1,9 @@
-"""What `run` shows of its work: progress, `--report` and `--trace`."""
+"""What `run` shows of its work: progress, the costs of its lines, `--report` and `--trace`."""
 
 import argparse
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from distexec.api import session
@@ -11,15 +11,16 @@ from distexec.api.jit import Jitted
 from distexec.cli.destinations import check_destinations
 from distexec.cli.outputs import Outputs
 from distexec.engine.engine import Engine
+from distexec.engine.timesheet import Timesheet
 from distexec.planning.tiers import Tier
+from distexec.report.advice import MeasuredCall
+from distexec.report.costs import Way
 from distexec.report.notices import say_once
 from distexec.report.progress import progress
-from distexec.report.statistics import CallStatistics
+from distexec.report.sampler import sampling
 
 if TYPE_CHECKING:
     from distexec.engine.planned import SegmentRun
-
-Watching = Callable[[Jitted[..., Any]], AbstractContextManager[Any]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,19 +31,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @contextmanager
 def applied(
     options: argparse.Namespace, title: str, sources: Mapping[str, str], outputs: Outputs, shows_progress: bool = True
-) -> Iterator[Watching]:
-    """Yields `watching(step)`, a context for each call of the model. `sources` are files that must not be replaced."""
+) -> Iterator["Watcher"]:
+    """`sources` are files that must not be replaced."""
     check_destinations({"--report": options.report, "--trace": options.trace}, {**_other_files(options), **sources})
     engine = session.current().engine
     showing = _showing_progress(engine) if shows_progress else nullcontext()
     if not options.report and not options.trace:
         with showing:
-            yield nullcontext
+            yield Watcher(engine)
         return
     reporter = _Reporter(engine, options)
     try:
         with showing, _observing(engine, reporter.observe):
-            yield reporter.watching
+            yield reporter
     except (Exception, SystemExit):
         reporter.write(title, outputs)
         raise
@@ -72,27 +73,52 @@ def _showing_progress(engine: Engine) -> Iterator[None]:
             engine.after_segment = None
 
 
-class _Reporter:
+class Watcher:
+    latest: MeasuredCall
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    @contextmanager
+    def watching(self, step: Jitted[..., Any]) -> Iterator[None]:
+        """For each call of it."""
+        self.engine.timesheet = sheet = Timesheet()
+        try:
+            with sampling(session.current().tracer) as sampler:
+                yield
+        finally:
+            self.engine.timesheet, costs, stats = None, sheet.costs(), step.stats
+            sampler.share_out(costs, Way.PYTHON, stats["where"]["python"])
+            sampler.share_out(costs, Way.TRACING, stats["where"]["tracing"])
+            cores = max(self.engine.cluster.cores_reached, self.engine.cluster.local.threads_alone)
+            self.latest = MeasuredCall(
+                sum(stats["where"].values()), step._latest, costs, cores, len(stats["seconds"]) < 2
+            )
+
+
+class _Reporter(Watcher):
     def __init__(self, engine: Engine, options: argparse.Namespace) -> None:
         from distexec.report.recording import Recording
 
         engine.planner.profile  # noqa: B018  (a timing sweep within the first call would pass for the model's own Python)
         engine.lowest_tier = Tier.SEARCHED  # the report holds each segment against its plan
-        self.engine, self.options, self.recording = engine, options, Recording(engine.cluster)
-        self.latest, self.failure, self.is_in_call = CallStatistics([]), "", False
+        super().__init__(engine)
+        self.options, self.recording = options, Recording(engine.cluster)
+        self.failure, self.is_in_call = "", False
 
     @contextmanager
     def watching(self, step: Jitted[..., Any]) -> Iterator[None]:
         self.recording.begin_call()
         self.is_in_call = True
         try:
-            yield
+            with super().watching(step):
+                yield
         except BaseException as error:
             self.failure = "".join(traceback.format_exception_only(error)).strip()
             raise
         finally:
             self.recording.end_call()
-            self.latest, self.is_in_call = step._latest, False
+            self.is_in_call = False
 
     def observe(self, run: "SegmentRun") -> None:
         if self.is_in_call:

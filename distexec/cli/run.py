@@ -65,13 +65,13 @@ def _run(options: argparse.Namespace) -> int:
     step, outputs = Jitted(together.function, settings, gather=True), Outputs()
     title = ", ".join(Path(model).name for model in options.models)
     with (
-        reports.applied(options, title, sources | inputs, outputs) as watching,
+        reports.applied(options, title, sources | inputs, outputs) as watcher,
         checkpoint.applied(options, models, options.models),
     ):
         for _ in range(options.repeat):
             results: Any = None  # so that two sets are never held at once
             arguments = [model.copied_arguments() for model in models]
-            with watching(step):
+            with watcher.watching(step):
                 results = together.call(step, arguments)
             results = named_results(models, results, arguments)
         if options.output:
@@ -81,7 +81,7 @@ def _run(options: argparse.Namespace) -> int:
     if not options.quiet:
         if not options.output:
             summary.print_results(results)
-        summary.print_summary(step.stats["seconds"], step._latest)
+        summary.print_summary(step.stats["seconds"], watcher.latest)
     if not options.check:
         return outputs.status
 

@@ -66,14 +66,14 @@ def _run(options: argparse.Namespace, script: "_Script") -> int:
     records.prepare(options)
     step, outputs = Jitted(script, settings_of(options), gather=True, ends_the_process=True), Outputs()
     with (
-        reports.applied(options, script.__name__, sources, outputs, shows_progress=False) as watching,
+        reports.applied(options, script.__name__, sources, outputs, shows_progress=False) as watcher,
         checkpoint.applied(options, script.source, script.argv[1:]),
-        watching(step),
+        watcher.watching(step),
     ):
         status = step()
     records.write(options, step, outputs)
     if not options.quiet:
-        print_summary(step.stats["seconds"], step._latest, sys.__stderr__)
+        print_summary(step.stats["seconds"], watcher.latest, sys.__stderr__)
     return status or outputs.status
 
 

@@ -13,6 +13,7 @@ from distexec.cost.nominal import nominal_profile
 from distexec.cost.profile import Profile
 from distexec.engine.garbage import collect_after
 from distexec.engine.stepwise import run_stepwise
+from distexec.engine.timesheet import Timesheet
 from distexec.planning.cache import Family, PlanCache
 from distexec.planning.estimate import TRIVIAL_SECONDS, estimate
 from distexec.planning.settings import CallContext, Settings, largest_stored
@@ -26,7 +27,7 @@ from distexec.trace.values import Step, Value
 
 if TYPE_CHECKING:
     from distexec.engine.planned import PlanRunner
-    from distexec.planning.planner import Planner
+    from distexec.planning.planner import Planned, Planner
 
 _BETWEEN_CALLS = Settings(())
 """For a segment that only fetches or lays out arrays."""
@@ -74,6 +75,8 @@ class Engine:
         self.memory_limit: int | None = None
         """That of the ranks' pools."""
         self.after_segment: Callable[[], object] | None = None
+        self.timesheet: Timesheet | None = None
+        """Of the call in progress, if its lines are to be named."""
         self._needing_a_plan = _SHARE_NEEDING_A_PLAN * cluster.memories[0]
         self._plans_between_calls = PlanCache()
 
@@ -142,17 +145,25 @@ class Engine:
                 self._fetch_for(settings, structure.inputs, call.statistics)
             family = call.plans.family(structure, call.number)
             tier = self._tier_of(structure, family, call)
-            planned = None if tier is Tier.STEPWISE else self.plan_runner.prepare(structure, family, call, tier)
+            planned = None if tier is Tier.STEPWISE else self._prepare(structure, family, call, tier)
             if planned is None or (planned.plan.uncompiled and self._had_better_wait(family, call)):
                 in_place, seconds = self._run_stepwise(structure, family, call.statistics)
             else:
-                in_place, seconds = self.plan_runner.run(structure, planned, call, asked)
+                in_place, seconds = self.plan_runner.run(structure, planned, call, asked, self.timesheet)
             self._account(family, tier, call, seconds)
             if call.collects_garbage:
                 collect_after(call.statistics.segments)
             if self.after_segment is not None:
                 self.after_segment()
             return in_place
+
+    def _prepare(self, structure: Structure, family: Family, call: CallContext, tier: Tier) -> Planned:
+        statistics = call.statistics
+        started, made, compiling = time.perf_counter(), statistics.planned, statistics.compiling
+        planned = self.plan_runner.prepare(structure, family, call, tier)
+        if statistics.planned > made:
+            statistics.planning += time.perf_counter() - started - (statistics.compiling - compiling)
+        return planned
 
     def _fetch_for(self, settings: Settings, inputs: list[Value], statistics: CallStatistics) -> None:
         """Passes are checked on rank 0, and a reproducible plan knows of no GPU."""
@@ -181,8 +192,9 @@ class Engine:
         if family.standing.runs == 1:
             family.note_changes(structure, structure.scalars())
         started = time.perf_counter()
-        in_place = run_stepwise(structure, family, self.cluster.local, own := statistics.ranks[0])
+        in_place = run_stepwise(structure, family, self.cluster.local, own := statistics.ranks[0], self.timesheet)
         own.busy_seconds += (seconds := time.perf_counter() - started)
+        statistics.computing += seconds
         statistics.predicted_seconds += family.standing.expected_seconds
         return in_place, seconds
 

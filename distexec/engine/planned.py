@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distexec.cost.profile import Profile
+from distexec.engine.timesheet import Timesheet
 from distexec.kernels.compiler import compiler
 from distexec.lower.program import SLOT_BYTES
 from distexec.planning.cache import Family
@@ -17,7 +18,7 @@ from distexec.planning.planner import Planned, Planner, Resident
 from distexec.planning.settings import CallContext
 from distexec.planning.tiers import Tier
 from distexec.report.notices import say_once
-from distexec.report.statistics import CallStatistics
+from distexec.report.statistics import CallStatistics, GpuStatistics
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
 from distexec.runtime.worker import Worker, compile_now, kernel_sources
@@ -47,7 +48,7 @@ class PlanRunner:
     def prepare(self, structure: Structure, family: Family, call: CallContext, tier: Tier) -> Planned:
         """The segment's plan, with its kernels compiled or on their way."""
         planned = self.planner.plan(structure, family, call, tier)
-        plan = planned.plan
+        plan, started = planned.plan, time.perf_counter()
         if plan.uncompiled is None:
             programs = (program for rank, program in plan.lowered.written.items() if rank < self.cluster.size)
             plan.uncompiled = compiler().not_cached(kernel_sources(programs))
@@ -57,17 +58,20 @@ class PlanRunner:
             plan.uncompiled = compiler().start(plan.uncompiled)
         if compiler().has_news:
             _pass_on_compilers_news()
+        call.statistics.compiling += time.perf_counter() - started
         return planned
 
     def run(
-        self, structure: Structure, planned: Planned, call: CallContext, asked: float
+        self, structure: Structure, planned: Planned, call: CallContext, asked: float, sheet: Timesheet | None
     ) -> tuple[list[tuple[Value, Value]], float]:
         """Returns each output that lies in an input's memory, with it, and the seconds that the ranks took."""
         if planned.plan.name is None:
+            started = time.perf_counter()
             self._ship(planned.plan)
             self.planner.rehearse(planned.plan, call.settings, self.cluster)
+            call.statistics.planning += time.perf_counter() - started
         planned.add_to(call.statistics, len(structure.segment.steps))
-        return self._execute(structure, planned, call, asked)
+        return self._execute(structure, planned, call, asked, sheet)
 
     def _ship(self, plan: Plan) -> None:
         lowered, name = plan.lowered, self.cluster.new_name()
@@ -77,7 +81,7 @@ class PlanRunner:
         weakref.finalize(plan, self.cluster.forget, name, plan.ranks).atexit = False
 
     def _execute(
-        self, structure: Structure, planned: Planned, call: CallContext, asked: float
+        self, structure: Structure, planned: Planned, call: CallContext, asked: float, sheet: Timesheet | None
     ) -> tuple[list[tuple[Value, Value]], float]:
         segment, (plan, family, scalars, holdings) = structure.segment, planned
         known = {**plan.graph.constants, **scalars}
@@ -99,7 +103,9 @@ class PlanRunner:
         finally:
             cluster.local.forget(inputs[n] for n in hosted)
         ended = time.perf_counter()
-        self._account(plan, outcomes, call.statistics)
+        self._account(plan, outcomes, call.statistics, ended - started)
+        if sheet:
+            sheet.add_run(plan, segment.steps, outcomes, ended - started)
         values = structure.values_of(plan.graph, plan.lowered.results)
         residents = [
             self._resident(name, residence, value) if _stays(value, residence, segment) else None
@@ -131,9 +137,10 @@ class PlanRunner:
         weakref.finalize(resident, self.cluster.forget, name, residence.ranks).atexit = False
         return resident
 
-    def _account(self, plan: Plan, outcomes: list[Outcome], statistics: CallStatistics) -> None:
+    def _account(self, plan: Plan, outcomes: list[Outcome], statistics: CallStatistics, seconds: float) -> None:
         """A GPU's figures count towards the rank that drives it."""
         peaks: Counter[int] = Counter()
+        computing = seconds if len(plan.ranks) == 1 else 0.0
         for rank, outcome in zip(plan.ranks, outcomes):
             (tasks, sent_bytes, peak_bytes), driver = plan.loads[rank], plan.network.driver[rank]
             total = statistics.ranks[driver]
@@ -143,7 +150,12 @@ class PlanRunner:
             total.threads = max(total.threads, outcome.threads if tasks else 0)
             peaks[driver] += self.planner.held[rank] + peak_bytes
             total.peak_bytes = max(total.peak_bytes, peaks[driver])
-            total.device = "gpu" if driver != rank and tasks else total.device
+            computing = computing if driver else min(max(computing, outcome.busy_seconds), seconds)
+            if tasks and (card := plan.network.profile.ranks[rank].gpu):
+                total.device, gpu = "gpu", statistics.gpus.setdefault(rank, GpuStatistics(card.name, driver))
+                gpu.tasks, gpu.busy_seconds = gpu.tasks + tasks, gpu.busy_seconds + outcome.busy_seconds
+        statistics.computing += computing
+        statistics.waiting += seconds - computing
 
     def _raise_first_error(self, segment: Segment, plan: Plan, outcomes: list[Outcome]) -> None:
         failures = [

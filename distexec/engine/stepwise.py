@@ -1,10 +1,13 @@
 """Running a segment with no plan: step by step through NumPy, on this rank's threads."""
 
+import math
+import time
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from distexec.engine.timesheet import Timesheet
 from distexec.graph import Array, ArrayType, View, dense_strides
 from distexec.ops.parallel import run_on_threads
 from distexec.ops.powers import WholePower
@@ -22,7 +25,7 @@ _FRESH, _POOLED, _OVER, _INTO, _AS_IT_IS = Way
 
 
 def run_stepwise(
-    structure: Structure, family: Family, worker: Worker, statistics: RankStatistics
+    structure: Structure, family: Family, worker: Worker, statistics: RankStatistics, sheet: Timesheet | None
 ) -> list[tuple[Value, Value]]:
     """All its inputs are whole on this rank. Returns each output that lies in a cell's home, with the input there."""
     segment, inputs = structure.segment, structure.inputs
@@ -32,7 +35,7 @@ def run_stepwise(
             family.routines.clear()
         routine = family.routines[claims] = routine_for(structure, claims)
     arrays: list[Any] = [None] * structure.results + [value.host for value in inputs[::-1]]
-    threads = _follow(routine, segment.steps, arrays, worker)
+    threads = _follow(routine, segment.steps, arrays, worker, sheet)
     in_place = []
     for value, (label, is_pooled, home) in zip(segment.outputs, routine.outputs):
         value.host = arrays[label].copy() if is_pooled and not arrays[label].flags.owndata else arrays[label]
@@ -53,12 +56,13 @@ def _claim(segment: Segment, value: Value) -> Claim:
 
 
 @np.errstate(all="ignore")
-def _follow(routine: Routine, steps: list[Step], arrays: list[Any], worker: Worker) -> int:
+def _follow(routine: Routine, steps: list[Step], arrays: list[Any], worker: Worker, sheet: Timesheet | None) -> int:
     """`arrays` is by label. Returns the most threads that a step took."""
-    most_threads, step = 1, steps[0]
+    most_threads, step, clock = 1, steps[0], time.perf_counter
+    tick = (ended := clock()) + (sheet.until_tick if sheet else math.inf)
     try:
         for position, reads, way, donor, result, frees, is_small, is_power in routine.moves:
-            step, inputs = steps[position], []
+            step, inputs, threads, started = steps[position], [], 1, ended
             for (label, is_whole), (value, view) in zip(reads, step.inputs):
                 inputs.append(arrays[label] if is_whole else _window(arrays[label], value.type, view))
             types = step.types
@@ -87,12 +91,16 @@ def _follow(routine: Routine, steps: list[Step], arrays: list[Any], worker: Work
             for label in frees:
                 arrays[label] = None
             del outputs, operands
+            if sheet and (ended := clock()) > tick:
+                tick += sheet.add_step(step, ended - started, threads, ended - tick)
     except BaseException as error:
         arrays.clear()
         if isinstance(error, Exception):
             where = f"{step.site[0].co_filename}:{line_of(*step.site)}"
             error.add_note(f"distexec: raised on rank 0, by the operation at {where}")
         raise StepFailed(step, error) from None
+    if sheet:
+        sheet.until_tick = tick - ended
     return most_threads
 
 

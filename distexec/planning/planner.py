@@ -82,8 +82,6 @@ class Planned(NamedTuple):
         statistics.predicted_seconds += seconds + _TASKS_TO_TRACE * task * steps + warming_up
         statistics.needs_tracing |= plan.needs_tracing
         statistics.is_guessed |= plan.is_guessed
-        if plan.untiled:
-            statistics.untiled.update((source[:2], name) for source, name in plan.untiled)
 
 
 @contextmanager

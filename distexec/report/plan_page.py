@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from distexec.cost.profile import Profile
 from distexec.report import sections
 from distexec.report.account import Account, Prediction
-from distexec.report.findings import findings
+from distexec.report.findings import findings_of_plan
 from distexec.report.outline import PlanLike
 from distexec.report.page import Destination, headline_figures, write_page
 from distexec.report.wording import duration
@@ -22,7 +22,7 @@ def write_plan_page(path: Destination, plans: Sequence[PlanLike], profile: Profi
         title,
         f"Planned for {sections.describe_ranks(profile)}. Every time here is simulated: nothing was run.",
         headline_figures({"predicted on the ranks": duration(account.seconds), **sections.totals_of(account)}),
-        sections.why_section(account, findings(account, profile)),
+        sections.why_section(account, findings_of_plan(account, profile)),
         sections.timeline_section(account, {"Predicted": account.predicted}, profile),
         sections.lines_section(account, is_measured=False, forced={}),
         sections.ranks_and_traffic(account, profile),

@@ -5,24 +5,23 @@ from collections.abc import Sequence
 
 from distexec.cost.profile import Profile
 from distexec.report import sections
-from distexec.report.findings import Circumstances, findings
+from distexec.report.advice import MeasuredCall
+from distexec.report.findings import findings_of_run
 from distexec.report.gantt import CAUSE_COLOURS
 from distexec.report.outline import Cause
 from distexec.report.page import Destination, Html, element, headline_figures, section, table, write_page
 from distexec.report.recording import RecordedCall, Recording
-from distexec.report.statistics import CallStatistics
 from distexec.report.wording import duration
 
 
 def write_run_page(
-    path: Destination, title: str, recording: Recording, profile: Profile, latest: CallStatistics, failure: str = ""
+    path: Destination, title: str, recording: Recording, profile: Profile, latest: MeasuredCall, failure: str = ""
 ) -> None:
     account, calls = recording.account(), recording.calls
     cores: dict[str, set[int]] = defaultdict(set)
     for host, usable in zip(recording.cluster.hosts, recording.cluster.cores):
         cores[host] |= usable
     counts = {host: len(usable) for host, usable in cores.items()}
-    run = Circumstances(latest.planned, calls[-1].number == 1, latest.is_plain, latest.forced, counts)
     figures = {
         "whole call": duration(account.seconds),
         "on the ranks": duration(account.running_seconds),
@@ -37,11 +36,11 @@ def write_run_page(
         f"Run with {sections.describe_ranks(profile)}. This page describes {which}.",
         failure and element("p", element("strong", "The call failed. "), failure, kind="failure"),
         headline_figures(figures | sections.totals_of(account)),
-        sections.why_section(account, findings(account, profile, run)),
+        sections.why_section(account, findings_of_run(account, profile, latest, counts)),
         *(
             (
                 sections.timeline_section(account, timelines, profile, clocks if recording.clock_error else ""),
-                sections.lines_section(account, is_measured=True, forced=latest.forced),
+                sections.lines_section(account, is_measured=True, forced=latest.statistics.forced),
                 sections.ranks_and_traffic(account, profile),
             )
             if account.segments

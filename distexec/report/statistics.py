@@ -17,8 +17,25 @@ class RankStatistics:
 
 
 @dataclass
+class GpuStatistics:
+    name: str
+    driver: int
+    tasks: int = 0
+    busy_seconds: float = 0.0
+
+
+@dataclass
 class CallStatistics:
     ranks: list[RankStatistics]
+    gpus: dict[int, GpuStatistics] = field(default_factory=dict)
+    """Those that worked, by their numbers in the profile."""
+    python: float = 0.0
+    """Rank 0's seconds in the user's code and libraries, as are the next four in their ways."""
+    planning: float = 0.0
+    compiling: float = 0.0
+    computing: float = 0.0
+    waiting: float = 0.0
+    operations: int = 0
     predicted_seconds: float = 0.0
     segments: int = 0
     planned: int = 0
@@ -42,5 +59,12 @@ class CallStatistics:
     """The files and lines that ended a segment, with the reasons."""
     plain_lines: list[tuple[str, int]] = field(default_factory=list)
     """The files and lines that were left to NumPy."""
-    untiled: dict[tuple[str, int], str] = field(default_factory=dict)
-    """The files and lines of costly operations that cannot be split, with their names."""
+
+    def where(self, seconds: float) -> dict[str, float]:
+        """The call's seconds by cause. Tracing is all else that distexec does, and so is what remains."""
+        parts = {cause: getattr(self, cause) for cause in ("planning", "compiling", "computing", "waiting")}
+        if (timed := sum(parts.values())) > seconds:  # they are of different calls, on two threads
+            parts = {cause: part * seconds / timed for cause, part in parts.items()}
+        left = max(seconds - timed, 0.0)
+        python = min(max(self.python, 0.0), left)
+        return {"python": python, "tracing": left - python, **parts}

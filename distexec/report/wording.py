@@ -25,6 +25,10 @@ def share(part: float, whole: float) -> str:
     return f"{part / whole if whole else 0:.0%}"
 
 
+def part_of(seconds: float, whole: float) -> str:
+    return f"{duration(seconds)} ({share(seconds, whole)})"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

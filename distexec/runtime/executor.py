@@ -39,6 +39,8 @@ class Outcome:
     is_complete: bool = True
     threads: int = 1
     """The most that one task ran on, BLAS's included."""
+    threaded: set[int] = field(default_factory=set)
+    """The steps whose tasks ran on several."""
     exchanged_bytes: int = 0
     """What it sent beyond its program's sends."""
 
@@ -85,8 +87,9 @@ def execute(program: Program, storages: dict[int, Any], transport: Transport, po
                 may_replace = type(op) is Call and not in_place and all(map(_fills, outputs))
                 start = clock()
                 try:
-                    if (used := run_on_threads(op, inputs, outputs, threads, may_replace)) > outcome.threads:
-                        outcome.threads = used
+                    if (used := run_on_threads(op, inputs, outputs, threads, may_replace)) > 1:
+                        outcome.threads = max(outcome.threads, used)
+                        outcome.threaded.add(source.step)
                     if may_replace:
                         storages.update((w.storage, x) for w, x in zip(writes, outputs) if x.base is None)
                 except Exception as error:

@@ -10,6 +10,7 @@ import __future__
 import functools
 import importlib
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType
@@ -362,7 +363,10 @@ class _Hooks:
 def _instrument(code: CodeType) -> CodeType:
     from distexec.trace.splicing import spliced  # only a rank that traces needs the assembler
 
-    return spliced(code, _Hooks())
+    started, code = time.perf_counter(), spliced(code, _Hooks())
+    if tracer := current_tracer():
+        tracer.own_seconds += time.perf_counter() - started
+    return code
 
 
 def _note_import(top_level: FunctionType) -> None:

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable
@@ -51,6 +52,8 @@ class Invocation:
         self.had_residents = False
         """Whether an argument was on the ranks already."""
         self.operations = 0
+        self.python_seconds = 0.0
+        """In the function itself, and the libraries that it called."""
         self.ledger = Ledger()
         self.forced: Counter[tuple[Site, str]] = Counter()
         self.deferred: tuple[list[Step], list[Value]] | None = None
@@ -83,7 +86,12 @@ class Invocation:
             self._note_other_names(Reach(roots) if self._took_variables else reach)
             del reach  # which would keep all that it has seen alive
             self._find_overlaps()
-            return call_across(self.function, args, keywords)
+            started, before = time.perf_counter(), self.tracer.own_seconds
+            try:
+                return call_across(self.function, args, keywords)
+            finally:
+                with self.tracer.lock:
+                    self.python_seconds = time.perf_counter() - started - (self.tracer.own_seconds - before)
 
     def _take_variables(self, reach: Reach) -> bool:
         """Large arrays in globals and closures count as arguments, unless another thread could meet them there."""

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
+from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any
 
@@ -65,6 +66,9 @@ class Tracer(Recording):
         """The latest of `np.errstate` that asked for no more than warnings."""
         self._running = False
         """Whether the runner or NumPy has control. Whatever they call back is not recorded."""
+        self.is_in_segment = False
+        self.own_seconds = 0.0
+        """Spent on recording and on segments, ever. It is right only while neither is under way."""
         self.site: Site = (Tracer.__init__.__code__, 0)
         self.reset(None)
 
@@ -116,6 +120,11 @@ class Tracer(Recording):
         return self._depth > 0 or self._running
 
     @property
+    def is_at_work(self) -> bool:
+        """Whether it is recording an operation."""
+        return self._depth > 0 and not self._running
+
+    @property
     def is_adopting(self) -> bool:
         """Whether a large real array that reaches the user's code is to be traced."""
         return self.recording and not self.is_busy and self.rules >= Rules.BOUNDARY
@@ -158,7 +167,9 @@ class Tracer(Recording):
             if disarmed:
                 arm_hooks()
             self.operations += 1
+            self.own_seconds -= perf_counter()
             try:
+                self._depth = 1
                 if self.operations > self.uncut_operations:
                     if (piled := self._piled) is not None:
                         self.flush()
@@ -169,7 +180,7 @@ class Tracer(Recording):
                         self.flush()
                     if self.operations + self._surcharge >= self._next_review:
                         self._review()
-                self._depth, self._has_failed = 1, False
+                self._has_failed = False
                 if error_settings() is not self._lenient_settings and self._is_strict():
                     return self._leave_to_numpy(function, args, keywords)
                 result = self._attempt(function, args, keywords)
@@ -180,6 +191,7 @@ class Tracer(Recording):
                 return result
             finally:
                 self._depth, self._frame, self._first_step_now = 0, None, self._steps_ever
+                self.own_seconds += perf_counter()
 
     def _is_strict(self) -> bool:
         self._lenient_settings = None if is_strict() else error_settings()
@@ -215,10 +227,12 @@ class Tracer(Recording):
         if self._flush_reason:  # the call may write to an array that a step has borrowed
             self.flush(reason=self._flush_reason)
         self._running = True
+        self.own_seconds += perf_counter()
         try:
             return call_on_real(self, function, args, keywords)
         finally:
             self._running = False
+            self.own_seconds -= perf_counter()
 
     def _live_bytes(self) -> int:
         return sum(value.type.nbytes for value in list(self.named))
@@ -376,11 +390,13 @@ class Tracer(Recording):
 
     def run_segment(self, segment: Segment) -> None:
         self.segments += 1
-        was_running, self._running = self._running, True
+        started, is_counted = perf_counter(), self.is_at_work
+        was_running, self._running, self.is_in_segment = self._running, True, True
         try:
             in_place = list(self.runner.run(segment))
         finally:
-            self._running = was_running
+            self._running, self.is_in_segment = was_running, False
+            self.own_seconds += 0 if is_counted else perf_counter() - started
         self.stored(segment)
         for value, previous in in_place:
             if previous.owner is not None and (cell := previous.owner()) is not None:
