@@ -14,7 +14,10 @@ _LONGEST_SECONDS = 1e9
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--timeout", type=_seconds, metavar="SECONDS", help="end a run that takes longer, and say where each rank was"
+        "--timeout",
+        type=positive_seconds,
+        metavar="SECONDS",
+        help="end a run that takes longer, and say where each rank was",
     )
 
 
@@ -31,7 +34,7 @@ def applied(options: argparse.Namespace) -> Iterator[None]:
         cluster.everywhere(stop_watch)
 
 
-def _seconds(text: str) -> float:
+def positive_seconds(text: str) -> float:
     with suppress(ValueError):
         if float(text) > 0:
             return min(float(text), _LONGEST_SECONDS)

@@ -28,8 +28,19 @@ class Forecast(NamedTuple):
         return self.statistics.predicted_seconds
 
 
+def plan_segment(structure: Structure, planner: Planner, call: CallContext) -> Plan:
+    """Its results are then taken to lie where the plan would leave them."""
+    planned = planner.plan(structure, call.plans.family(structure, call.number), call)
+    planned.add_to(call.statistics, len(structure.segment.steps))
+    call.statistics.segments += 1
+    results = planned.plan.lowered.results
+    for value, residence in zip(structure.values_of(planned.plan.graph, results), results.values()):
+        value.remote = Resident(planner, 0, residence, value) if residence.ranks else None
+    return planned.plan
+
+
 class _PlanningTracer(DryTracer):
-    """A long loop is cut as in a run, and its results are taken to lie where the plans would leave them."""
+    """A long loop is cut as in a run."""
 
     def __init__(self, planner: Planner, call: CallContext) -> None:
         super().__init__()
@@ -38,15 +49,7 @@ class _PlanningTracer(DryTracer):
     def see(self, segment: Segment, is_last: bool) -> None:
         if not segment.steps and not segment.outputs:
             return
-        structure = Structure(segment)
-        family, statistics = self.context.plans.family(structure, self.context.number), self.context.statistics
-        planned = self.planner.plan(structure, family, self.context)
-        planned.add_to(statistics, len(segment.steps))
-        statistics.segments += 1
-        self.plans.append(plan := planned.plan)
-        results = plan.lowered.results
-        for value, residence in zip(structure.values_of(plan.graph, results), results.values()):
-            value.remote = Resident(self.planner, 0, residence, value) if residence.ranks else None
+        self.plans.append(plan_segment(Structure(segment), self.planner, self.context))
         if not is_last:
             self.stored(segment)
             self.start_segment()
