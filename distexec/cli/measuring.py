@@ -73,7 +73,8 @@ class _Observer:
         self._seen.segments.append(seen)
         planning, ran = statistics.planning + statistics.compiling, statistics.computing + statistics.waiting
         try:
-            in_place, seen.has_ended = runner.run(segment), True
+            fused, in_place = statistics.fused, runner.run(segment)
+            seen.has_ended, seen.is_fused = True, statistics.fused > fused
         finally:
             planning = statistics.planning + statistics.compiling - planning
             ran = statistics.computing + statistics.waiting - ran

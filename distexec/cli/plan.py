@@ -103,12 +103,12 @@ def _what_is_assumed(seen: Measurement, seconds: float, profile: Profile) -> Ite
     if seen.loop:
         yield (
             f"{stopped}, {seen.share_seen:.0%} through the loop at {location(seen.loop)}. This assumes that the loop "
-            "runs to its end at the pace of its latest rounds, and leaves out whatever follows it."
+            "runs to its end at the pace of its latest rounds, once compiled, and leaves out what follows it."
         )
     elif seen.stopped_at:
         yield (
-            f"{stopped}, at {location(seen.stopped_at)}, in no loop whose end can be told. The times are of that part "
-            "alone, and the speed-ups hold only if the rest is like it. A longer --measure sees more."
+            f"{stopped}, at {location(seen.stopped_at)}, before any loop had shown its pace and its end. The "
+            "times are of that part alone, and the speed-ups hold only if the rest is like it. Measure for longer."
         )
     elif not all(segment.has_ended for segment in seen.segments):
         yield f"{stopped}, in its last segment, which is assumed to take as long as the profile says."

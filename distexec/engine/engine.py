@@ -146,10 +146,13 @@ class Engine:
             family = call.plans.family(structure, call.number)
             tier = self._tier_of(structure, family, call)
             planned = None if tier is Tier.STEPWISE else self._prepare(structure, family, call, tier)
+            if self.timesheet:
+                self.timesheet.is_compiling = self.has_planner and self.plan_runner.is_compiling()
             if planned is None or (planned.plan.uncompiled and self._had_better_wait(family, call)):
                 in_place, seconds = self._run_stepwise(structure, family, call.statistics)
             else:
                 in_place, seconds = self.plan_runner.run(structure, planned, call, asked, self.timesheet)
+                call.statistics.fused += not planned.plan.uncompiled
             self._account(family, tier, call, seconds)
             if call.collects_garbage:
                 collect_after(call.statistics.segments)

@@ -44,6 +44,12 @@ class PlanRunner:
     def __init__(self, cluster: Cluster, measure: Callable[[], Profile], nominal: Profile) -> None:
         self.cluster, self.planner = cluster, Planner(measure, nominal)
         self.observers: list[Callable[[SegmentRun], None]] = []
+        self._awaited: list[str] = []
+        """The sources that went to the compiler's queue last, and may still be in it."""
+
+    def is_compiling(self) -> bool:
+        self._awaited = self._awaited and compiler().start(self._awaited)
+        return bool(self._awaited)
 
     def prepare(self, structure: Structure, family: Family, call: CallContext, tier: Tier) -> Planned:
         """The segment's plan, with its kernels compiled or on their way."""
@@ -56,6 +62,7 @@ class PlanRunner:
             if tier is Tier.SEARCHED or call.settings.reproducible or family.standing.waits_for_compiler(call.budget):
                 compile_now(plan.uncompiled)  # here first, so that this host compiles once
             plan.uncompiled = compiler().start(plan.uncompiled)
+            self._awaited = plan.uncompiled or self._awaited
         if compiler().has_news:
             _pass_on_compilers_news()
         call.statistics.compiling += time.perf_counter() - started

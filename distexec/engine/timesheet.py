@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
-from distexec.graph import Line
+from distexec.graph import Alias, Line
 from distexec.lower.program import Run, Wait
 from distexec.planning.estimate import estimate
 from distexec.report.costs import Costs, Way
@@ -27,21 +27,27 @@ class Timesheet:
 
     def __init__(self) -> None:
         self.until_tick = _TICK / 2
+        self.is_compiling = False
+        """In the background, as the present segment began."""
         self._costs, self._tallies = Costs(), dict[Hashable, _Tally]()
 
     def add_step(self, step: Step, seconds: float, threads: int, since_tick: float) -> float:
         """For one in which the clock has ticked. Returns the time from that tick to the next that is yet to come."""
         ticked = _TICK * (1 + since_tick // _TICK)
-        self._costs.seconds[line_at(*step.site), Way.of_computing(seconds, threads > 1), step.op.name] += ticked
+        way = Way.of_computing(seconds, threads > 1)
+        if way is Way.SERIAL and self.is_compiling and _can_be_cut(step):
+            way = Way.CROWDED
+        self._costs.seconds[line_at(*step.site), way, step.op.name] += ticked
         return ticked
 
     def add_run(self, plan: Plan, steps: Sequence[Step], outcomes: Sequence[Outcome], seconds: float) -> None:
         if steps:
-            key = plan.name, line_at(*steps[0].site), line_at(*steps[-1].site)  # other lines may share the plan
+            lines = line_at(*steps[0].site), line_at(*steps[-1].site)  # other lines may share the plan
+            key = plan.name, lines, self.is_compiling
             if key not in self._tallies:
                 if len(self._tallies) >= _MOST_TALLIES:
                     self.costs()
-                self._tallies[key] = _Tally(plan, steps)
+                self._tallies[key] = _Tally(plan, steps, self.is_compiling)
             self._tallies[key].add(outcomes, seconds)
 
     def costs(self) -> Costs:
@@ -53,7 +59,7 @@ class Timesheet:
 class _Tally:
     """The runs of one plan. An operation takes as long as the rank that spends most on it."""
 
-    def __init__(self, plan: Plan, steps: Sequence[Step]) -> None:
+    def __init__(self, plan: Plan, steps: Sequence[Step], is_compiling: bool) -> None:
         self._ranks, self._cpus = plan.ranks, plan.network.profile.cpus
         self._positions = {
             rank: [x.source.step if type(x) is Run and x.source.line else None for x in timed]
@@ -63,6 +69,7 @@ class _Tally:
         """By rank: the step that each of its spans is for."""
         self._sums = {rank: [0.0] * 2 * len(positions) for rank, positions in self._positions.items()}
         self._shares = _fused(steps, {n for own in self._positions.values() for n in own if n is not None})
+        self._crowded = {n for n in self._shares if is_compiling and _can_be_cut(steps[n])}
         self._threaded: set[int] = set()
         self._runs, self._seconds = 0, 0.0
 
@@ -85,8 +92,13 @@ class _Tally:
             rank, seconds = max(by_rank.items(), key=operator.itemgetter(1))
             is_spread = sum(by_rank.values()) * overlap > 1.25 * seconds
             way = Way.of_computing(seconds / self._runs, is_spread or position in self._threaded)
+            way = Way.CROWDED if way is Way.SERIAL and position in self._crowded else way
             for (line, name), share in self._shares[position].items():
                 costs.seconds[line, Way.GPU if rank >= self._cpus else way, name] += share * seconds / overlap
+
+
+def _can_be_cut(step: Step) -> bool:
+    return not estimate([step]).serial
 
 
 def _fused(steps: Sequence[Step], with_tasks: set[int]) -> dict[int, dict[tuple[Line, str], float]]:
@@ -96,10 +108,11 @@ def _fused(steps: Sequence[Step], with_tasks: set[int]) -> dict[int, dict[tuple[
     """
     weights: dict[int, Counter[tuple[Line, str]]] = {position: Counter() for position in with_tasks}
     readers: dict[Step | None, int] = {}
-    following = max(with_tasks, default=None)
-    for position, step in reversed(list(enumerate(steps))) if following is not None else ():
+    following = max(with_tasks, default=0)
+    for position, step in reversed(list(enumerate(steps))) if with_tasks else ():
         following = position if position in with_tasks else following
         home = position if position in with_tasks else readers.get(step, following)
         readers.update((value.step, home) for value, _ in step.inputs)
-        weights[home][line_at(*step.site), step.op.name] += estimate([step]).seconds + 1e-9  # type: ignore[assignment]
+        if home == position or step.op.alias is not Alias.SAME_BYTES:
+            weights[home][line_at(*step.site), step.op.name] += estimate([step]).seconds + 1e-9  # type: ignore[assignment]
     return {n: {key: weight / own.total() for key, weight in own.items()} for n, own in weights.items()}

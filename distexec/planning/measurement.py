@@ -1,14 +1,15 @@
 """What a short run of a model showed, and the forecast from that for a described cluster."""
 
 import math
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
 from distexec.cost.clusters import resized
+from distexec.cost.fitting import grouped
 from distexec.cost.profile import Profile, Rates
 from distexec.graph import Line
 from distexec.planning.cache import PlanCache
@@ -24,6 +25,7 @@ from distexec.trace.structure import Structure
 from distexec.trace.values import Step, Value
 
 _SOME_ARRAY = np.empty(0)
+_MOST_SAVED = 0.7
 
 
 @dataclass
@@ -37,8 +39,9 @@ class SeenSegment:
     alive: frozenset[int]
     seconds: float = 0.0
     has_ended: bool = False
-    repeats: float = 1.0
-    """How many of the whole run's segments it stands for."""
+    is_fused: bool = False
+    again: float = 0.0
+    """How often it is taken to recur after the measurement."""
 
 
 class Sighting(NamedTuple):
@@ -71,7 +74,7 @@ class Measurement:
         self.serial_seconds = last.serial_seconds + again * (last.serial_seconds - first.serial_seconds)
         del self.segments[last.segments :]
         for segment in self.segments[first.segments :]:
-            segment.repeats += again
+            segment.again = again
 
 
 def without_arrays(structure: Structure) -> Structure:
@@ -93,6 +96,12 @@ def without_arrays(structure: Structure) -> Structure:
     return Structure(Segment(list(steps.values()), outputs, gathered, set()))
 
 
+class _Outlook(NamedTuple):
+    is_searched: bool
+    later_seconds: float | None
+    """Of a run on one rank, once it has the plan and the kernels that it will get."""
+
+
 class Forecaster:
     """A segment keeps its measured time, unless a run would search for its plan. That time then changes as planned."""
 
@@ -108,13 +117,13 @@ class Forecaster:
 
     def forecast(self, profile: Profile) -> Forecast:
         planner, call = self._planning(profile, self._settings)
-        planner.saved.recorded, plans = [], list[Plan]()
-        searched, statistics = self._searched(profile, call), call.statistics
-        residents: dict[int, object] = {}
+        planner.saved.recorded, plans, statistics = [], list[Plan](), call.statistics
+        outlooks, residents = self._outlooks(profile, call), dict[int, object]()
         for seen in self._seen.segments:
-            structure, seconds = seen.structure, seen.seconds
-            residents = {name: resident for name, resident in residents.items() if name in seen.alive}
-            is_searched = seen.family in searched or not residents.keys().isdisjoint(seen.inputs)
+            structure, (is_searched, later_seconds) = seen.structure, outlooks[seen.family]
+            seconds = seen.seconds + seen.again * (later_seconds or seen.seconds)
+            residents = {name: resident for name, resident in residents.items() if resident and name in seen.alive}
+            is_searched |= not residents.keys().isdisjoint(seen.inputs)
             if is_searched or not seen.has_ended:
                 on_one = _plan(structure, [None] * len(seen.inputs), *self._alone)[0].seconds
                 seconds = seconds if seen.has_ended else max(seconds, on_one)
@@ -122,37 +131,34 @@ class Forecaster:
                 plan, stored = _plan(structure, [residents.get(name) for name in seen.inputs], planner, call)
                 names = dict(zip([*structure.inputs, *structure.segment.outputs], [*seen.inputs, *seen.outputs]))
                 residents.update((names[value], resident) for value, resident in stored.items())
-                residents = {name: resident for name, resident in residents.items() if resident is not None}
                 seconds *= plan.seconds / on_one if on_one else 1
                 plans.append(plan)
-            statistics.computing += seconds * seen.repeats
-        statistics.python = self._seen.serial_seconds
-        statistics.planning = self._seen.planning_seconds
-        statistics.planning += (
-            sum(plan.planning_seconds for plan in set(plans)) if searched and len(profile.ranks) > 1 else 0
-        )
+            statistics.computing += seconds
+        searching = sum(plan.planning_seconds for plan in set(plans)) if len(profile.ranks) > 1 else 0
+        statistics.python, statistics.planning = self._seen.serial_seconds, self._seen.planning_seconds + searching
         statistics.predicted_seconds = statistics.python + statistics.planning + statistics.computing
         return Forecast(planner, plans, None, statistics)
 
-    def _searched(self, profile: Profile, call: CallContext) -> set[Hashable]:
-        """The families that would earn a search by the end of the run."""
+    def _outlooks(self, profile: Profile, call: CallContext) -> dict[Hashable, _Outlook]:
+        """By family, from the tier that it would have earned by the end of the run."""
         cores = math.inf if len(profile.ranks) > profile.cpus else max(profile.cpus, self._per_host)
-        means, budget = Means(profile.cpus, self._per_host, cores, lambda: True), Budget(0)
-        seconds, runs, found = Counter[Hashable](), Counter[Hashable](), set[Hashable]()
-        for seen in self._seen.segments:
-            seconds[seen.family] += seen.seconds * seen.repeats  # type: ignore[assignment]
-            runs[seen.family] += round(seen.repeats)
-        budget.earn(seconds.total())
-        for family, seen in {seen.family: seen for seen in self._seen.segments}.items():
-            steps, each = seen.structure.segment.steps, seconds[family] / runs[family]
-            standing = Standing(
-                estimate(steps), Kin(), runs=runs[family], seconds=seconds[family] - each, latest_seconds=each
-            )
+        means, budget, outlooks = Means(profile.cpus, self._per_host, cores, lambda: True), Budget(0), {}
+        budget.earn(sum(seen.seconds * (1 + seen.again) for seen in self._seen.segments))
+        for runs in grouped(self._seen.segments, lambda seen: seen.family):
+            steps, latest = runs[0].structure.segment.steps, runs[-1].seconds
+            before = sum(seen.seconds * (1 + seen.again) for seen in runs) - latest
+            standing = Standing(estimate(steps), Kin(), runs=len(runs), seconds=before, latest_seconds=latest)
             standing.promote(means, budget)
-            is_demanded = standing.estimate.demands or any(step.pin is not None for step in steps)
-            if standing.tier is Tier.SEARCHED or is_demanded or call.demands_search or self._searches_all:
-                found.add(family)
-        return found
+            later = None
+            if fused := [seen.seconds for seen in runs if seen.is_fused]:
+                later = fmean(fused[len(fused) // 2 :])
+            elif standing.tier is not Tier.STEPWISE:
+                saved = standing.saved(Tier.LOCAL, means) - standing.saved(Tier.STEPWISE, means)
+                later = latest * (1 - min(max(saved / standing.estimate.seconds, 0), _MOST_SAVED))
+            is_demanded = standing.estimate.demands > 0 or any(step.pin is not None for step in steps)
+            is_asked = call.demands_search or self._searches_all
+            outlooks[runs[0].family] = _Outlook(standing.tier is Tier.SEARCHED or is_demanded or is_asked, later)
+        return outlooks
 
 
 def _plan(

@@ -81,6 +81,8 @@ def _diagnosis(way: Way, name: str, cores: float, is_left_to_numpy: bool) -> tup
             return "in operations too short to share among cores", _LARGER_ARRAYS
         case Way.SERIAL if cores < 2:
             return f"in {name}, on the only core", "Less work or a smaller dtype would shorten it."
+        case Way.CROWDED:
+            return f"in {name}, on one core beside the compiler", "Kernels are kept, so the next run will be quicker."
         case Way.SERIAL:
             return f"in {name}, which ran whole on one core", "Give it less data, or a batch of independent problems."
     where = "on a GPU" if way is Way.GPU else "shared among the cores"
@@ -117,18 +119,17 @@ def _on_ranks(call: MeasuredCall) -> Finding:
     """Further cores are suggested only if most of the time is on work that those at hand all share."""
     ranks, whole = call.statistics.ranks, call.seconds
     is_alone = call.cores < 2
-    shared = min(call.costs.total(Way.SHARED, Way.GPU, *[Way.SERIAL] * is_alone), whole)
+    shared = min(call.costs.total(Way.SHARED, Way.CROWDED, Way.GPU, *[Way.SERIAL] * is_alone), whole)
     least = min(range(len(ranks)), key=lambda n: ranks[n].busy_seconds, default=0)
     has_idle_rank = len(ranks) > 1 and ranks[least].busy_seconds < _IDLE * whole
     why = _why_idle(call, least) if has_idle_rank and call.statistics.segments else ""
-    doing = f"{share(shared, whole)} of the time is {'computing' if is_alone else 'work that cores share'}"
+    doing = f"{share(shared, whole)} of the time is {'computing' if is_alone else 'work that cores can share'}"
     if shared < whole / 2:
-        gain = f"make it {whole / (whole - shared):.1f} times as fast" if shared > whole / 20 else "gain nothing"
-        return Finding(
-            whole - shared, "Do not add ranks.", f"Only {doing}, so any number would at best {gain}. {why}".strip()
-        )
+        gain = f"no number of them could make it more than {whole / (whole - shared):.2f} times as fast"
+        return Finding(whole - shared, "Do not add ranks.", f"Only {doing}, so {gain}. {why}".strip())
     place = "this core" if is_alone else "this hardware" if call.statistics.gpus else "these cores"
-    headline = f"Little is left to gain on {place}: {doing}." if shared > _MOST * whole else f"{doing}."
+    is_done = shared - call.costs.total(Way.CROWDED) > _MOST * whole
+    headline = f"Little is left to gain on {place}: {doing}." if is_done else f"{doing}."
     return Finding(shared, headline, why or "Further cores may help: `distexec plan --measure` predicts how much.")
 
 

@@ -17,6 +17,8 @@ class Way(Enum):
     """Computing on one core, in short operations."""
     SERIAL = auto()
     """Computing on one core, in long ones."""
+    CROWDED = auto()
+    """Computing on one core, since the compiler had the other."""
     SHARED = auto()
     """Computing on several threads or ranks."""
     GPU = auto()

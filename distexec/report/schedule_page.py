@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from distexec.report import sections
+from distexec.report.advice import Finding
 from distexec.report.critical_path import arrival, critical_tasks
-from distexec.report.findings import Finding
 from distexec.report.gantt import PALETTE, Group, colours_of, gantt_chart
 from distexec.report.page import Destination, element, headline_figures, section, side_by_side, table, write_page
 from distexec.report.timeline import Label, Timeline

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from distexec.cost.profile import Profile
 from distexec.graph import NO_LINE, Line
 from distexec.report.account import Account
-from distexec.report.findings import Finding
+from distexec.report.advice import Finding
 from distexec.report.gantt import CAUSE_COLOURS, OTHER, PALETTE, Group, colours_of, gantt_chart
 from distexec.report.outline import rank_names
 from distexec.report.page import Html, chart, element, section, side_by_side, table

@@ -39,6 +39,8 @@ class CallStatistics:
     predicted_seconds: float = 0.0
     segments: int = 0
     planned: int = 0
+    fused: int = 0
+    """The segments that ran by a plan whose kernels were ready."""
     searched: int = 0
     """The segments whose plans were chosen from several tilings."""
     saved_seconds: float = 0.0
