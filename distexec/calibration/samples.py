@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distexec.cost.fitting import Sample
-from distexec.cost.profile import CACHED_BYTES, STREAMED_BYTES, Load
+from distexec.cost.profile import CACHED_BYTES, OUTER_BYTES, STREAMED_BYTES, Load
 from distexec.graph import Array, ArrayType, Op, Operand, Shape, Source, View, Work
 from distexec.kernels.blocked import Chain, ChainMember
 from distexec.kernels.c_source import stride_classes
@@ -50,7 +50,7 @@ class _Sizes(NamedTuple):
 
 _QUICK = _Sizes((CACHED_BYTES, STREAMED_BYTES), (1 << 16,), ((512, 48, 512), (768, 640, 640)), (256, 768))
 _THOROUGH = _Sizes(
-    (CACHED_BYTES // 4, CACHED_BYTES, 4 << 20, 16 << 20, STREAMED_BYTES, 2 * STREAMED_BYTES),
+    (CACHED_BYTES // 4, CACHED_BYTES, 4 << 20, OUTER_BYTES, STREAMED_BYTES, 2 * STREAMED_BYTES),
     (1 << 15, 1 << 17, 1 << 20),
     ((128, 128, 128), (512, 48, 512), (2048, 512, 32), (384, 384, 384), (768, 640, 640), (1024, 1280, 1024)),
     (128, 256, 768, 1280),

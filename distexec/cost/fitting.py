@@ -10,12 +10,14 @@ import numpy as np
 
 from distexec.cost.profile import (
     BLAS_KINDS,
+    CACHED_BYTES,
     COMPILED_KINDS,
     KINDS,
+    OUTER_BYTES,
+    STREAMED_BYTES,
     Load,
     Rates,
     Route,
-    missed_share,
     packed_bytes,
     work_seconds,
 )
@@ -101,11 +103,17 @@ def _relative_fit(columns: Sequence[Sequence[float]], targets: Sequence[float]) 
 
 
 def _moving_rates(curve: Timings) -> dict[str, float]:
-    per_byte = [seconds / sample.amount for sample, seconds in curve.items()]
-    missed = [missed_share(sample.load.traffic) for sample in curve]
-    cache, memory = _relative_fit([[1 - share for share in missed], missed], per_byte)
-    cache = max(cache, min(per_byte))
-    return {"cache": cache, "memory": max(memory, cache)}
+    """Each from its own sizes. In one fit over all, those that a large cache holds would make memory seem quick."""
+
+    def per_byte(least: float, most: float) -> float:
+        own = [sample for sample in curve if least <= sample.amount <= most]
+        return sum(map(curve.__getitem__, own)) / sum(sample.amount for sample in own) if own else 0.0
+
+    cache = per_byte(0, CACHED_BYTES)
+    rates = {"cache": cache, "memory": max(per_byte(STREAMED_BYTES, math.inf), cache)}
+    if outer := per_byte(OUTER_BYTES, OUTER_BYTES):
+        rates["cache outer"] = min(outer, rates["memory"])
+    return rates
 
 
 def _own_seconds(sample: Sample, seconds: float, rates: Rates) -> float:

@@ -21,8 +21,8 @@ KINDS = (
     *("sequential", "sort", "fft", "call", "task", "cache", "memory"),
 )
 """Every MPI rank has a rate for each."""
-CACHED_BYTES, STREAMED_BYTES = 1 << 20, 48 << 20
-"""The sizes at which the rates "cache" and "memory" are measured."""
+CACHED_BYTES, OUTER_BYTES, STREAMED_BYTES = 1 << 20, 16 << 20, 48 << 20
+"""The sizes at which the rates "cache", "cache outer" and "memory" are measured."""
 COMMAND_BRANCHES = 8
 """To how many others a rank passes a command on."""
 _NOISE_SECONDS = 0.02
@@ -31,7 +31,8 @@ Rates = Mapping[str, float]
 """Seconds for a unit of each kind of work, a byte through "cache" or "memory", and a "task".
 
 Refinements are optional: a kind's rate in one dtype, as in "product float32"; what BLAS spends on rearranging a byte of
-its operands, as in "product packing"; and "factor latency", since a GPU waits on each column of a factorisation.
+its operands, as in "product packing"; "factor latency", since a GPU waits on each column of a factorisation; and
+"cache outer", since the last level of cache may hold nothing of that size, or all of it.
 """
 
 
@@ -161,8 +162,7 @@ def work_seconds(rates: Rates, load: Load, learnt: Rates) -> float:
                 other += packed_bytes(amount, nbytes) * rates.get(f"{kind} packing", 0.0)
             if kind == "factor":
                 other += (amount / 8) ** (1 / 3) * rates.get("factor latency", 0.0)
-    cache = rates["cache"]
-    return other + math.hypot(compiled, nbytes * (cache + (rates["memory"] - cache) * missed_share(nbytes)))
+    return other + math.hypot(compiled, nbytes * _moving_rate(rates, nbytes))
 
 
 def packed_bytes(amount: float, nbytes: int) -> float:
@@ -170,11 +170,16 @@ def packed_bytes(amount: float, nbytes: int) -> float:
     return min(nbytes, amount / 8)
 
 
-def missed_share(nbytes: int) -> float:
-    """Of a task's traffic, how much comes from memory and not from the cache."""
-    if nbytes <= CACHED_BYTES:
-        return 0.0
-    return 1.0 if nbytes >= STREAMED_BYTES else math.log(nbytes / CACHED_BYTES, STREAMED_BYTES / CACHED_BYTES)
+def _moving_rate(rates: Rates, nbytes: int) -> float:
+    """Between the measured sizes, it is linear in the logarithm of the size."""
+    if not CACHED_BYTES < nbytes < STREAMED_BYTES:
+        return rates["cache" if nbytes <= CACHED_BYTES else "memory"]
+    (small, quick), (large, slow) = (CACHED_BYTES, rates["cache"]), (STREAMED_BYTES, rates["memory"])
+    if (outer := rates.get("cache outer")) and nbytes < OUTER_BYTES:
+        large, slow = OUTER_BYTES, outer
+    elif outer:
+        small, quick = OUTER_BYTES, outer
+    return quick + (slow - quick) * math.log(nbytes / small, large / small)
 
 
 class _Network:

@@ -26,6 +26,7 @@ _RATE_NAMES = {
     *KINDS,
     *(f"{kind} {dtype}" for kind in KINDS for dtype in _DTYPES),
     *(f"{kind} packing" for kind in BLAS_KINDS),
+    "cache outer",
     "factor latency",
 }
 

@@ -44,6 +44,15 @@ def test_the_fit_finds_the_true_rates(thorough):
     assert typical_error(fits_of(timings, rates)) < 0.01
 
 
+def test_a_large_cache_does_not_make_memory_seem_quick():
+    timings = timed()
+    streams = [sample for sample in timings if sample.kind == "memory"]
+    timings |= {sample: sample.amount * (2e-11 if sample.amount < 32 << 20 else 8e-11) for sample in streams}
+    rates = fit_rates(timings)
+    fitted = [work_seconds(rates, sample.load, {}) for sample in streams]
+    assert fitted == pytest.approx([timings[sample] for sample in streams], rel=0.01)
+
+
 def test_noise_shows_as_error_and_never_as_a_rate_below_zero():
     rng = random.Random(0)
     for thorough in (False, True) * 10:
