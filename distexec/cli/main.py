@@ -62,7 +62,7 @@ _COMMANDS = {
         "plan a model for a described cluster, and predict its time",
         [
             "distexec plan model.py --profile cluster.json --output plan.json",
-            "distexec plan model.py --profile cluster.json --ranks 1,2,4,8",
+            "distexec plan model.py --profile cluster.json --ranks 1,2,4,8 --measure 10",
         ],
         uses_ranks=False,
     ),

@@ -13,7 +13,6 @@ from distexec.cost.nominal import nominal_profile
 from distexec.cost.profile import Profile
 from distexec.engine.garbage import collect_after
 from distexec.engine.stepwise import run_stepwise
-from distexec.engine.timesheet import Timesheet
 from distexec.planning.cache import Family, PlanCache
 from distexec.planning.estimate import TRIVIAL_SECONDS, estimate
 from distexec.planning.settings import CallContext, Settings, largest_stored
@@ -27,6 +26,7 @@ from distexec.trace.values import Step, Value
 
 if TYPE_CHECKING:
     from distexec.engine.planned import PlanRunner
+    from distexec.engine.timesheet import Timesheet
     from distexec.planning.planner import Planned, Planner
 
 _BETWEEN_CALLS = Settings(())

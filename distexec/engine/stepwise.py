@@ -1,13 +1,14 @@
 """Running a segment with no plan: step by step through NumPy, on this rank's threads."""
 
+from __future__ import annotations
+
 import math
 import time
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distexec.engine.timesheet import Timesheet
 from distexec.graph import Array, ArrayType, View, dense_strides
 from distexec.ops.parallel import run_on_threads
 from distexec.ops.powers import WholePower
@@ -19,6 +20,9 @@ from distexec.trace.frames import line_of
 from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.structure import Structure
 from distexec.trace.values import Step, Value, target_of
+
+if TYPE_CHECKING:
+    from distexec.engine.timesheet import Timesheet
 
 _MOST_ROUTINES = 16
 _FRESH, _POOLED, _OVER, _INTO, _AS_IT_IS = Way

@@ -68,6 +68,8 @@ def _diagnosis(way: Way, name: str, cores: float, is_left_to_numpy: bool) -> tup
             return "importing", "That is paid once, however large the problem."
         case Way.PYTHON if is_left_to_numpy and name in ("", "numpy"):
             return "as plain NumPy, since tracing did not pay there", _LARGER_ARRAYS
+        case Way.PYTHON if name == "numpy":
+            return "in NumPy itself, untraced", "The manual's table of functions lists those that are traced."
         case Way.PYTHON if name:
             return f"in {name}, on rank 0 alone", "Call it less often or on less data, or run such calls as tasks."
         case Way.PYTHON:

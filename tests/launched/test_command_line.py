@@ -64,7 +64,7 @@ def test_a_named_function_prints_its_results_and_a_summary():
     lines = out.splitlines()
     assert lines[:2] == ["out0: float64 (6,)  1, 2, 3, 4, ...", "out1: float64 (6,)  -1, 0, 1, 2, ..."]
     assert "predicted" in lines[2]
-    assert [line.split()[0] for line in lines[3:]] == ["rank", "0", "1"]
+    assert [line.split()[0] for line in lines[3:8]] == ["rank", "0", "1", "where:", "advice:"]
 
 
 def test_several_models_are_scheduled_together(folder):

@@ -123,7 +123,7 @@ def test_plan_predicts_each_size_and_writes_what_launches_the_advised_one(capsys
     assert main(["plan", *words, "--launch=launch", "--report=plan.html"]) == 0
     out, sizes = capsys.readouterr().out, read("plan.json")["sizes"]
     assert "planned.py:13, where Python needs a value" in out
-    assert "Ask for 4 ranks" in out
+    assert "For that part alone, the best is 4 ranks" in out and "leaves out plain Python" in out
     assert "--plan plan.json" in out
     assert [size["ranks"] for size in sizes] == [1, 2, 4]
     assert sizes[0]["predicted_seconds"] > 1.3 * sizes[1]["predicted_seconds"]

@@ -148,7 +148,7 @@ def test_a_short_run_loads_and_measures_nothing_that_it_does_not_need(tmp_path):
     """
     out, err = distexec("script", script(text), ranks=2, DISTEXEC_CACHE=str(tmp_path / "cache"))
     assert out == "True\n[]\n" and not (tmp_path / "cache").exists()
-    assert "rank 0 did all the work" in err and "would not have repaid its making" in err
+    assert "advice: " in err and "Rank 0 did all the work" in err
 
 
 @pytest.mark.slow

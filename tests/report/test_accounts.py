@@ -17,11 +17,14 @@ from distexec.ops.elementwise import Cast
 from distexec.report import account as accounts
 from distexec.report import recording as recordings
 from distexec.report.account import Account, Prediction
+from distexec.report.advice import MeasuredCall
 from distexec.report.clocks import Offset, aligned
+from distexec.report.costs import Costs
 from distexec.report.critical_path import critical_path
-from distexec.report.findings import Circumstances, findings
+from distexec.report.findings import findings_of_plan, findings_of_run
 from distexec.report.outline import Cause, outline_of
 from distexec.report.recording import Recording
+from distexec.report.statistics import CallStatistics
 
 FLOAT = np.dtype(float)
 
@@ -157,28 +160,30 @@ def planned(function, profile, *arguments, spread=True):
     return account
 
 
-def headlines(account, profile, run=None):
-    return " ".join(finding.headline for finding in findings(account, profile, run))
+def headlines(account, profile):
+    return " ".join(finding.headline for finding in findings_of_plan(account, profile))
 
 
 def test_a_slow_link_is_named():
     slow, x = described(["here", "there"], per_byte=1e-7), np.ones((300, 300))
     said = headlines(planned(lambda x: x + 1, slow, x), slow)
     assert said.startswith("The link between here and there") and "Moving inputs" in said and "Gathering" in said
-    assert "Computing" not in said
+    assert ".py:" not in said
     assert "all the work to rank 0" in headlines(planned(lambda x: x @ x, slow, x, spread=False), slow)
 
 
 def test_an_untiled_operation_is_named():
     profile = described(["here", "here"])
     account = planned(lambda x: np.linalg.eigh(x)[0], profile, np.eye(400))
-    assert "could not be tiled" in findings(account, profile)[0].headline
+    assert "in eigh, which ran whole on one core" in findings_of_plan(account, profile)[0].headline
 
 
 def test_what_only_a_run_knows_is_named():
     profile = described(["here", "here"])
     account = planned(halving, profile, np.ones(8), 3)
-    account.causes[Cause.PYTHON] = account.causes[Cause.PLANNING] = account.seconds
-    said = headlines(account, profile, Circumstances(1, True, False, Counter({("a/m.py", 3, "if"): 3}), {"here": 1}))
-    for words in ("m.py:3 forced a value 3 times", "Planning and compiling", "Python and tracing", "share 1 core"):
+    statistics = CallStatistics([], planning=0.6, planned=1, forced=Counter({("a/m.py", 3, "if"): 900}))
+    found = findings_of_run(account, profile, MeasuredCall(1.0, statistics, Costs(), 1), {"here": 1})
+    said = " ".join(f"{headline} {explanation}" for _, headline, explanation in found)
+    assert said.startswith("Planning and compiling take 600 ms (60%)")
+    for words in ("Tracing takes 400 ms", "m.py:3 ended 900 segments", "share 1 core"):
         assert words in said
