@@ -7,8 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
-from distexec.graph import Alias, Line
+import numpy as np
+
+from distexec.graph import WHOLE, Alias, Line
 from distexec.lower.program import Run, Wait
+from distexec.ops.call import Call
 from distexec.planning.estimate import estimate
 from distexec.report.costs import Costs, Way
 from distexec.runtime.executor import Outcome
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 _TICK = 500e-6
 _MOST_TALLIES = 256
+_IN_PANELS = np.linalg.inv, np.linalg.cholesky
 
 
 class Timesheet:
@@ -35,8 +39,7 @@ class Timesheet:
         """For one in which the clock has ticked. Returns the time from that tick to the next that is yet to come."""
         ticked = _TICK * (1 + since_tick // _TICK)
         way = Way.of_computing(seconds, threads > 1)
-        if way is Way.SERIAL and self.is_compiling and _can_be_cut(step):
-            way = Way.CROWDED
+        way = _exceptions(step, self.is_compiling).get(way, way)
         self._costs.seconds[line_at(*step.site), way, step.op.name] += ticked
         return ticked
 
@@ -69,7 +72,7 @@ class _Tally:
         """By rank: the step that each of its spans is for."""
         self._sums = {rank: [0.0] * 2 * len(positions) for rank, positions in self._positions.items()}
         self._shares = _fused(steps, {n for own in self._positions.values() for n in own if n is not None})
-        self._crowded = {n for n in self._shares if is_compiling and _can_be_cut(steps[n])}
+        self._exceptions = {n: _exceptions(steps[n], is_compiling) for n in self._shares}
         self._threaded: set[int] = set()
         self._runs, self._seconds = 0, 0.0
 
@@ -92,13 +95,17 @@ class _Tally:
             rank, seconds = max(by_rank.items(), key=operator.itemgetter(1))
             is_spread = sum(by_rank.values()) * overlap > 1.25 * seconds
             way = Way.of_computing(seconds / self._runs, is_spread or position in self._threaded)
-            way = Way.CROWDED if way is Way.SERIAL and position in self._crowded else way
+            way = way if is_spread else self._exceptions[position].get(way, way)
             for (line, name), share in self._shares[position].items():
                 costs.seconds[line, Way.GPU if rank >= self._cpus else way, name] += share * seconds / overlap
 
 
-def _can_be_cut(step: Step) -> bool:
-    return not estimate([step]).serial
+def _exceptions(step: Step, is_compiling: bool) -> dict[Way, Way]:
+    """Where the number of threads that it ran on would mislead."""
+    op = step.op
+    if type(op) is Call and op.cost.kind == "factor" and op.inputs[0][:1] == (WHOLE,) and op.function not in _IN_PANELS:
+        return {Way.SHARED: Way.UNCUT}
+    return {Way.SERIAL: Way.CROWDED} if is_compiling and not estimate([step]).serial else {}
 
 
 def _fused(steps: Sequence[Step], with_tasks: set[int]) -> dict[int, dict[tuple[Line, str], float]]:

@@ -85,8 +85,12 @@ def _diagnosis(way: Way, name: str, cores: float, is_left_to_numpy: bool) -> tup
             return f"in {name}, on the only core", "Less work or a smaller dtype would shorten it."
         case Way.CROWDED:
             return f"in {name}, on one core beside the compiler", "Kernels are kept, so the next run will be quicker."
-        case Way.SERIAL:
-            return f"in {name}, which ran whole on one core", "Give it less data, or a batch of independent problems."
+        case Way.SERIAL | Way.UNCUT:
+            place = "core" if way is Way.SERIAL else "rank's threads"
+            return (
+                f"in {name}, which ran whole on one {place}",
+                "Give it less data, or a batch of independent problems.",
+            )
     where = "on a GPU" if way is Way.GPU else "shared among the cores"
     return f"in {name}, {where}", "Only less work or a smaller dtype would shorten it there."
 
@@ -125,7 +129,7 @@ def _on_ranks(call: MeasuredCall) -> Finding:
     least = min(range(len(ranks)), key=lambda n: ranks[n].busy_seconds, default=0)
     has_idle_rank = len(ranks) > 1 and ranks[least].busy_seconds < _IDLE * whole
     why = _why_idle(call, least) if has_idle_rank and call.statistics.segments else ""
-    doing = f"{share(shared, whole)} of the time is {'computing' if is_alone else 'work that cores can share'}"
+    doing = f"{share(shared, whole)} of the time is {'computing' if is_alone else 'work that more cores could share'}"
     if shared < whole / 2:
         gain = f"no number of them could make it more than {whole / (whole - shared):.2f} times as fast"
         return Finding(whole - shared, "Do not add ranks.", f"Only {doing}, so {gain}. {why}".strip())

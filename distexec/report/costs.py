@@ -19,6 +19,8 @@ class Way(Enum):
     """Computing on one core, in long ones."""
     CROWDED = auto()
     """Computing on one core, since the compiler had the other."""
+    UNCUT = auto()
+    """Computing on LAPACK's threads, which further ranks could not join."""
     SHARED = auto()
     """Computing on several threads or ranks."""
     GPU = auto()

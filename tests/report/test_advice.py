@@ -39,10 +39,16 @@ def interpreter(x=np.ones(50), zero=0):
     return x
 
 def sorting():
-    x = np.sin(np.arange(600_000.0))
-    y = np.sort(x[:100]) + 1
-    z = np.argsort(x, kind="stable")  # slow
-    return y, z[:9] + 1
+    x = np.sin(np.arange(30_000.0))
+    for _ in range(60):
+        x = np.argsort(x * 7919 % 30_011, kind="stable")  # slow
+    return x + 1
+
+def factorising():
+    x = np.cos(np.arange(200.0**2) ** 2).reshape(200, 200)
+    for _ in range(30):
+        x = np.linalg.eigh(x + x.T)[1]  # slow
+    return x + 1
 
 def fused():
     x = np.linspace(0, 1, 800_000)
@@ -86,6 +92,7 @@ def advice_on(capsys, function, *flags):
         ("library", Tier.STEPWISE, "python", "in threading, on rank 0 alone"),
         ("interpreter", Tier.STEPWISE, "python", "in plain Python"),
         ("sorting", Tier.STEPWISE, "computing", "in argsort"),
+        ("factorising", Tier.STEPWISE, "computing", "in eigh, which ran whole"),
         ("elsewhere", Tier.SEARCHED, "waiting", "which ran whole on one core"),
     ],
 )
@@ -169,6 +176,7 @@ def test_causes_add_up_in_every_kind_of_call():
         (Way.SHARED, [0.9, 0.01], "rank 1 is only 1% busy"),
         (Way.SHARED, [0.9, 0], "Rank 0 did all the work"),
         (Way.SERIAL, [0.9, 0.01], "Do not add ranks"),
+        (Way.UNCUT, [0.9], "Do not add ranks"),
         (Way.SHORT, [0.9], "Do not add ranks"),
         (Way.PYTHON, [0, 0], "Do not add ranks"),
     ],
