@@ -21,7 +21,8 @@ from distexec.trace.values import Step
 if TYPE_CHECKING:
     from distexec.planning.plan import Plan
 
-_TICK = 500e-6
+_SHORTEST_TICK, _LONGEST_TICK, _TICK_SHARE = 0.0005, 0.004, 0.02
+"""A tick is that share of the time so far."""
 _MOST_TALLIES = 256
 _IN_PANELS = np.linalg.inv, np.linalg.cholesky
 
@@ -30,14 +31,15 @@ class Timesheet:
     """Of one call. Where steps run one by one, a clock ticks, and each tick goes to the step that it falls in."""
 
     def __init__(self) -> None:
-        self.until_tick = _TICK / 2
+        self.until_tick, self._ticked = _SHORTEST_TICK / 2, 0.0
         self.is_compiling = False
         """In the background, as the present segment began."""
         self._costs, self._tallies = Costs(), dict[Hashable, _Tally]()
 
     def add_step(self, step: Step, seconds: float, threads: int, since_tick: float) -> float:
         """For one in which the clock has ticked. Returns the time from that tick to the next that is yet to come."""
-        ticked = _TICK * (1 + since_tick // _TICK)
+        tick = min(max(_TICK_SHARE * self._ticked, _SHORTEST_TICK), _LONGEST_TICK)
+        self._ticked += (ticked := tick * (1 + since_tick // tick))
         way = Way.of_computing(seconds, threads > 1)
         way = _exceptions(step, self.is_compiling).get(way, way)
         self._costs.seconds[line_at(*step.site), way, step.op.name] += ticked

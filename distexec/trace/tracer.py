@@ -68,7 +68,7 @@ class Tracer(Recording):
         """Whether the runner or NumPy has control. Whatever they call back is not recorded."""
         self.is_in_segment = False
         self.own_seconds = 0.0
-        """Spent on recording and on segments, ever. It is right only while neither is under way."""
+        """Spent on recording and on segments, ever, but not in what it left to NumPy."""
         self.site: Site = (Tracer.__init__.__code__, 0)
         self.reset(None)
 
@@ -167,7 +167,7 @@ class Tracer(Recording):
             if disarmed:
                 arm_hooks()
             self.operations += 1
-            self.own_seconds -= perf_counter()
+            started = perf_counter()
             try:
                 self._depth = 1
                 if self.operations > self.uncut_operations:
@@ -191,7 +191,7 @@ class Tracer(Recording):
                 return result
             finally:
                 self._depth, self._frame, self._first_step_now = 0, None, self._steps_ever
-                self.own_seconds += perf_counter()
+                self.own_seconds += perf_counter() - started
 
     def _is_strict(self) -> bool:
         self._lenient_settings = None if is_strict() else error_settings()
@@ -226,13 +226,12 @@ class Tracer(Recording):
     def _leave_to_numpy(self, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if self._flush_reason:  # the call may write to an array that a step has borrowed
             self.flush(reason=self._flush_reason)
-        self._running = True
-        self.own_seconds += perf_counter()
+        self._running, started = True, perf_counter()
         try:
             return call_on_real(self, function, args, keywords)
         finally:
             self._running = False
-            self.own_seconds -= perf_counter()
+            self.own_seconds -= perf_counter() - started
 
     def _live_bytes(self) -> int:
         return sum(value.type.nbytes for value in list(self.named))
