@@ -42,6 +42,8 @@ class Outcome:
     is_complete: bool = True
     threads: int = 1
     """The most that one task ran on, BLAS's included."""
+    threaded: set[int] = field(default_factory=set)
+    """The steps whose tasks ran on several."""
     exchanged_bytes: int = 0
     """What it sent beyond its program's sends."""
 
@@ -82,8 +84,9 @@ def execute(
                 source, learns, start = instruction.source, instruction.learns, clock()
                 try:
                     used = (launches and launches.run(instruction, storages)) or _run(instruction, storages, threads)
-                    if used > outcome.threads:
-                        outcome.threads = used
+                    if used > 1:
+                        outcome.threads = max(outcome.threads, used)
+                        outcome.threaded.add(source.step)
                 except Exception as error:
                     outcome.error, outcome.source, outcome.is_complete = error, source, False
                 end = clock()
