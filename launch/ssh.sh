@@ -1,13 +1,14 @@
 #!/bin/sh
-# Runs a model on the hosts of a hostfile, with the active Python environment (or else .venv) and its mpirun.
+# Runs a model or a script on the hosts of a hostfile, with the active Python environment (or else .venv) and its mpirun.
 # Start it on the first host. The others need ssh without a password, and that environment at the same path.
 set -eu
 if [ $# -lt 2 ] || [ ! -f "$1" ]; then
-    echo "usage: $0 HOSTFILE MODEL.py [flags of distexec run]; hostfiles/ has examples" >&2
+    echo "usage: $0 HOSTFILE MODEL.py [flags of distexec run], or script FILE.py [ARGS]; hostfiles/ has examples" >&2
     exit 2
 fi
 hostfile=$1
 shift
+case $1 in run | script | doctor | calibrate | explain) ;; *) set -- run "$@" ;; esac
 find_python() {
     python=$(python3 -Pc 'import sys, distexec; print(sys.executable)' 2>/dev/null)
 }
@@ -26,4 +27,4 @@ echo "$(uname -n) has no distexec in $1: install it at the same path on every ho
 sleep 1
 kill $$'
 # By absolute paths, since a shell that ssh starts has no environment active.
-exec "$mpirun" --hostfile "$hostfile" --bind-to none --wdir / sh -c "$each_rank" "$PWD" "$python" -Pm distexec run "$@"
+exec "$mpirun" --hostfile "$hostfile" --bind-to none --wdir / sh -c "$each_rank" "$PWD" "$python" -Pm distexec "$@"

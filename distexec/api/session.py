@@ -3,6 +3,7 @@
 import atexit
 import operator
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
@@ -11,28 +12,41 @@ from distexec.engine.forks import prepare_for_forks
 from distexec.engine.session import Session
 from distexec.errors import UsageError
 from distexec.planning.settings import Settings
-from distexec.runtime.mpi import MpiTransport, was_launched
+from distexec.runtime.launcher import ranks_started, was_launched
+from distexec.runtime.mpi import MpiTransport, world
 from distexec.runtime.transport import NoNetwork, Transport
 from distexec.runtime.worker import serve, serve_and_exit
 
 _sessions: list[Session] = []
 """The last is the current one."""
-_started = False
+_chosen: list[Session] = []
+"""Those that `init` or a block has asked for, unlike the single rank that stands in for them."""
 prepare_for_forks(lambda: _sessions)
 
 
 def current() -> Session:
     if not _sessions:
-        _sessions.append(Session(cast(Transport, NoNetwork())))
+        _sessions.append(alone())
     return _sessions[-1]
+
+
+def alone() -> Session:
+    """One rank, without MPI."""
+    return Session(cast(Transport, NoNetwork()))
+
+
+def has_chosen_ranks() -> bool:
+    return bool(_chosen)
 
 
 @contextmanager
 def using(session: Session) -> Iterator[Session]:
     _sessions.append(session)
+    _chosen.append(session)
     try:
         yield session
     finally:
+        _chosen.remove(session)
         _sessions.remove(session)
         session.cluster.close()
 
@@ -57,15 +71,19 @@ def init(ranks: int | None = None, profile: str | os.PathLike[str] | None = None
 
 def start(ranks: int = 1) -> Session:
     """Only rank 0 returns."""
-    global _started
-    if _started or not (was_launched() or ranks > 1):
+    if _chosen or not (was_launched() or ranks > 1):
         return current()
-    transport = MpiTransport.of_world() if was_launched() else MpiTransport.spawn(ranks - 1, "distexec.engine.spawned")
+    if ranks_started() != "1" and getattr(sys.modules.get("distexec_pytest"), "is_testing", False):
+        raise UsageError(
+            "under pytest, init would keep the other ranks from their tests: give the test the fixture distexec_cluster"
+            ', and keep a module\'s own init under if __name__ == "__main__"'
+        )
+    transport = MpiTransport(world()) if was_launched() else MpiTransport.spawn(ranks - 1, "distexec.engine.spawned")
     if transport.rank:
         serve_and_exit(transport)
     _sessions.append(Session(transport))
     atexit.register(current().cluster.close)
-    _started = True
+    _chosen.append(current())
     return current()
 
 

@@ -12,8 +12,7 @@ from distexec.gpu.discovery import find_gpus
 from distexec.ops.cores import shares_of_cores
 from distexec.report.wording import counted
 from distexec.runtime.cluster import Cluster
-from distexec.runtime.launcher import is_open_mpi, mismatch, short_name
-from distexec.runtime.mpi import was_launched
+from distexec.runtime.launcher import is_open_mpi, mismatch, short_name, was_launched
 from distexec.runtime.survey import RankSetup, output_of, survey
 
 OK, WARNING, FAULT = "ok", "warning", "fault"
@@ -117,10 +116,13 @@ def _cache(rank: RankSetup) -> Check:
 
 
 def _gpus(cluster: Cluster) -> Iterator[Check]:
-    by_host = {}
-    for host, (cards, obstacle, is_fault) in zip(dict.fromkeys(cluster.hosts), find_gpus(cluster)):
-        names = ", ".join(f"{card.name} ({card.memory / 1e9:.0f} GB usable)" for card in cards)
-        by_host[host] = Check(WARNING if is_fault else OK, names or f"none in use: {obstacle}")
+    findings, by_host = find_gpus(cluster), {}
+    for host, numbers in _ranks_by(cluster.hosts).items():
+        own = [finding for finding in findings if finding.rank in numbers]
+        names = ", ".join(f"{card.name} ({card.memory / 1e9:.0f} GB usable)" for x in own for card in x.cards)
+        faults = [finding.obstacle for finding in own if finding.is_fault]
+        text = "; ".join([names, *faults[:1]]) if names else f"none in use: {(faults or [own[0].obstacle])[0]}"
+        by_host[host] = Check(WARNING if faults else OK, text)
     return _merged([by_host[host] for host in cluster.hosts])
 
 

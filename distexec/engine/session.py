@@ -104,7 +104,7 @@ class Session:
         return self.with_gpus(profile, afresh=False)
 
     @functools.cached_property
-    def _findings(self) -> list[discovery.HostGpus]:
+    def _findings(self) -> list[discovery.Finding]:
         return discovery.find_gpus(self.cluster)
 
     def _cards(self) -> list[discovery.Card]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from distexec.files.memory import check_fits
 from distexec.files.notation import LARGEST_EXACT, MISSING, is_number, parse_number, possible_decimals
+from distexec.files.row_labels import count_label_columns
 from distexec.files.sheet import SPACES, Row, Sheet, read_sheet
 from distexec.files.text import describe_numbers
 
@@ -25,12 +26,13 @@ def read_table(path: Path, notify: Callable[[str], None]) -> np.ndarray:
     decimal = _find_decimal(sheet)
     values = _parse(sheet, decimal)
     _check_first_row_is_not_skipped(sheet)
-    _check_header_width(sheet)
+    labels = count_label_columns(sheet, values)
+    _check_header_width(sheet, labels)
 
     skipped = _describe_skipped(sheet)
-    if _has_row_numbers(sheet, values):
-        values = values[:, 1:].copy()
-        skipped.append("the first column (row numbers)")
+    if labels:
+        values = values[:, labels:].copy()
+        skipped.append(f"the first {'column' if labels == 1 else f'{labels} columns'} (row labels)")
     if skipped:
         notify(f"{path}: skipped {'; '.join(skipped)}")
     if decimal == "," and any("," in row.text for row in sheet.rows):
@@ -44,7 +46,7 @@ def _set_aside_numbered_header(sheet: Sheet) -> None:
         return
     first, second = map(sheet.cells, sheet.rows[:2])
     counting = [str(column) for column in range(len(first))]
-    if first == ["", *counting[:-1]] and second[0] == "0":
+    if first == ["", *counting[:-1]] and second[0].isdecimal():
         sheet.headings.append(sheet.rows.pop(0))
     elif first == counting and first[1:] and all("." in cell for row in sheet.rows[1:] for cell in sheet.cells(row)):
         raise sheet.refusal(sheet.rows[0], "this could be data or column numbers; write 0.0 for 0, or put # before it")
@@ -120,7 +122,7 @@ def _check_first_row_is_not_skipped(sheet: Sheet) -> None:
             return  # this is the header, so whatever is above it is a title
 
 
-def _check_header_width(sheet: Sheet) -> None:
+def _check_header_width(sheet: Sheet, labels: int) -> None:
     """Too many names betray a column without values; too few, commas inside numbers."""
     if not sheet.headings or sheet.delimiter == SPACES:
         return
@@ -128,7 +130,7 @@ def _check_header_width(sheet: Sheet) -> None:
     if ", " in header.text or header.text.count('"') % 2:  # a sentence, or the end of a name of several lines
         return
     names, values = sheet.filled(header), sheet.filled(sheet.rows[0])
-    if len(names) not in (1, len(values)) and names != values[1:]:
+    if len(names) not in (1, len(values), len(values) - labels):
         cause = f"{len(names)} names head {len(values)} columns of values; make them agree, or put # before the line"
         raise sheet.refusal(header, cause)
 
@@ -138,11 +140,3 @@ def _describe_skipped(sheet: Sheet) -> list[str]:
     lines = [f"{describe_numbers('line', (row.line for row in rows))} ({why})" for why, rows in kinds.items() if rows]
     columns = [column for column, cell in enumerate(sheet.cells(sheet.rows[0]), start=1) if not cell]
     return [*lines, f"{describe_numbers('column', columns)} (empty)"] if columns else lines
-
-
-def _has_row_numbers(sheet: Sheet, values: np.ndarray) -> bool:
-    """Whether the first column is the nameless count that pandas and R add."""
-    if not sheet.headings or values.shape[1] < 2:
-        return False
-    nameless = sheet.filled(sheet.headings[-1]) == sheet.filled(sheet.rows[0])[1:]
-    return nameless and any(np.array_equal(values[:, 0], np.arange(len(values)) + start) for start in (0, 1))

@@ -25,8 +25,10 @@ from distexec.ops.blas import PREFIXES
 from distexec.ops.cores import usable_cores
 
 
-def count_gpus() -> int:
-    return int(runtime.getDeviceCount())
+def identify_gpus() -> list[tuple[str, bytes]]:
+    """Alike in all of a host's processes, however those number them. The parts of one card differ in their UUID."""
+    indices = range(runtime.getDeviceCount())
+    return [(runtime.deviceGetPCIBusId(n), runtime.getDeviceProperties(n)["uuid"][:16]) for n in indices]
 
 
 class Device:

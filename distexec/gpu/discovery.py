@@ -1,10 +1,11 @@
-"""Finding the GPUs of each host, whose first rank then drives them. Without one, CuPy is never imported."""
+"""Finding the GPUs, each of which the first rank that sees it then drives. Without one, CuPy is never imported."""
 
 from __future__ import annotations
 
+import glob
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -30,7 +31,10 @@ class Card(NamedTuple):
     memory: int
 
 
-class HostGpus(NamedTuple):
+class Finding(NamedTuple):
+    """Of one rank, which speaks for those of its host that see the same GPUs."""
+
+    rank: int
     cards: list[Card]
     obstacle: str = ""
     """Why there are none, with the cure."""
@@ -49,38 +53,74 @@ def obstacle() -> str:
     return ""
 
 
-def open_devices() -> Sequence[Device]:
-    from distexec.gpu.device import Device, count_gpus
+def view() -> Hashable:
+    """What decides which GPUs this process sees. Slurm may call each task's card 0, and forbid it the others' files."""
+    allowed = frozenset(path for path in glob.glob("/dev/nvidia[0-9]*") if os.access(path, os.R_OK))
+    return os.environ.get("CUDA_VISIBLE_DEVICES"), allowed
 
-    return [Device(index) for index in range(count_gpus())]
+
+def visible_gpus() -> Sequence[Hashable]:
+    from distexec.gpu.device import identify_gpus
+
+    return identify_gpus()
+
+
+def open_device(index: int) -> Device:
+    from distexec.gpu.device import Device
+
+    return Device(index)
 
 
 def _fault(error: Exception) -> str:
-    return f"CuPy cannot use the GPU ({' '.join(str(error).split())})"
+    text = " ".join(str(error).split())
+    cure = "; a driver for CUDA 12 needs the extra gpu-cuda12 in place of gpu" if "InsufficientDriver" in text else ""
+    return f"CuPy cannot use the GPU ({text}{cure})"
 
 
-def _find(worker: Worker) -> HostGpus:
-    if worker.gpus is None:
-        if reason := obstacle():
-            return HostGpus([], reason)
+def _view(_: Worker) -> Hashable:
+    return view()
+
+
+def _look(worker: Worker) -> Sequence[Hashable] | Finding:
+    """This takes no memory on the cards, so ranks that will drive none may look too."""
+    if reason := obstacle():
+        return Finding(worker.transport.rank, [], reason)
+    try:
+        return visible_gpus()
+    except Exception as error:  # no card, or a CuPy for another CUDA
+        return Finding(worker.transport.rank, [], _fault(error), is_fault=True)
+
+
+def _open(worker: Worker, indices: Mapping[int, Sequence[int]]) -> Finding:
+    rank = worker.transport.rank
+    if worker.gpus is None and indices.get(rank):
         try:
-            devices = open_devices()
-        except Exception as error:  # no card, a full one, or a CuPy for another CUDA
-            return HostGpus([], _fault(error), is_fault=True)
+            opened = [open_device(index) for index in indices[rank]]
+        except Exception as error:  # a full card, or a library of CUDA's that is missing
+            return Finding(rank, [], _fault(error), is_fault=True)
         from distexec.gpu.driver import Driver
 
-        worker.gpus = Driver(devices, worker.transport)
-    rank, devices = worker.transport.rank, _driver(worker).devices
-    return HostGpus([Card(rank, n, x.name, int(_USABLE_SHARE * x.free_bytes)) for n, x in enumerate(devices)])
+        worker.gpus = Driver(opened, worker.transport)
+    devices = _driver(worker).devices if worker.gpus else ()
+    return Finding(rank, [Card(rank, n, x.name, int(_USABLE_SHARE * x.free_bytes)) for n, x in enumerate(devices)])
 
 
 def _driver(worker: Worker) -> Driver:
     return cast("Driver", worker.gpus)
 
 
-def find_gpus(cluster: Cluster) -> list[HostGpus]:
-    """On each host."""
-    return cluster.on([cluster.hosts.index(host) for host in dict.fromkeys(cluster.hosts)], _find)
+def find_gpus(cluster: Cluster) -> list[Finding]:
+    """Of the first rank with each view, on each host."""
+    views = list(zip(cluster.hosts, cluster.everywhere(_view)))
+    lookers = [views.index(own) for own in dict.fromkeys(views)]
+    hindered, indices, taken = {}, {}, set[Hashable]()
+    for rank, seen in zip(lookers, cluster.on(lookers, _look)):
+        if isinstance(seen, Finding):
+            hindered[rank] = seen
+        else:
+            indices[rank] = [index for index, gpu in enumerate(seen) if (cluster.hosts[rank], gpu) not in taken]
+            taken |= {(cluster.hosts[rank], gpu) for gpu in seen}
+    return [own if own.cards else hindered.get(own.rank, own) for own in cluster.on(lookers, _open, indices)]
 
 
 def _drivers(cards: Sequence[Card]) -> list[int]:

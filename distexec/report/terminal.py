@@ -9,7 +9,7 @@ import stat
 import sys
 from pathlib import Path
 
-from distexec.runtime.mpi import was_launched
+from distexec.runtime.launcher import was_launched
 
 _LAUNCHERS = ("mpirun", "mpiexec", "prterun", "orterun", "srun")
 

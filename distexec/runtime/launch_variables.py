@@ -7,7 +7,9 @@ that starts MPI takes the variables out of its environment.
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+
+from distexec.runtime.slurm import stray_prefixes
 
 _DESCRIBING = re.compile(
     r"PMIX?_RANK|PMI_SIZE|MPI_LOCAL(NRANKS|RANKID)|OMPI_(COMM_)?WORLD_\w+|OMPI_UNIVERSE_SIZE"
@@ -23,37 +25,46 @@ _CONNECTING = re.compile(
 _LEFT_BY_A_RANK = "DISTEXEC_RANK_VARIABLES"
 """A digest of those that a rank left in `os.environ`. Another launcher below it would change them."""
 
-_withdrawn: dict[str, str] | None = None
+_own: dict[str, str] | None = None
+"""Kept from before the first were withdrawn."""
 
 
 def launch_variables() -> Mapping[str, str]:
     """Those that were meant for this process."""
-    if _withdrawn is not None:
-        return _withdrawn
-    return {} if _are_inherited() else _present()
+    if _own is not None:
+        return _own
+    if _are_inherited():
+        return {}
+    stray = stray_prefixes(present := _present())
+    return {name: text for name, text in present.items() if not name.startswith(stray)}
 
 
-def drop_inherited() -> None:
-    """Before MPI starts, which would take them for its own."""
-    if _withdrawn is None and _are_inherited():
-        for name in [*_present(), _LEFT_BY_A_RANK]:
-            del os.environ[name]
+def withdraw_stray() -> None:
+    """Those that were meant for another process. Before MPI starts, which would take them for its own."""
+    global _own
+    if _own is None:
+        _own = dict(launch_variables())
+        if _are_inherited():
+            for name in [*_present(), _LEFT_BY_A_RANK]:
+                del os.environ[name]
+        _remove(_present().keys() - _own.keys())
 
 
 def withdraw() -> None:
-    """Once MPI has started. Those that describe the rank stay in `os.environ`, which only `env=` passes on."""
-    global _withdrawn
-    if _withdrawn is not None:
-        return
-    _withdrawn = dict(launch_variables())
-    for name in _present():
+    """All the rest, once MPI has started."""
+    _remove(_present())
+    if _present():
+        os.environ[_LEFT_BY_A_RANK] = _digest()
+        os.unsetenv(_LEFT_BY_A_RANK)
+
+
+def _remove(names: Iterable[str]) -> None:
+    """Those that describe the rank stay in `os.environ`, which only `env=` passes on."""
+    for name in names:
         if _DESCRIBING.fullmatch(name):
             os.unsetenv(name)
         else:
             del os.environ[name]
-    if _present():
-        os.environ[_LEFT_BY_A_RANK] = _digest()
-        os.unsetenv(_LEFT_BY_A_RANK)
 
 
 def _present() -> dict[str, str]:

@@ -3,12 +3,14 @@
 import atexit
 import os
 import re
+import shutil
 import signal
 import stat
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from distexec.errors import UsageError
@@ -16,12 +18,39 @@ from distexec.files.temporary import removed_if_killed, until_exit
 from distexec.runtime.launch_variables import launch_variables
 
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_OWN_MPIRUN = "use the mpirun that belongs to the MPI library that mpi4py loads"
+_SPAWNING = {
+    # Open MPI 5
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "PRTE_ALLOW_RUN_AS_ROOT": "1",
+    "PRTE_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    # Open MPI 4
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    # In a job of Slurm's, launchers start their helpers by srun, which would wait for the CPUs of this very step.
+    "SLURM_OVERLAP": "1",
+    "SLURM_MPI_TYPE": "none",
+}
 
 
 def is_first() -> bool:
     """Whether this is rank 0, or was not launched at all. It needs no MPI."""
     variables = launch_variables()
     return next((variables[name] for name in _RANKS if name in variables), "0") == "0"
+
+
+def ranks_started() -> str:
+    """As the innermost launcher says."""
+    variables = launch_variables()
+    return next((variables[name] for name in (*_SIZES, "SLURM_STEP_NUM_TASKS") if name in variables), "1")
+
+
+def was_launched() -> bool:
+    return ranks_started() != "1" or bool(launch_variables().keys() & {*_SIZES, *_RANKS})
 
 
 def is_open_mpi(version: str) -> bool:
@@ -39,13 +68,26 @@ def check_launcher(library: str) -> None:
     if foreign:
         end_job_at_exit(2)
         raise UsageError(mismatch("MPICH" if is_open_mpi(library) else "Open MPI", library))
+    # Only MPICH and its near kin say how they were built.
+    lacks_pmix = "configure:" in library and "pmix" not in library.lower()
+    if lacks_pmix and variables.get("PMIX_NAMESPACE", "").startswith("slurm."):
+        raise UsageError(f"srun started the ranks by PMIx, which this {short_name(library)} lacks: {_cure(library)}")
+
+
+def check_world(size: int, library: str) -> None:
+    """Once MPI has started. Ranks that cannot find each other would each run the whole program."""
+    if size == 1 and ranks_started() != "1":
+        raise UsageError(f"the launcher started {ranks_started()} ranks, but MPI sees 1: {_cure(library)}")
+
+
+def _cure(library: str) -> str:
+    if "SLURM_STEP_ID" not in launch_variables():
+        return _OWN_MPIRUN
+    return f"give srun --mpi={'pmix' if is_open_mpi(library) else 'pmi2'}, or {_OWN_MPIRUN}"
 
 
 def mismatch(launcher: str, library: str) -> str:
-    return (
-        f"the launcher is {launcher}'s, but the library is {short_name(library)}: "
-        "use the mpirun that belongs to the MPI library that mpi4py loads"
-    )
+    return f"the launcher is {launcher}'s, but the library is {short_name(library)}: {_OWN_MPIRUN}"
 
 
 def short_name(library: str) -> str:
@@ -71,6 +113,26 @@ def end_job_at_exit(status: int) -> None:
 
     if request := abort_request(status):
         atexit.register(abort, *request)
+
+
+@contextmanager
+def ready_to_spawn() -> Iterator[None]:
+    """Within the block, MPI may start a launcher of its own, for any number of unbound ranks."""
+    # The launcher's helpers must be on the path, or MPICH hangs.
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+    if not shutil.which("mpiexec"):
+        raise UsageError("found no mpiexec to start ranks with: install distexec's extra mpich or openmpi")
+    added = {name: text for name, text in _SPAWNING.items() if name not in os.environ}
+    os.environ.update(added)
+    # Interrupting a notebook signals its whole process group. The launcher would end the job, the kernel included,
+    # so it inherits a mask that keeps the signal from it.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for name in added:
+            os.environ.pop(name, None)
 
 
 def spare_the_pool(library: str) -> None:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-import signal
 import socket
 import sys
 import threading
@@ -18,7 +15,7 @@ from distexec.errors import UsageError
 from distexec.files.temporary import until_exit
 from distexec.graph import Array
 from distexec.runtime import launcher
-from distexec.runtime.launch_variables import drop_inherited, launch_variables, withdraw
+from distexec.runtime.launch_variables import withdraw, withdraw_stray
 from distexec.runtime.progress import Progress
 from distexec.runtime.transport import wait_until
 
@@ -28,23 +25,11 @@ _TRIAL_BYTES, _SMALLEST_PUMPED = 1 << 20, 256 << 10
 _STROKES = 32
 """Calls to MPI at each look at a pumped message. Each moves at most a buffer's worth."""
 _COMMANDS = 0
-_LAUNCHERS_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 
 
-def _ranks_started() -> str:
-    """As the innermost launcher says. A shell from `srun --pty` is one process, whatever the size of its step."""
-    names = _LAUNCHERS_SIZES if "SLURM_PTY_PORT" in os.environ else (*_LAUNCHERS_SIZES, "SLURM_STEP_NUM_TASKS")
-    variables = launch_variables()
-    return next((variables[name] for name in names if name in variables), "1")
-
-
-def was_launched() -> bool:
-    return _ranks_started() != "1" or bool(launch_variables().keys() & {*_LAUNCHERS_SIZES, "PMIX_RANK", "PMI_RANK"})
-
-
-def _library() -> Any:
+def _library(thread_level: int | None = None) -> Any:
     """Starts MPI, unless the program has. Importing would too, but the launcher must be checked first."""
-    drop_inherited()
+    withdraw_stray()
     try:
         from mpi4py import rc
 
@@ -58,11 +43,25 @@ def _library() -> Any:
         ) from None
     if not MPI.Is_initialized():
         launcher.check_launcher(MPI.Get_library_version())
-        MPI.Init_thread()
+        MPI.Init_thread(_level_asked_for(MPI, rc) if thread_level is None else thread_level)
         until_exit().callback(_end, MPI)
         launcher.leave_nothing_behind()
     withdraw()
     return MPI
+
+
+def _level_asked_for(mpi: Any, rc: Any) -> int:
+    """As mpi4py would choose it. Its import has brought the `MPI4PY_RC_` variables into `rc`."""
+    if rc.threads in (False, "no"):
+        return int(mpi.THREAD_SINGLE)
+    return int(getattr(mpi, f"THREAD_{rc.thread_level}".upper(), mpi.THREAD_MULTIPLE))
+
+
+def world() -> Any:
+    """The communicator of all the ranks that the launcher started."""
+    mpi = _library()
+    launcher.check_world(mpi.COMM_WORLD.Get_size(), mpi.Get_library_version())
+    return mpi.COMM_WORLD
 
 
 def _end(mpi: Any) -> None:
@@ -148,40 +147,26 @@ class MpiTransport:
         return bool(verdict[0])
 
     @staticmethod
-    def of_world() -> MpiTransport:
-        world = _library().COMM_WORLD
-        if world.Get_size() == 1 and _ranks_started() != "1":
-            raise UsageError(
-                f"the launcher started {_ranks_started()} ranks, but MPI sees 1: "
-                "use the mpirun that belongs to the MPI library that mpi4py loads"
-                + (", or give srun the --mpi that fits that library" if "SLURM_STEP_ID" in launch_variables() else "")
-            )
-        return MpiTransport(world)
-
-    @staticmethod
     def spawn(workers: int, module: str) -> MpiTransport:
-        """Start further ranks, which run `python -m module`."""
-        # The launcher's helpers must be on the path, or MPICH hangs.
-        os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
-        os.environ.setdefault("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe")
-        os.environ.setdefault("PRTE_MCA_hwloc_default_binding_policy", "none")
-        if os.geteuid() == 0:
-            os.environ.update(PRTE_ALLOW_RUN_AS_ROOT="1", PRTE_ALLOW_RUN_AS_ROOT_CONFIRM="1")
-        if not shutil.which("mpiexec"):
-            raise UsageError("found no mpiexec to start ranks with: install distexec's extra mpich or openmpi")
-        # Interrupting a notebook signals its whole process group. The launcher would end the job, the kernel included,
-        # so it inherits a mask that keeps the signal from it.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            launcher.spare_the_pool(_library().Get_library_version())
-            link = _library().COMM_SELF.Spawn(sys.executable, ["-m", module], workers)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        return MpiTransport(link.Merge(high=False))
+        """Start further ranks, which run `python -m module LEVEL`, with this one's level of threads."""
+        with launcher.ready_to_spawn():
+            mpi = _library()
+            launcher.spare_the_pool(mpi.Get_library_version())
+            link = mpi.COMM_SELF.Spawn(sys.executable, ["-m", module, str(mpi.Query_thread())], workers)
+        return MpiTransport._merged(link, is_spawned=False)
 
     @staticmethod
-    def of_parent() -> MpiTransport:
-        return MpiTransport(_library().Comm.Get_parent().Merge(high=True))
+    def of_parent(thread_level: int) -> MpiTransport:
+        return MpiTransport._merged(_library(thread_level).Comm.Get_parent(), is_spawned=True)
+
+    @staticmethod
+    def _merged(link: Any, is_spawned: bool) -> MpiTransport:
+        """Open MPI 4 prints errors at its end if a communicator still spans both sides of the link."""
+        merged = link.Merge(high=is_spawned)
+        transport = MpiTransport(merged)
+        merged.Free()
+        until_exit().callback(transport.close)
+        return transport
 
     def _start(
         self, operation: Any, parts: list[Any], peer: int, tag: int, array: Array | None = None, status: Any = None
@@ -228,7 +213,7 @@ class MpiTransport:
 
     def close(self) -> None:
         self._progress.close()
-        self._communicator.Free()
+        self._communicator.free()  # unlike Free, this does nothing once MPI has ended
 
     def abort(self, status: int) -> None:
         sys.stderr.flush()

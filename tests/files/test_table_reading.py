@@ -54,6 +54,27 @@ def test_an_ordinary_variant_reads_as_the_clean_table(read, content):
     np.testing.assert_array_equal(read(content), np.array(CLEAN), strict=True)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",a,b\n3,1.5,-2\n7,3000.25,4\n",
+        "\ta\tb\n7\t1.5\t-2\n7\t3000.25\t4\n",
+        ",0,1\n3,1.5,-2\n7,3000.25,4\n",
+        ",,a,b\n1,3,1.5,-2\n1,7,3000.25,4\n",
+        ",Unnamed: 0,a,b\n0,3,1.5,-2\n1,7,3000.25,4\n",
+        '"";"a";"b"\n"3";1,5;-2\n"7";3000,25;4\n',
+        '"a" "b"\n"1" 1.5 -2\n"2" 3000.25 4\n',
+        '"a","b"\n"3",1.5,-2\n"3.1",3000.25,4\n',
+        '"" "a" "b"\n"3" 1.5 -2\n"7" 3000.25 4\n',
+        '"1"\t1.5\t-2\n"2"\t3000.25\t4\n',
+    ],
+)
+def test_the_row_labels_of_pandas_and_r_are_dropped_with_a_notice(read, content):
+    notes = []
+    np.testing.assert_array_equal(read(content, notes.append), np.array(CLEAN), strict=True)
+    assert notes[0].endswith("(row labels)")
+
+
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_signs_and_separators_survive_every_form_of_unicode(read, encoding, mark):
@@ -87,7 +108,9 @@ def test_a_heading_in_any_code_page_changes_no_number(read, heading, encoding):
         ("nan\n-0,5\n", [np.nan, -0.5]),
         ("PM2.5\n1\n2\n", [1, 2]),
         ("n,x\n0,5.5\n1,6.5\n", [[0, 5.5], [1, 6.5]]),
-        (",x\n7,5.5\n9,6.5\n", [[7, 5.5], [9, 6.5]]),
+        ('"n","x"\n"7",5.5\n"9",6.5\n', [[7, 5.5], [9, 6.5]]),
+        ('"7" "5.5"\n"9" "6.5"\n', [[7, 5.5], [9, 6.5]]),
+        ("Results\n0.5 5.5\n1 6.5\n", [[0.5, 5.5], [1, 6.5]]),
         ("NaN -Inf\n9007199254740992 1e300\n", [[np.nan, -np.inf], [2**53, 1e300]]),
     ],
 )
@@ -115,6 +138,10 @@ def test_the_rest_of_the_file_settles_what_a_cell_means(read, content, expected)
         ("1.5,2\n###,4\n", "line 2: '###' is not a number"),
         ("1.5,2\nTotal,2\n", "line 2: 'Total' is not a number"),
         ("name,x\nann,1\nbob,2\n", "line 2: 'ann' is not a number"),
+        (",x\n0.5,1\n1.5,2\n", "line 1: the first column has no name, so it could be row labels"),
+        ("a b\n3 1.5 2\n7 2.5 4\n", "line 1: there is a name too few, so the first column could be row labels"),
+        (" a b\n3 1.5 2\n3 2.5 4\n", "line 1: there is a name too few"),
+        ("a\n3\t1.5\n7\t2.5\n", "line 1: there is a name too few"),
         ("x,y\n1,5,2,5\n", "line 1: 2 names head 4 columns"),
         ("0,1\n1.5,2.0\n", "line 1: this could be data or column numbers"),
         ("1\n9007199254740993\n", "line 2: '9007199254740993' does not fit a float64"),
@@ -137,7 +164,7 @@ def test_whatever_is_skipped_is_reported(read):
     read("Title\n;x;y\n# note\n0;1,5;2;\n\n;;\n1;3;4;\n", notes.append)
     assert [note.partition("t.csv: ")[2] for note in notes] == [
         "skipped lines 1-2 (title or header); line 3 (comment); lines 5-6 (empty); column 4 (empty); "
-        "the first column (row numbers)",
+        "the first column (row labels)",
         "read commas as decimal marks",
     ]
 

@@ -9,7 +9,7 @@ from distexec.gpu import discovery
 @functools.cache
 def _real_device():
     reason = discovery.obstacle()
-    return (None, reason) if reason else (discovery.open_devices()[0], "")
+    return (None, reason) if reason else (discovery.open_device(0), "")
 
 
 @pytest.fixture

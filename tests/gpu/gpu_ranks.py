@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from dataclasses import replace
 
+from stand_in import NAME
 from threaded import RATES, described, ranks
 
 from distexec import jit
@@ -13,12 +14,16 @@ _COPY = Route(("here", "here"), 3e-5, 5e-11)
 _RATES = {kind: rate if kind == "task" else rate / 100 for kind, rate in RATES.items()}
 
 
+def card_of(driver, host="here", name=NAME):
+    return Rank(host, _RATES, gpu=Gpu(name, driver, _COPY, _COPY), role="gpu")
+
+
 @contextmanager
 def ranks_with(*devices, cpus=1, kind="gpu", driver=0):
     """Within the block, `jit` uses these devices, which `driver` drives, beside this many MPI ranks."""
     hosts = ["here" if rank < driver or not driver else "there" for rank in range(cpus)]
     profile = described(hosts)
-    cards = (Rank(hosts[driver], _RATES, gpu=Gpu(x.name, driver, _COPY, _COPY), role="gpu") for x in devices)
+    cards = (card_of(driver, hosts[driver], x.name) for x in devices)
     with ranks(cpus) as session:
         _waiting[driver] = devices
         session.cluster.everywhere(_take_devices)

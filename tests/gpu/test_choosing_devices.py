@@ -1,25 +1,32 @@
 """`--devices`, finding and timing GPUs, and saved profiles that have some."""
 
 import json
+import threading
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from gpu_ranks import card_of
 from launching import EXAMPLES, distexec, python
 from stand_in import NAME, StandIn
 from threaded import described, ranks
 
+from distexec import jit
+from distexec.cli import doctor
 from distexec.cost.profile import KINDS
 from distexec.cost.profile_file import read_profile, write_profile
 from distexec.errors import UsageError
 from distexec.gpu import calibration, discovery
 
 HEAT = EXAMPLES / "heat.py", "--set=n=30", "--set=steps=2"
+own = threading.local()
 
 
 @pytest.fixture
 def plugged_in(monkeypatch):
     monkeypatch.setattr(discovery, "obstacle", lambda: "")
-    monkeypatch.setattr(discovery, "open_devices", lambda: [StandIn()])
+    monkeypatch.setattr(discovery, "visible_gpus", lambda: ["card"])
+    monkeypatch.setattr(discovery, "open_device", lambda _: StandIn())
     monkeypatch.setattr(calibration, "SIDE", 32)
 
 
@@ -34,19 +41,65 @@ def test_a_broken_cupy_is_never_imported_without_a_gpu(tmp_path):
     assert python("-c", script, cwd=tmp_path, CUDA_VISIBLE_DEVICES="").out == "[]\n"
 
 
-def test_a_gpu_that_cannot_be_opened_is_left_out_with_a_notice(monkeypatch, caplog):
-    def refuse():
-        raise RuntimeError("cudaErrorInsufficientDriver")
+@pytest.mark.parametrize(
+    ("step", "error", "notice"),
+    [
+        ("visible_gpus", "cudaErrorInsufficientDriver", "(cudaErrorInsufficientDriver; a driver for CUDA 12 needs"),
+        ("open_device", "cudaErrorMemoryAllocation", "(cudaErrorMemoryAllocation)"),
+    ],
+)
+def test_a_gpu_that_cannot_be_opened_is_left_out_with_a_notice(plugged_in, monkeypatch, caplog, step, error, notice):
+    def refuse(*_):
+        raise RuntimeError(error)
 
-    monkeypatch.setattr(discovery, "obstacle", lambda: "")
-    monkeypatch.setattr(discovery, "open_devices", refuse)
+    monkeypatch.setattr(discovery, step, refuse)
     with ranks(2) as session:
         assert len(session.with_gpus(described(["here"] * 2)).ranks) == 2
-    assert "CuPy cannot use the GPU (cudaErrorInsufficientDriver)" in caplog.text
+    assert f"CuPy cannot use the GPU {notice}" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("seen", "driven"),
+    [
+        (["a", "b", "c"], ["a", "b", "c"]),
+        (["ab", "ab", "ab"], ["ab", "", ""]),
+        (["a", "ba", "b"], ["a", "b", ""]),
+        (["", "a", "b"], ["", "a", "b"]),
+    ],
+)
+def test_each_card_works_once_under_the_first_rank_that_sees_it(plugged_in, monkeypatch, seen, driven):
+    opened = [{} for _ in seen]
+
+    def open_device(index):
+        return opened[own.rank].setdefault(seen[own.rank][index], StandIn())
+
+    monkeypatch.setattr(discovery, "view", lambda: seen[own.rank])
+    monkeypatch.setattr(discovery, "obstacle", lambda: "" if seen[getattr(own, "rank", 0)] else "it sees none")
+    monkeypatch.setattr(discovery, "visible_gpus", lambda: list(seen[own.rank]))
+    monkeypatch.setattr(discovery, "open_device", open_device)
+    monkeypatch.setattr(calibration, "timed", lambda _, worker, __: card_of(worker.transport.rank))
+    x = np.random.default_rng(0).random((60, 40))
+    with ranks(3) as session:
+        session.cluster.everywhere(_note_rank)
+        session.use_devices("gpu")
+        session.planner.profile = session.with_gpus(described(["here"] * 3))
+        np.testing.assert_allclose(jit(lambda x: x @ x.T, spread=True)(x), x @ x.T)
+        assert next(doctor._gpus(session.cluster)).text.count(NAME) == len("".join(driven))
+    assert ["".join(cards) for cards in opened] == driven
+    assert all(device.downloaded_bytes for cards in opened for device in cards.values())
+
+
+def _note_rank(worker):
+    own.rank = worker.transport.rank
+
+
+def test_a_real_gpu_is_known_by_the_same_name_in_another_process(gpu):
+    program = "from distexec.gpu.discovery import visible_gpus; print(visible_gpus())"
+    assert python("-c", program).out == f"{discovery.visible_gpus()}\n"
 
 
 def test_a_gpu_that_cannot_be_timed(plugged_in, monkeypatch, caplog):
-    monkeypatch.setattr(discovery, "open_devices", lambda: [StandIn(free_bytes=1)])
+    monkeypatch.setattr(discovery, "open_device", lambda _: StandIn(free_bytes=1))
     with ranks(2) as session:
         assert len(session.with_gpus(described(["here"] * 2)).ranks) == 2 and "Out of memory" in caplog.text
         session.use_devices("gpu")

@@ -37,12 +37,39 @@ try:
 except KeyboardInterrupt:
     print("interrupted")
 """
+LEVELS = """
+import numpy as np, distexec
+from mpi4py import rc
+{setting}
+distexec.init(ranks={ranks})
+
+@distexec.task("()->()")
+def has_the_level(_):
+    from mpi4py import MPI
+    return MPI.Query_thread() == MPI.THREAD_{level}
+
+print(distexec.jit(has_the_level, spread=True)(np.arange(30)).all())
+"""
 
 
 def test_init_starts_ranks_without_mpirun():
     start = "distexec.init(ranks=3); distexec.init(ranks=3)" + REFUSED.format("ranks=2")
     refusal, result = python("-c", PROGRAM.format(start=start)).out.splitlines()
     assert "asked for 2 ranks, but 3 are running" in refusal and result == "3 processes"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("setting", "ranks", "variables", "level"),
+    [
+        ("rc.thread_level = 'serialized'", None, {}, "SERIALIZED"),
+        ("", 2, {"MPI4PY_RC_THREAD_LEVEL": "funneled"}, "FUNNELED"),
+        ("rc.threads = False", 1, {}, "SINGLE"),
+    ],
+)
+def test_every_rank_has_the_level_of_threads_that_mpi4py_is_set_to(setting, ranks, variables, level):
+    program = LEVELS.format(setting=setting, ranks=ranks or 2, level=level)
+    assert python("-c", program, ranks=ranks, **variables).out == "True\n"
 
 
 def test_started_ranks_outlive_an_interrupt():
