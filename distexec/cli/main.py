@@ -148,8 +148,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
         except UsageError as error:
             is_doctor = command is _COMMANDS["doctor"]
             if not launcher.is_first():
-                # If rank 0 is refused too, it ends the job meanwhile, and so one rank speaks for all.
-                time.sleep(20 if is_doctor else 3)
+                # If rank 0 is refused too, mpirun ends the job meanwhile, and so one rank speaks for all.
+                time.sleep(0 if launcher.is_srun() else 20 if is_doctor else 3)
                 raise UsageError(f"on {socket.gethostname()}: {error}") from None
             if not is_doctor:
                 raise

@@ -111,7 +111,8 @@ def _on_overheads(call: MeasuredCall) -> Iterator[Finding]:
     seconds = where["tracing"]
     why = f"That is for {counted(statistics.operations, 'operation')} in {counted(statistics.segments, 'segment')}."
     cure = forced or f" {_LARGER_ARRAYS}" * (statistics.operations > 1000)
-    yield Finding(seconds, f"Tracing takes {part_of(seconds, call.seconds)}.", why + cure)
+    if statistics.operations:
+        yield Finding(seconds, f"Tracing takes {part_of(seconds, call.seconds)}.", why + cure)
 
     seconds, busiest = where["waiting"], max((rank.busy_seconds for rank in statistics.ranks), default=0.0)
     if busiest - where["computing"] > seconds / 2:

@@ -53,6 +53,10 @@ def was_launched() -> bool:
     return ranks_started() != "1" or bool(launch_variables().keys() & {*_SIZES, *_RANKS})
 
 
+def is_srun() -> bool:
+    return "SLURM_STEP_ID" in launch_variables()
+
+
 def is_open_mpi(version: str) -> bool:
     """From what a library or a launcher says of itself. The others (MPICH, Intel MPI, MVAPICH) share launchers."""
     return bool(re.search("Open MPI|OpenRTE|Spectrum MPI", version))
@@ -81,7 +85,7 @@ def check_world(size: int, library: str) -> None:
 
 
 def _cure(library: str) -> str:
-    if "SLURM_STEP_ID" not in launch_variables():
+    if not is_srun():
         return _OWN_MPIRUN
     return f"give srun --mpi={'pmix' if is_open_mpi(library) else 'pmi2'}, or {_OWN_MPIRUN}"
 

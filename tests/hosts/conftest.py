@@ -8,15 +8,26 @@ from virtual_hosts import Unavailable, virtual_hosts
 sys.path.append(str(Path(__file__).parents[1] / "launched"))
 
 
-def _three_hosts():
+def _hosts(count):
     with ExitStack() as stack:
         try:
-            hosts = stack.enter_context(virtual_hosts(3))
+            hosts = stack.enter_context(virtual_hosts(count))
         except Unavailable as reason:
             pytest.skip(str(reason))
         yield hosts
 
 
-hosts = pytest.fixture(_three_hosts, scope="session", name="hosts")
-"""Shared, so that each layout of ranks is calibrated once."""
-fresh_hosts = pytest.fixture(_three_hosts, name="fresh_hosts")
+@pytest.fixture(scope="session")
+def hosts():
+    """Shared, so that each layout of ranks is calibrated once."""
+    yield from _hosts(3)
+
+
+@pytest.fixture
+def fresh_hosts():
+    yield from _hosts(3)
+
+
+@pytest.fixture(scope="module")
+def one_host():
+    yield from _hosts(1)

@@ -25,12 +25,12 @@ PartitionName=all Nodes=ALL Default=YES
 """
 
 
-def start_slurm(hosts, shared):
+def start_slurm(hosts, shared, site=""):
     """Each host becomes a node with two CPUs. Returns the start of a command that uses this Slurm."""
     if os.geteuid() or not all(shutil.which(name, path="/usr/sbin") for name in ("munged", "slurmctld", "slurmd")):
         pytest.skip("it needs root, and Debian's slurm-wlm and munge")
     settings, key = shared / "slurm.conf", shared / "munge.key"
-    settings.write_text(_SETTINGS.format(shared=shared, home=hosts.home, nodes=",".join(hosts.names)))
+    settings.write_text(_SETTINGS.format(shared=shared, home=hosts.home, nodes=",".join(hosts.names)) + site)
     key.touch(0o600)
     key.write_bytes(os.urandom(128))
     files = (f"--{kind}-file={shared}/munge.{kind}" for kind in ("key", "pid", "log", "seed"))

@@ -76,11 +76,9 @@ def test_slurm_runs_a_rank_for_each_task_and_ranks_that_cannot_meet_are_refused(
     assert "check passed" in (home / "log").read_text() and hosts_used(home) == ["node1", "node1", "node2"]
 
     out, err = slurm("srun", "--mpi=none", "--ntasks=2", sys.executable, "-m", "distexec", "run", "kalman.py", status=2)
-    assert "started 2 ranks, but MPI sees 1" in err and "give srun the --mpi" in err and not out
+    assert "started 2 ranks, but MPI sees 1" in err and "give srun --mpi=pmi" in err and not out
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ranks, inside", [(None, {"SLURM_PTY_PORT": "1"}), (1, {})], ids=["shell", "mpirun"])
-def test_one_rank_may_run_inside_a_larger_step_of_slurm(ranks, inside):
-    model = EXAMPLES / "kalman.py"
-    assert distexec("run", model, "--set=n=4", ranks=ranks, SLURM_STEP_NUM_TASKS="4", **inside).out
+def test_one_rank_of_mpiruns_may_run_inside_a_larger_step_of_slurm():
+    assert distexec("run", EXAMPLES / "kalman.py", "--set=n=4", ranks=1, SLURM_STEP_NUM_TASKS="4").out
