@@ -2,6 +2,7 @@
 
 import fcntl
 import gc
+import logging
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ import pytest
 
 from distexec.functions import large, sample_sort
 from distexec.kernels import c_source, kernel
+from distexec.report.notices import logger
 from distexec.rewrite import chains
 from distexec.trace import registry
 
@@ -57,6 +59,12 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
             return (yield)
         finally:
             fcntl.flock(machine, fcntl.LOCK_UN)  # a forked child may still have the file open
+
+
+@pytest.fixture(autouse=True)
+def notices_heard() -> None:
+    """An earlier test may have run a command with `--quiet`."""
+    logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(autouse=True, scope="module")

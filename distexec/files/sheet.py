@@ -72,6 +72,8 @@ def read_sheet(path: Path) -> Sheet:
         if row.text == '""' and row.line > header_line:  # how CSV tells a lone empty cell from an empty row
             raise sheet.refusal(row, "the cell is empty; write nan if the value is missing")
     declared = _DECLARATION.fullmatch(lines[0])
+    if declared:
+        sheet.comments.insert(0, sheet.headings.pop(0))
     sheet.delimiter = declared[1] if declared else _find_delimiter(sheet)
     return sheet
 

@@ -130,7 +130,7 @@ def _check_header_width(sheet: Sheet, labels: int) -> None:
     if ", " in header.text or header.text.count('"') % 2:  # a sentence, or the end of a name of several lines
         return
     names, values = sheet.filled(header), sheet.filled(sheet.rows[0])
-    if len(names) not in (1, len(values), len(values) - labels):
+    if len(names) != 1 and not len(values) - labels <= len(names) <= len(values):
         cause = f"{len(names)} names head {len(values)} columns of values; make them agree, or put # before the line"
         raise sheet.refusal(header, cause)
 

@@ -14,8 +14,6 @@ import numpy as np
 from distexec.functions import large
 from distexec.functions.basics import TILED, DType, cast
 from distexec.graph import Array, ArrayType, Op, View
-from distexec.kernels import stencil
-from distexec.kernels.compiler import compiler
 from distexec.kernels.sparse_product import Envelope, SparseProduct
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Public, Untraceable, spells
@@ -73,6 +71,8 @@ class _Copies:
             return copy.rows
         self._debt += 1
         if use.as_stencil:
+            from distexec.kernels import stencil
+
             if (runs := stencil.runs_of(_arrays(matrix)[::-1], matrix.shape[not use.transposed])) is None:
                 self._wait = _PRODUCTS_BEFORE_RETRY
                 return None
@@ -164,7 +164,9 @@ def _rows(t: Tracer, matrix: Any, use: _Use, is_vector_of_doubles: bool) -> _Row
     if not is_by_rows or not all(x.flags.c_contiguous for x in arrays):
         raise Untraceable
     if is_vector_of_doubles and arrays[2].dtype == float and not wants_copy:
-        compiler().if_ready(stencil.SOURCE)  # so that it is when the matrix has earned a look
+        from distexec.kernels import stencil  # a program with no such product does not wait for this import
+
+        stencil.start_compiling()  # so that it is ready when the matrix has earned a look
         if rows := _copies_of(matrix).rows(t, matrix, use._replace(as_stencil=True), is_demanded=False):
             return rows
     return _Rows(Envelope.of(arrays[0], matrix.shape[not use.transposed]), [t.capture(x)[0] for x in arrays])
@@ -207,6 +209,8 @@ def _spell(name: str, *owners: str) -> None:
             windows, row = envelope.windows, ArrayType(dense.shape[1:], dtype)
             op: Op = SparseProduct(envelope, row, tuple((n, 0) for n in range(windows)))
         else:
+            from distexec.kernels import stencil
+
             windows, rows = 1, matrix.shape[transposed]
             op = stencil.StencilProduct(0, rows, math.ceil(_data(matrix).size / rows))
         (result,) = t.record(op, [*((x, View.whole(x.type.shape)) for x in values), *[operand] * windows])

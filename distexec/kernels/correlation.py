@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from distexec.graph import Array
-from distexec.kernels.compiler import compiler
 from distexec.kernels.library import Function, as_pointers
 
 _PADDINGS = {
@@ -75,6 +74,8 @@ class Pass(NamedTuple):
 
 def compiled(dtype: np.dtype[np.generic]) -> Function | None:
     """`None` until the compiler, which this starts in the background, has built it."""
+    from distexec.kernels.compiler import compiler  # a short program does not wait for this import
+
     return compiler().if_ready(_SOURCES[dtype]) if dtype in _SOURCES else None
 
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Region, Signature, Tile, Types, Work
-from distexec.kernels import sparse_rows
 
 _MOST_BLOCKS, _GRANULES = 1024, 4096
 _ELEMENTS_A_CALL = 1 << 18
@@ -86,14 +85,14 @@ class SparseProduct(Op):
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         from scipy.sparse import csr_array
 
+        from distexec.kernels.sparse_rows import multiply  # a program with no such product does without the compiler
+
         if len(inputs) == 1:
             outputs[0][...] = 0
             return
         (pointers, indices, data, *parts), (result,) = inputs, outputs
         dense, shifts = _joined(parts, [column for _, column in self.windows])
-        if len(parts) == 1 and sparse_rows.multiply(
-            pointers, indices, data, dense, result, self.first_entry, self.windows[0][1]
-        ):
+        if len(parts) == 1 and multiply(pointers, indices, data, dense, result, self.first_entry, self.windows[0][1]):
             return
         calls = max(int(pointers[-1] - pointers[0]) / 2, result.size) / _ELEMENTS_A_CALL
         step, matrix = math.ceil(len(result) / max(calls, 1)), None

@@ -56,6 +56,10 @@ int kernel(array **a, long first_row) {
 """
 
 
+def start_compiling() -> None:
+    compiler().if_ready(SOURCE)
+
+
 def runs_of(csr: Arrays, width: int) -> list[Array] | None:
     """Of a matrix of doubles, in contiguous arrays: the first operands of `StencilProduct`, if it has few runs."""
     pointers, columns, entries = csr

@@ -98,13 +98,12 @@ def test_the_example_passes_on_three_ranks():
 
 def test_the_plugin_imports_nothing_until_it_is_used_and_then_needs_no_mpi(run):
     tests = """
-def test_before():
-    assert "distexec_pytest" in sys.modules and "distexec" not in sys.modules
+assert "distexec_pytest" in sys.modules and "distexec" not in sys.modules
 
 def test_alone(distexec_cluster):
     assert distexec_cluster.size == processes() == 1 and "mpi4py" not in sys.modules
 """
-    assert named("PASSED", run(tests)) == ["before", "alone"]
+    assert named("PASSED", run(tests)) == ["alone"]
 
 
 @slow

@@ -181,7 +181,9 @@ def test_an_untiled_operation_is_named():
 def test_what_only_a_run_knows_is_named():
     profile = described(["here", "here"])
     account = planned(halving, profile, np.ones(8), 3)
-    statistics = CallStatistics([], planning=0.6, planned=1, forced=Counter({("a/m.py", 3, "if"): 900}))
+    statistics = CallStatistics(
+        [], planning=0.6, planned=1, operations=9000, forced=Counter({("a/m.py", 3, "if"): 900})
+    )
     found = findings_of_run(account, profile, MeasuredCall(1.0, statistics, Costs(), 1), {"here": 1})
     said = " ".join(f"{headline} {explanation}" for _, headline, explanation in found)
     assert said.startswith("Planning and compiling take 600 ms (60%)")

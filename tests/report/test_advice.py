@@ -35,7 +35,6 @@ def interpreter(x=np.ones(50), zero=0):
     end = time.perf_counter() + 0.4
     while time.perf_counter() < end:
         for n in range(30_000): zero += 0 * n  # slow
-        time.sleep(1e-5)
     return x
 
 def sorting():
