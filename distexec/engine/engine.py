@@ -13,8 +13,10 @@ from distexec.cost.nominal import nominal_profile
 from distexec.cost.profile import Profile
 from distexec.engine.garbage import collect_after
 from distexec.engine.stepwise import run_stepwise
+from distexec.engine.stretches import run_in_stretches
 from distexec.planning.cache import Family, PlanCache
 from distexec.planning.estimate import TRIVIAL_SECONDS, estimate
+from distexec.planning.rounds import Stretch, stretches_of
 from distexec.planning.settings import CallContext, Settings, largest_stored
 from distexec.planning.tiers import Means, Tier, seconds_saved
 from distexec.report.statistics import CallStatistics, RankStatistics
@@ -138,27 +140,34 @@ class Engine:
 
     def run(self, segment: Segment, call: CallContext) -> list[tuple[Value, Value]]:
         with self.lock:
-            asked, structure, settings = time.perf_counter(), Structure(segment), call.settings
-            if settings.memory_limit != self.memory_limit:
-                self._limit_pools(settings)
-            if settings.check_passes or settings.reproducible:
-                self._fetch_for(settings, structure.inputs, call.statistics)
-            family = call.plans.family(structure, call.number)
-            tier = self._tier_of(structure, family, call)
-            planned = None if tier is Tier.STEPWISE else self._prepare(structure, family, call, tier)
-            if self.timesheet:
-                self.timesheet.is_compiling = self.has_planner and self.plan_runner.is_compiling()
-            if planned is None or (planned.plan.uncompiled and self._had_better_wait(family, call)):
-                in_place, seconds = self._run_stepwise(structure, family, call.statistics)
-            else:
-                in_place, seconds = self.plan_runner.run(structure, planned, call, asked, self.timesheet)
-                call.statistics.fused += not planned.plan.uncompiled
-            self._account(family, tier, call, seconds)
-            if call.collects_garbage:
-                collect_after(call.statistics.segments)
-            if self.after_segment is not None:
-                self.after_segment()
-            return in_place
+            return self._run(call, segment)
+
+    def _run(self, call: CallContext, segment: Segment, runs_ahead: int | None = None) -> list[tuple[Value, Value]]:
+        """`runs_ahead` is given for a stretch of a longer one."""
+        asked, structure, settings = time.perf_counter(), Structure(segment), call.settings
+        if settings.memory_limit != self.memory_limit:
+            self._limit_pools(settings)
+        if settings.check_passes or settings.reproducible:
+            self._fetch_for(settings, structure.inputs, call.statistics)
+        family = call.plans.family(structure, call.number)
+        if runs_ahead is None and (stretches := self._stretches_of(structure, family, call)):
+            return run_in_stretches(segment, stretches, functools.partial(self._run, call))
+        family.standing.runs_ahead = runs_ahead or 1
+        tier = self._tier_of(structure, family, call)
+        planned = None if tier is Tier.STEPWISE else self._prepare(structure, family, call, tier)
+        if self.timesheet:
+            self.timesheet.is_compiling = self.has_planner and self.plan_runner.is_compiling()
+        if planned is None or (planned.plan.uncompiled and self._had_better_wait(family, call)):
+            in_place, seconds = self._run_stepwise(structure, family, call.statistics)
+        else:
+            in_place, seconds = self.plan_runner.run(structure, planned, call, asked, self.timesheet)
+            call.statistics.fused += not planned.plan.uncompiled
+        self._account(family, tier, call, seconds)
+        if call.collects_garbage:
+            collect_after(call.statistics.segments)
+        if self.after_segment is not None:
+            self.after_segment()
+        return in_place
 
     def _prepare(self, structure: Structure, family: Family, call: CallContext, tier: Tier) -> Planned:
         statistics = call.statistics
@@ -176,12 +185,25 @@ class Engine:
         for value in on_gpus if settings.reproducible else ():
             value.remote = None
 
-    def _tier_of(self, structure: Structure, family: Family, call: CallContext) -> Tier:
+    def _stretches_of(self, structure: Structure, family: Family, call: CallContext) -> list[Stretch]:
+        """Only where rank 0's threads are all the cores that there are. Ranks would pay a round trip for each."""
+        if family.stretches == [] or call.means.cores > call.means.threads or self.lowest_tier is Tier.SEARCHED:
+            return []
+        segment = structure.segment
+        if self._demands_search(structure, family, call) or any(value.step is None for value in segment.outputs):
+            return []
+        if family.stretches is None:
+            family.stretches = stretches_of(segment.steps, call.means.threads, self._needing_a_plan, call.plans.marking)
+        return family.stretches
+
+    def _demands_search(self, structure: Structure, family: Family, call: CallContext) -> bool:
         if call.demands_search or family.demands_search or family.mean_bytes > self._needing_a_plan:
+            return True
+        return any(value.host is None or value.remote for value in structure.inputs)
+
+    def _tier_of(self, structure: Structure, family: Family, call: CallContext) -> Tier:
+        if self._demands_search(structure, family, call):
             return Tier.SEARCHED
-        for value in structure.inputs:
-            if value.host is None or value.remote:
-                return Tier.SEARCHED
         family.standing.promote(call.means, call.budget)
         return max(family.standing.tier, self.lowest_tier, call.lowest_tier)
 

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from distexec.graph import Array
 from distexec.planning.estimate import estimate
+from distexec.planning.rounds import Stretch
 from distexec.planning.routine import Routine
 from distexec.planning.tiers import Kin, Standing
 from distexec.trace.frames import line_at
@@ -34,6 +35,8 @@ class Family:
         self.varying: frozenset[int] = frozenset()
         self.plans: dict[Hashable, Plan] = {}
         self.routines: dict[Hashable, Routine] = {}
+        self.stretches: list[Stretch] | None = None
+        """Once they have been looked for."""
         self.call = -1
         self.runs = 0
         """In that call."""
@@ -74,6 +77,8 @@ class PlanCache:
 
     def __init__(self) -> None:
         self.calls = 0
+        self.marking: set[Hashable] = set()
+        """The kinds of step at which loops were cut into stretches."""
         self._families: dict[Hashable, Family] = {}
         self._shelf: dict[Hashable, Plan] = {}
         self._kin: WeakValueDictionary[Hashable, Kin] = WeakValueDictionary()
@@ -91,7 +96,7 @@ class PlanCache:
 
     def start_afresh(self) -> None:
         """So that a call makes the same choices as the first did. Only `shelved` spares it their cost."""
-        self._families, self._kin = {}, WeakValueDictionary()
+        self._families, self._kin, self.marking = {}, WeakValueDictionary(), set()
 
     def shelved(self, problem: Hashable, make: Callable[[], Plan]) -> Plan:
         """`problem` is all that the plan depends on."""
@@ -104,4 +109,5 @@ class PlanCache:
     def _drop_some(self) -> None:
         """Those without plans first, and among equals those of the earliest calls."""
         by_worth = sorted(self._families.items(), key=lambda item: (bool(item[1].plans), item[1].call, item[1].runs))
+        self.marking.clear()
         self._families = dict(by_worth[_MOST_FAMILIES // 4 :])

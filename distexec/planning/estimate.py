@@ -49,7 +49,7 @@ class Estimate(NamedTuple):
 
 
 def estimate(steps: Iterable[Step]) -> Estimate:
-    return Estimate(*map(sum, zip(*map(_of_step, steps))))
+    return Estimate(*map(sum, zip(*map(of_step, steps))))
 
 
 def load_of(step: Step) -> Load:
@@ -70,7 +70,7 @@ def _is_fusible(op: Op) -> bool:
     return isinstance(op, _FUSIBLE)
 
 
-def _of_step(step: Step) -> Estimate:
+def of_step(step: Step) -> Estimate:
     form = step.form or step.find_form()
     if form.estimate is None:
         op, load = step.op, load_of(step)

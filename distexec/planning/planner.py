@@ -287,5 +287,6 @@ def _holdings(structure: Structure, scalars: Mapping[int, Array], may_overwrite:
             reader = value.reader if value.host is None else None
             default = Residence.nowhere if reader else Residence.on_host
             residence = value.remote.residence if value.remote else default(value.type.shape)
-            holdings[n] = Holding(residence, is_kept, may_overwrite and is_writable and not is_kept, reader)
+            is_spare = (may_overwrite or value in segment.expendable) and is_writable and not is_kept
+            holdings[n] = Holding(residence, is_kept, is_spare, reader)
     return holdings

@@ -74,6 +74,8 @@ class Standing:
     seconds: float = 0.0
     """What its runs have taken."""
     latest_seconds: float = 0.0
+    runs_ahead: int = 1
+    """Those that are certain to come, with the present one."""
     may_use_scipy: bool = False
     _saved: dict[Tier, float] = field(default_factory=dict)
 
@@ -93,6 +95,10 @@ class Standing:
         return self.estimate.seconds - self.estimate.in_blas * (1 - 1 / self.threads)
 
     @property
+    def seconds_ahead(self) -> float:
+        return self.expected_seconds * self.runs_ahead
+
+    @property
     def prefers_blocks(self) -> bool:
         """To steps, while kernels are missing. Blocks spare memory, and give way to the kernels in mid-run."""
         is_large = self.estimate.nbytes >= _SMALLEST_BLOCKED * self.estimate.steps
@@ -103,7 +109,7 @@ class Standing:
         estimate, self.threads = self.estimate, means.threads
         if self.tier is Tier.SEARCHED or estimate.seconds < _PLANNED_SEGMENT:
             return
-        so_far = (self.seconds + self.expected_seconds) * budget.weight
+        so_far = (self.seconds + self.seconds_ahead) * budget.weight
         if self._earns_search(means, budget, so_far):
             self.tier, self.latest_seconds = Tier.SEARCHED, 0.0
         elif self.tier is Tier.STEPWISE and self._earns_plan(budget, so_far):
@@ -117,7 +123,7 @@ class Standing:
         price = _SEARCH + _SEARCH_A_STEP_AND_RANK * self.estimate.steps * min(means.ranks, _MOST_RANKS_PRICED)
         share = _share_saved_by_search(self.estimate, means)
         price += _CALIBRATION if price <= so_far * share and not means.is_calibrated() else 0
-        return price <= so_far * share and budget.spend(price - share * self.expected_seconds / 2, so_far)
+        return price <= so_far * share and budget.spend(price - share * self.seconds_ahead / 2, so_far)
 
     def _earns_plan(self, budget: Budget, so_far: float) -> bool:
         estimate = self.estimate
@@ -128,13 +134,13 @@ class Standing:
         compiling = waiting * (1 + 3 * estimate.in_blas / estimate.seconds) / 4  # BLAS makes most of that core
         price = _PLAN + _PLAN_A_STEP * estimate.steps + compiling
         paid_by_kin = min(compiling, share * (self.kin.seconds - self.seconds) / 2)
-        repaid = share * max(self.expected_seconds - waiting, 0)
+        repaid = share * max(self.seconds_ahead - waiting, 0)
         return price - paid_by_kin <= so_far * share and budget.spend(price - repaid, so_far)
 
     def weigh_scipy(self, budget: Budget, is_imported: bool) -> None:
         """Before a run at `Tier.LOCAL`. Some rewrites of products and solves need it, and it is slow to import."""
         if not self.may_use_scipy:
-            so_far = (self.seconds + self.expected_seconds) * budget.weight
+            so_far = (self.seconds + self.seconds_ahead) * budget.weight
             is_earned = _SAVED_BY_REWRITING * so_far * self.estimate.in_blas >= _SCIPY * self.estimate.seconds
             self.may_use_scipy = is_imported or (is_earned and budget.spend(_SCIPY, so_far))
 
@@ -145,7 +151,7 @@ class Standing:
     @property
     def waits_for_drafts(self) -> bool:
         """Work without its kernels is worth less than the cores are to the compiler, if there is enough of it."""
-        fusible = (self.seconds + self.expected_seconds) * self.estimate.fusible / max(self.estimate.seconds, 1e-9)
+        fusible = (self.seconds + self.seconds_ahead) * self.estimate.fusible / max(self.estimate.seconds, 1e-9)
         return _SAVED_BY_FUSING * fusible >= self._price_of_compiling * max(self.threads / _MOST_COMPILERS, 1)
 
     @property

@@ -22,6 +22,8 @@ _CELLS_TO_PAY = 5
 _LONGEST_SEARCH = 128
 """A rule of thumb for the row from which NumPy's vectorised `argmin` gains more than fusing does."""
 
+Cells = list[tuple[Region, tuple[Operand, ...]]]
+
 
 def form_nests(graph: Graph, with_complex: bool = False) -> Graph:
     """Walking backwards, each operation either joins the nests that read it, or starts one and is stored."""
@@ -108,22 +110,28 @@ def read_through_concatenations(g: Builder, node: Node) -> Operand | None:
         return None
     if any(isinstance(term.op, Pick) for term in node.op.terms):
         return None
-    queue = [(Region.whole(type.shape), node.inputs)]
-    cells: list[tuple[Region, tuple[Operand, ...]]] = []
-    while queue and len(queue) + len(cells) <= _MOST_CELLS:
-        region, operands = queue.pop()
-        parts = next(filter(None, (_parts(g, operands, n) for n in range(len(operands)))), None)
-        if parts is None:
-            cells.append((region, operands))
-        queue += [(View.box(region).part(part).footprint(), inner) for part, inner in parts or ()]
-    if queue or cells[0][1] == node.inputs:
+    cells = [(Region.whole(type.shape), node.inputs)]
+    for n in range(len(node.inputs)):
+        cells = _cut_at_seams(g, cells, n) or cells
+    if cells[0][1] == node.inputs:
         return None
     cells.sort()
     update = Update(type, tuple(Piece(View.box(region)) for region, _ in cells), has_base=False)
     return g.emit(update, *(g.emit(node.op, *operands) for _, operands in cells))
 
 
-def _parts(g: Builder, operands: tuple[Operand, ...], n: int) -> list[tuple[Region, tuple[Operand, ...]]] | None:
+def _cut_at_seams(g: Builder, cells: Cells, n: int) -> Cells | None:
+    """Those of operand `n`, unless that makes too many. The operand is then built after all."""
+    queue, finer = list(cells), Cells()
+    while queue and len(queue) + len(finer) <= _MOST_CELLS:
+        region, operands = queue.pop()
+        if (parts := _parts(g, operands, n)) is None:
+            finer.append((region, operands))
+        queue += [(View.box(region).part(part).footprint(), inner) for part, inner in parts or ()]
+    return None if queue else finer
+
+
+def _parts(g: Builder, operands: tuple[Operand, ...], n: int) -> Cells | None:
     """If operand `n` is a concatenation, the region that each of its pieces fills, and the operands there."""
     joined, view = g.maker(operands[n].value), operands[n].view
     if joined is None or not isinstance(joined.op, Update) or joined.op.has_base:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple, Protocol
@@ -15,6 +15,7 @@ _ALWAYS_GATHERED = 64
 """Bytes. Scalars come to this rank unasked: Python is likely to want them."""
 _REMAT_BYTES, _REMAT_GROWTH, _REMAT_DEPTH = 1 << 20, 4, 32
 """A rematerialised value is larger than this, over this many times its largest source, and at most this deep."""
+_MOST_RERUNS = 3
 
 
 @dataclass(slots=True)
@@ -27,6 +28,8 @@ class Segment:
     """The outputs that must end up whole on this rank."""
     needed_later: set[Value]
     """Stored values that rematerialised ones read."""
+    expendable: Set[Value] = frozenset()
+    """Stored values that it may overwrite even if it then fails, since they can be made again."""
 
     def outlives(self, value: Value) -> bool:
         """Whether anything can still read a stored value after this segment."""
@@ -71,11 +74,11 @@ class Runner(Protocol):
         """They must not depend on timing, or the ends of segments would."""
 
 
-def select(wanted: list[Value], named: list[Value], must_run: list[Step], largest: float = math.inf) -> Segment:
+def select(wanted: list[Value], named: list[Value], must_run: list[Step], largest: float, tires: bool) -> Segment:
     """The segment that gathers `wanted`, and stores those `named` values that are worth it.
 
     A value far larger than what it is cheaply made from is rematerialised: it stays pending, and its sources are
-    stored. So is any of more than `largest` bytes.
+    stored. So is any of more than `largest` bytes. If it `tires`, it stores a dear one that has been made several times.
     """
     steps = ancestry([value.step for value in wanted + named] + list(must_run))
     failed = _failures(steps)
@@ -103,15 +106,17 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
 
     if rematerialised or failed:
         steps = ancestry([value.step for value in outputs] + [step for step in must_run if step not in failed])
-    ordered, gathered = sorted(outputs, key=_order), set(wanted)
-    for value in ordered:
-        if value.type.nbytes <= _ALWAYS_GATHERED:
-            gathered.add(value)
-    return Segment(steps, ordered, gathered, needed_later)
+    for step in steps if rematerialised and tires else ():
+        step.reruns += step in rematerialised
+    return Segment(steps, in_order(outputs), {*wanted, *filter(is_always_gathered, outputs)}, needed_later)
 
 
-def _order(value: Value) -> tuple[int, int]:
-    return (value.step.number, value.index) if value.step else (-1, 0)
+def in_order(outputs: Iterable[Value]) -> list[Value]:
+    return sorted(outputs, key=lambda value: (value.step.number, value.index) if value.step else (-1, 0))
+
+
+def is_always_gathered(output: Value) -> bool:
+    return output.type.nbytes <= _ALWAYS_GATHERED
 
 
 def _may_wait(step: Step | None, largest: float) -> bool:
@@ -153,6 +158,8 @@ def _rematerialised(steps: list[Step], largest: float) -> set[Step]:
             if (nbytes := step.types[0].nbytes) > largest:
                 rematerialised.add(step)
             elif depth <= _REMAT_DEPTH and isinstance(step.op, Pointwise):
+                if step.reruns >= _MOST_RERUNS and step.op.effort != "arithmetic":
+                    continue
                 basis[step] = source_bytes, depth
                 if nbytes > _REMAT_BYTES and nbytes > _REMAT_GROWTH * source_bytes:
                     rematerialised.add(step)

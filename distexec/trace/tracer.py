@@ -403,7 +403,7 @@ class Tracer(Recording):
 
     def segment_for(self, wanted: Iterable[Value]) -> Segment:
         missing = [value for value in wanted if value.host is None]
-        return select(missing, list(self.named), self._fallible, self.largest_stored)
+        return select(missing, list(self.named), self._fallible, self.largest_stored, self.rules >= Rules.BOUNDARY)
 
     def stored(self, segment: Segment) -> None:
         for value in segment.outputs:

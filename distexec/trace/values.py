@@ -44,7 +44,7 @@ def target_of(op: Op) -> View | None:
 class Step:
     """One recorded operation."""
 
-    __slots__ = ("error", "form", "inputs", "number", "op", "pin", "site", "types")
+    __slots__ = ("error", "form", "inputs", "number", "op", "pin", "reruns", "site", "types")
 
     def __init__(
         self,
@@ -59,6 +59,8 @@ class Step:
         self.op, self.inputs, self.types, self.site, self.number = op, inputs, types, site, number
         self.pin, self.form = pin, form
         self.error: BaseException | None = None
+        self.reruns = 0
+        """How often it has run and stayed pending."""
 
     def find_form(self) -> StepForm:
         """For a step that was not replayed."""

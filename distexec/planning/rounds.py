@@ -1,0 +1,112 @@
+"""Finding the rounds of a loop in a long segment, so that one plan and its few kernels can serve them all.
+
+Steps that the same expression made in the same form are alike. Those that recur equally often mark the rounds of one
+loop. The outermost loop is taken that leaves little to plan.
+"""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from distexec.planning.estimate import estimate, of_step
+from distexec.trace.frames import place_of
+from distexec.trace.values import Step, Value, target_of
+
+_FEWEST_STEPS, _FEWEST_ROUNDS = 32, 3
+"""A stretch takes several rounds if they are short, and those still fuse with each other."""
+_SECONDS_A_THREAD = 4e-3
+"""The least that NumPy would take for a stretch. It then hardly pays for being a segment."""
+_LITTLE_TO_PLAN, _MOST_TO_PLAN, _MOST_REDUNDANT = 0.45, 0.7, 0.25
+"""Shares of the segment."""
+_MOST_LOOPS = 8
+
+
+class Stretch(NamedTuple):
+    """Some consecutive steps."""
+
+    start: int
+    stop: int
+    runs_ahead: int
+    """How many like it there are from here on, with itself."""
+
+
+def stretches_of(steps: Sequence[Step], threads: int, most_bytes: float, marking: set[Hashable]) -> list[Stretch]:
+    """None, if the segment is better kept whole. No more than `most_bytes` pass from one to the next.
+
+    `marking` has the kinds of step at which earlier segments were cut, so that all of a loop's are cut alike.
+    """
+    least_seconds = _SECONDS_A_THREAD * threads
+    if len(steps) < _FEWEST_ROUNDS * _FEWEST_STEPS or estimate(steps).seconds < _FEWEST_ROUNDS * least_seconds:
+        return []
+    kinds = [(place_of(*step.site), step.form) for step in steps]
+    seconds = [of_step(step).seconds for step in steps]
+    elapsed, live = [0.0, *itertools.accumulate(seconds)], _live_bytes(steps)
+
+    def cut_at(marks: list[int]) -> list[tuple[int, int, Hashable]]:
+        ends = [0, marks[0]] if marks[0] else [0]
+        for mark in marks:
+            is_enough = mark - ends[-1] >= _FEWEST_STEPS and elapsed[mark] - elapsed[ends[-1]] >= least_seconds
+            ends += [mark] * is_enough
+        return [(start, stop, tuple(kinds[start:stop])) for start, stop in zip(ends, [*ends[1:], len(steps)])]
+
+    def left_to_plan(marks: list[int]) -> float:
+        return max(
+            sum({kind: stop - start for start, stop, kind in cut_at(marks)}.values()) / len(steps), _LITTLE_TO_PLAN
+        )
+
+    loops = [marks for marks in _loops(kinds, live, marking) if max(live[n] for n in marks) <= most_bytes]
+    marks = min(loops, key=lambda marks: (left_to_plan(marks), kinds[marks[0]] not in marking), default=None)
+    if marks is None or left_to_plan(marks) > _MOST_TO_PLAN:
+        return []
+    if sum(itertools.compress(seconds, _are_redundant(steps))) > _MOST_REDUNDANT * elapsed[-1]:
+        return []  # one plan would do that work once
+    marking.add(kinds[marks[0]])
+    ahead, stretches = Counter(kind for _, _, kind in cut_at(marks)), []
+    for start, stop, kind in cut_at(marks):
+        stretches.append(Stretch(start, stop, ahead[kind]))
+        ahead[kind] -= 1
+    return stretches
+
+
+def _loops(kinds: Sequence[Hashable], live: Sequence[int], marking: set[Hashable]) -> list[list[int]]:
+    """For each, the outermost first: the positions of that one of its steps before which least is live."""
+    positions: dict[Hashable, list[int]] = defaultdict(list)
+    for position, kind in enumerate(kinds):
+        positions[kind].append(position)
+    by_count = defaultdict(list)
+    for kind, marks in positions.items():
+        if len(marks) >= _FEWEST_ROUNDS:
+            by_count[len(marks)].append((kind not in marking, max(live[n] for n in marks[1:-1]), marks))
+    return [min(by_count[count])[-1] for count in sorted(by_count)[:_MOST_LOOPS]]
+
+
+def _live_bytes(steps: Sequence[Step]) -> list[int]:
+    """Before each step: of the results of earlier ones that it or a later one reads."""
+    positions = {step: position for position, step in enumerate(steps)}
+    changes = [0] * (len(steps) + 1)
+    for value, last in last_reads(steps).items():
+        if value.step is not None:
+            changes[positions[value.step] + 1] += value.type.nbytes
+            changes[last + 1] -= value.type.nbytes
+    return list(itertools.accumulate(changes))
+
+
+def last_reads(steps: Sequence[Step]) -> dict[Value, int]:
+    return {value: position for position, step in enumerate(steps) for value, _ in step.inputs}
+
+
+def _are_redundant(steps: Sequence[Step]) -> list[bool]:
+    """Whether each computes what an earlier one has."""
+    firsts: dict[Hashable, Step] = {}
+    same: dict[Step, Step] = {}
+
+    def identity(value: Value) -> Hashable:
+        if value.step is not None:
+            return same[value.step], value.index
+        return value if value.type.shape or value.host is None else value.host.tobytes()
+
+    for step in steps:
+        key = step.form, target_of(step.op), *[(identity(value), view.starts) for value, view in step.inputs]
+        same[step] = firsts.setdefault(key, step)
+    return [same[step] is not step for step in steps]
