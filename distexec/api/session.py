@@ -1,38 +1,58 @@
 """Which ranks `jit` runs on."""
 
+from __future__ import annotations
+
 import atexit
+import functools
 import operator
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
-from distexec.engine.forks import prepare_for_forks
-from distexec.engine.session import Session
 from distexec.errors import UsageError
-from distexec.planning.settings import Settings
 from distexec.runtime.launcher import ranks_started, was_launched
 from distexec.runtime.mpi import MpiTransport, world
 from distexec.runtime.transport import NoNetwork, Transport
 from distexec.runtime.worker import serve, serve_and_exit
 
+if TYPE_CHECKING:
+    from distexec.engine.session import Session
+
 _sessions: list[Session] = []
 """The last is the current one."""
 _chosen: list[Session] = []
 """Those that `init` or a block has asked for, unlike the single rank that stands in for them."""
-prepare_for_forks(lambda: _sessions)
+
+
+def _session_on(transport: Transport) -> Session:
+    from distexec.engine.session import Session  # the other ranks never wait for this import
+
+    return Session(transport)
+
+
+def _make_current(session: Session) -> None:
+    _prepare_for_forks()
+    _sessions.append(session)
+
+
+@functools.cache
+def _prepare_for_forks() -> None:
+    from distexec.engine.forks import prepare_for_forks
+
+    prepare_for_forks(lambda: _sessions)
 
 
 def current() -> Session:
     if not _sessions:
-        _sessions.append(alone())
+        _make_current(alone())
     return _sessions[-1]
 
 
 def alone() -> Session:
     """One rank, without MPI."""
-    return Session(cast(Transport, NoNetwork()))
+    return _session_on(cast(Transport, NoNetwork()))
 
 
 def has_chosen_ranks() -> bool:
@@ -41,7 +61,7 @@ def has_chosen_ranks() -> bool:
 
 @contextmanager
 def using(session: Session) -> Iterator[Session]:
-    _sessions.append(session)
+    _make_current(session)
     _chosen.append(session)
     try:
         yield session
@@ -64,6 +84,8 @@ def init(ranks: int | None = None, profile: str | os.PathLike[str] | None = None
         raise UsageError(f"init was asked for {ranks} ranks, but {session.size} are running; restart to change that")
     if profile is not None:
         session.use_profile(profile)
+    from distexec.planning.settings import Settings
+
     planner, means = session.planner, session.engine.means(Settings())
     if means.cores > means.threads:  # now, while the machine is quiet: BLAS's threads spin for a while after any use
         planner.profile  # noqa: B018
@@ -81,7 +103,7 @@ def start(ranks: int = 1) -> Session:
     transport = MpiTransport(world()) if was_launched() else MpiTransport.spawn(ranks - 1, "distexec.engine.spawned")
     if transport.rank:
         serve_and_exit(transport)
-    _sessions.append(Session(transport))
+    _make_current(_session_on(transport))
     atexit.register(current().cluster.close)
     _chosen.append(current())
     return current()
@@ -99,7 +121,7 @@ def connect(comm: Any) -> Iterator[Session | None]:
             serve(transport)
             yield None
         else:
-            with using(Session(transport)) as session:
+            with using(_session_on(transport)) as session:
                 yield session
     finally:
         transport.close()

@@ -16,9 +16,9 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, NoReturn
 
 import distexec
-from distexec.api import session
 from distexec.cli.outputs import forgiving
 from distexec.errors import InternalError, UsageError
+from distexec.ops.blas_threads import spinning_briefly
 from distexec.report.notices import logger
 from distexec.runtime import launcher
 
@@ -135,14 +135,14 @@ def _status_of(arguments: Sequence[str]) -> int:
 
 def _dispatch(arguments: Sequence[str]) -> int:
     """Only rank 0 reads the call, prints and writes files."""
+    with spinning_briefly():  # or the threads that NumPy starts would slow every rank's imports
+        from distexec.api import session
     command, refusal = _COMMANDS.get(arguments[0] if arguments else ""), None
     own_words = arguments[:2] if _is_script(arguments) else arguments
     if {"-h", "--help", "--version"} & set(own_words) or (command and not command.uses_ranks):
         if not launcher.is_first():
             return 0
     else:
-        if _is_script(arguments):
-            gc.freeze()  # so that no collection goes through the modules so far, nor the last one at exit
         try:
             session.start()  # the other ranks serve here
         except UsageError as error:
@@ -154,6 +154,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
             if not is_doctor:
                 raise
             refusal = error
+        finally:
+            if _is_script(arguments):
+                gc.freeze()  # so that no collection goes through the modules so far, nor the last one at exit
     called = next((word for word in arguments if word in _COMMANDS), "")
     options = _parser(called).parse_args(arguments, argparse.Namespace(refusal=refusal))
     if getattr(options, "quiet", False):

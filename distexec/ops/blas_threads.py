@@ -30,6 +30,18 @@ def load_scipy_blas() -> None:
     import scipy.linalg  # noqa: F401
 
 
+@contextmanager
+def spinning_briefly() -> Iterator[None]:
+    """For an OpenBLAS that starts its threads within the block, unless the user has said otherwise."""
+    if is_ours := _SPIN_VARIABLE not in os.environ:
+        os.environ[_SPIN_VARIABLE] = str(_SPIN_CYCLES_LOG2)
+    try:
+        yield
+    finally:
+        if is_ours:
+            del os.environ[_SPIN_VARIABLE]
+
+
 def shorten_spinning() -> None:
     """After each call, OpenBLAS's threads spin for 0.1 s in the way of ours. This makes it less than a millisecond.
 
@@ -43,12 +55,9 @@ def shorten_spinning() -> None:
         _shortened.add(library.filepath)
         steps = [getattr(library.dynlib, name, None) for name in _RESTART]
         if all(steps) and library.threading_layer == "pthreads" and _SPIN_VARIABLE not in os.environ:
-            os.environ[_SPIN_VARIABLE] = str(_SPIN_CYCLES_LOG2)
-            try:
+            with spinning_briefly():
                 for step in filter(None, steps):
                     step()
-            finally:
-                del os.environ[_SPIN_VARIABLE]
 
 
 @contextmanager
