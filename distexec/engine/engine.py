@@ -35,7 +35,7 @@ _BETWEEN_CALLS = Settings(())
 """For a segment that only fetches or lays out arrays."""
 _SHARE_NEEDING_A_PLAN = 0.25
 """Of rank 0's host's memory. Results of this size, on average, may fit only if they are fused or streamed."""
-_CORES_A_GPU = 64
+_CORES_A_GPU, _RUNS_TO_GO_ON = 64, 4
 
 
 class CallRunner(NamedTuple):
@@ -234,7 +234,8 @@ class Engine:
         statistics.saved_seconds += saved
         statistics.has_gained |= saved > TRIVIAL_SECONDS * estimate.steps
         if tier is Tier.STEPWISE and (family.runs > 1 or family.is_a_loop):  # it may go on, and get a plan
-            saved = max(saved, (saved + standing.saved(Tier.LOCAL, call.means)) / 2)
+            hoped = standing.saved(Tier.LOCAL, call.means)
+            saved = max(saved, hoped if family.runs > _RUNS_TO_GO_ON else (saved + hoped) / 2)
         statistics.promised_seconds += saved
 
 

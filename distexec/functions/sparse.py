@@ -160,15 +160,15 @@ def _rows(t: Tracer, matrix: Any, use: _Use, is_vector_of_doubles: bool) -> _Row
     wants_copy = outlook.may_spread or not is_by_rows
     if wants_copy and (rows := _copies_of(matrix).rows(t, matrix, use, is_demanded=outlook.ahead == math.inf)):
         return rows
-    arrays = _arrays(matrix)[::-1]
-    if not is_by_rows or not all(x.flags.c_contiguous for x in arrays):
+    if not is_by_rows or not all(x.flags.c_contiguous for x in _arrays(matrix)):
         raise Untraceable
-    if is_vector_of_doubles and arrays[2].dtype == float and not wants_copy:
+    if is_vector_of_doubles and _data(matrix).dtype == float and not wants_copy:
         from distexec.kernels import stencil  # a program with no such product does not wait for this import
 
         stencil.start_compiling()  # so that it is ready when the matrix has earned a look
         if rows := _copies_of(matrix).rows(t, matrix, use._replace(as_stencil=True), is_demanded=False):
             return rows
+    arrays = _arrays(matrix)[::-1]  # no sooner, since a seal would count these names
     return _Rows(Envelope.of(arrays[0], matrix.shape[not use.transposed]), [t.capture(x)[0] for x in arrays])
 
 

@@ -36,7 +36,10 @@ def form_of(t: ArrayRecorder, x: Any, arrays: list[Any]) -> Hashable:
     if (kind is tuple or kind is list) and len(x) <= _MOST_ITEMS:
         items: list[Hashable] = [kind]
         for item in x:
-            items.append(item if type(item) in _BOUNDS else form_of(t, item, arrays))
+            if type(item) is slice and item.step is None and type(item.start) in _BOUNDS and type(item.stop) in _BOUNDS:
+                items.append((item.start, item.stop))  # the commonest of all, and no other form begins with a bound
+            else:
+                items.append(item if type(item) in _BOUNDS else form_of(t, item, arrays))
         return tuple(items)
     if kind is slice:
         start, stop, step = x.start, x.stop, x.step

@@ -78,7 +78,7 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
     """The segment that gathers `wanted`, and stores those `named` values that are worth it.
 
     A value far larger than what it is cheaply made from is rematerialised: it stays pending, and its sources are
-    stored. So is any of more than `largest` bytes. If it `tires`, it stores a dear one that has been made several times.
+    stored. So is any of more than `largest` bytes. If it `tires`, it stores a dear one that keeps being made.
     """
     steps = ancestry([value.step for value in wanted + named] + list(must_run))
     failed = _failures(steps)

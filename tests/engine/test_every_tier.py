@@ -14,6 +14,7 @@ from threaded import ranks
 from distexec import jit
 from distexec.engine.engine import Engine
 from distexec.ops import splitting
+from distexec.planning.rounds import Stretch
 from distexec.planning.tiers import Tier
 from distexec.trace import registry
 from distexec.trace.ledger import Ledger
@@ -49,6 +50,19 @@ def swapping_tiers(monkeypatch):
     return ranks(2, lowest_tier=Tier.STEPWISE)
 
 
+def in_stretches(monkeypatch):
+    """Cut anywhere, and each stretch step by step or by a plan."""
+    chance, earned = random.Random(0), Engine._tier_of
+
+    def stretches_of(steps, *_):
+        ends = [0, *(n for n in range(1, len(steps)) if chance.random() < 0.4), len(steps)]
+        return [Stretch(start, stop, 1) for start, stop in itertools.pairwise(ends)]
+
+    monkeypatch.setattr("distexec.engine.engine.stretches_of", stretches_of)
+    monkeypatch.setattr(Engine, "_tier_of", lambda *given: max(earned(*given), Tier(chance.randrange(2))))
+    return stepwise(monkeypatch)
+
+
 def some_lines_plain(monkeypatch):
     reset = Ledger.__init__
 
@@ -72,7 +86,7 @@ class EveryThirdLine(dict):
         return True
 
 
-WAYS = [stepwise, in_the_pool_and_on_threads, replayed_at_once, local, swapping_tiers, some_lines_plain]
+WAYS = [stepwise, in_the_pool_and_on_threads, replayed_at_once, local, swapping_tiers, in_stretches, some_lines_plain]
 
 
 def in_turn(cases):

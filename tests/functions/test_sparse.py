@@ -184,3 +184,12 @@ def test_a_change_to_a_stencil_is_seen(change, monkeypatch):
     with ranks(1, lowest_tier=Tier.STEPWISE):
         assert_same(jit(model)(laplacian(70), x), model(laplacian(70), x))
     assert runs
+
+
+def test_a_stencil_that_stays_as_it_is_is_looked_at_once(monkeypatch):
+    runs_of, looks = stencil.runs_of, []
+    monkeypatch.setattr(stencil, "runs_of", lambda *arguments: looks.append(1) or runs_of(*arguments))
+    monkeypatch.setattr(spelling, "_PRODUCTS_BEFORE_COPY", 2)
+    with ranks(1, lowest_tier=Tier.STEPWISE):
+        jit(lambda matrix, x: [float((matrix @ x).sum()) for _ in range(8)])(laplacian(70), np.arange(4900.0))
+    assert len(looks) == 1

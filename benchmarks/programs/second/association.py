@@ -1,4 +1,4 @@
-"""A genome-wide association study: quality control, imputation, a test for each variant, and a permutation threshold."""
+"""A genome-wide association study: quality control, imputation, a test of each variant, and a permutation threshold."""
 
 import numpy as np
 from scipy import special

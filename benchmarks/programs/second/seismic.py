@@ -1,4 +1,4 @@
-"""A shot through a layered earth: the acoustic wave equation in three dimensions, of fourth order, in single precision."""
+"""A shot through a layered earth: acoustic waves in three dimensions, to fourth order, in single precision."""
 
 import numpy as np
 

@@ -1,0 +1,85 @@
+"""A long loop's segment runs round by round, on one plan."""
+
+import numpy as np
+import pytest
+from threaded import ranks
+
+from distexec import jit
+from distexec.planning import rounds
+from distexec.planning.tiers import Tier
+
+
+@pytest.fixture(autouse=True)
+def small_rounds(monkeypatch):
+    monkeypatch.setattr(rounds, "_SECONDS_A_THREAD", 0)
+    monkeypatch.setattr(rounds, "_FEWEST_STEPS", 8)
+    with ranks(1, lowest_tier=Tier.LOCAL):
+        yield
+
+
+def noise(*shape):
+    return np.random.default_rng(0).random(shape)
+
+
+def nested(u, steps=12):
+    log = np.zeros(steps)
+    for step in range(steps):
+        for _ in range(4):
+            u[1:-1] = 0.5 * (u[2:] + u[:-2])
+        u += np.sin(step) * u[::-1] / u.max()
+        log[step] = u.sum()
+    return log
+
+
+def test_the_outer_loops_rounds_share_a_plan_and_work_in_the_arguments_memory():
+    ours, theirs = noise(300), noise(300)
+    step = jit(nested)
+    np.testing.assert_allclose(step(ours), nested(theirs))
+    np.testing.assert_allclose(ours, theirs)
+    assert 12 <= step.stats["segments"] <= 13 and step.stats["planned"] <= 4
+
+
+def test_work_that_every_round_repeats_is_still_done_once():
+    def model(a, x):
+        for _ in range(20):
+            x = np.tanh(np.linalg.inv(a @ a.T + 1) @ x) * 2 - x / 3
+        return x
+
+    step, a = jit(model), noise(60, 60) + 9 * np.eye(60)
+    np.testing.assert_allclose(step(a, noise(60)), model(a, noise(60)))
+    assert step.stats["segments"] == 1
+
+
+def test_an_error_in_a_late_round_leaves_the_arguments_as_numpy_does():
+    def model(u, picks):
+        for _ in range(12):
+            u *= 1.5
+            u[1:] += u[:-1] / 7 - 1
+            picks += 1
+            u[:3] -= u[picks]
+
+    ours, theirs = ((noise(20), np.array([3, 11, 0])) for _ in range(2))
+    with pytest.raises(IndexError, match="index 20"):
+        model(*theirs)
+    with pytest.raises(IndexError, match="index 20"):
+        jit(model)(*ours)
+    np.testing.assert_allclose(np.concatenate(ours), np.concatenate(theirs))
+
+
+def test_a_dear_value_made_from_little_is_stored_once_it_keeps_being_needed(monkeypatch):
+    def model(x):
+        table = np.exp(x[:, None] * x)
+        return [float((table * n).sum()) for n in range(10)]
+
+    exponentials, x = [], noise(500)
+    with ranks(1, lowest_tier=Tier.STEPWISE) as session:
+        run = session.engine.run
+        monkeypatch.setattr(
+            session.engine,
+            "run",
+            lambda segment, call: (
+                exponentials.extend(s for s in segment.steps if s.op.name == "exp") or run(segment, call)
+            ),
+        )
+        np.testing.assert_allclose(jit(model)(x), model(x))
+    assert len(exponentials) == 4
