@@ -20,7 +20,10 @@ EXAMPLES = {
     for name in ("kalman", "attention", "encoder", "black_scholes", "heat", "kmeans", "logistic", "nbody")
 }
 WORKLOADS = {path.stem: path for path in sorted(HERE.glob("workloads/[!_]*.py"))}
-MODELS = EXAMPLES | WORKLOADS
+PROGRAMS = {
+    path.stem: path for kind in ("tuned", "second", "unseen") for path in sorted(HERE.glob(f"programs/{kind}/*.py"))
+}
+MODELS = EXAMPLES | WORKLOADS | PROGRAMS
 TIME_LIMIT = 180
 """Seconds, for each launch."""
 
@@ -54,6 +57,7 @@ ON_TWO_CORES = (
 PEERS = {
     "dask": Side("Dask, threads", "with_dask", calls=3, needs="dask"),
     "jax": Side("JAX", "with_jax", calls=4, needs="jax"),
+    "torch": Side("torch.compile", "with_torch", calls=4, needs="torch"),
     "by_hand": Side("mpi4py and C, 2 ranks", "by_hand", ranks=2, needs="cc"),
 }
 
@@ -67,7 +71,8 @@ class Bench:
         self.folder, self.scale = folder, scale
         self.examples = {name: path for name, path in EXAMPLES.items() if name in models}
         self.workloads = {name: path for name, path in WORKLOADS.items() if name in models}
-        self.peers = [PEERS[peer] for peer in peers]
+        self.programs = [name for name in PROGRAMS if name in models]
+        self.peer_names, self.peers = peers, [PEERS[peer] for peer in peers if peer in PEERS]
         self._measured: dict[tuple[Side, Path, bool], Measurement] = {}
 
     def measure(self, side: Side, model: Path, warm: bool = False) -> Measurement:

@@ -10,6 +10,7 @@ from matplotlib.ticker import LogLocator
 _STYLES = {
     PEERS["dask"].label: {"marker": "v", "color": "#999999"},
     PEERS["jax"].label: {"marker": "s", "color": "#e69f00"},
+    PEERS["torch"].label: {"marker": "D", "color": "#cc79a7", "markersize": 5},
     PEERS["by_hand"].label: {"marker": "|", "color": "black", "markersize": 14, "markeredgewidth": 1.5, "zorder": 3},
     DISTEXEC.label: {"marker": "o", "color": "#0072b2", "markersize": 9},
 }

@@ -32,7 +32,7 @@ def _setting() -> str:
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     gibibytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     versions = [f"Python {platform.python_version()}"]
-    for package in ("distexec", "numpy", "scipy", "mpi4py", "mpich", "openmpi", "jax", "dask"):
+    for package in ("distexec", "numpy", "scipy", "mpi4py", "mpich", "openmpi", "jax", "dask", "torch", "numba"):
         with suppress(PackageNotFoundError):
             versions.append(f"{package} {version(package)}")
     return (

@@ -12,12 +12,17 @@ from bench import MODELS, PEERS, Bench, WrongResult
 from figures import Figures
 from sections import SECTIONS
 
+ALL_PEERS = [*PEERS, "numba"]
+"""Numba is tried only on whole programs."""
+
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)} (default: all)")
-    parser.add_argument("--models", nargs="+", choices=MODELS, metavar="MODEL", help="from examples/ or workloads/")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="beside NumPy and two ranks")
+    parser.add_argument(
+        "--models", nargs="+", choices=MODELS, metavar="MODEL", help="from examples/, workloads/ or programs/"
+    )
+    parser.add_argument("--peers", nargs="*", choices=ALL_PEERS, default=ALL_PEERS, help="beside NumPy and two ranks")
     purpose = parser.add_mutually_exclusive_group()
     purpose.add_argument("--write", action="store_true", help="replace the figures and the chart in docs/")
     purpose.add_argument("--quick", action="store_true", help="try the harness on small sizes, by default of nbody")
@@ -32,7 +37,7 @@ def parse() -> argparse.Namespace:
 def main() -> int:
     options = parse()
     models = options.models or (["nbody"] if options.quick else list(MODELS))
-    absent = [peer for peer in options.peers if not PEERS[peer].is_installed]
+    absent = [peer for peer in options.peers if peer in PEERS and not PEERS[peer].is_installed]
     for peer in absent:
         print(f"Skipping {peer}: {PEERS[peer].needs} is not installed.")
     peers = [peer for peer in options.peers if peer not in absent]

@@ -8,6 +8,7 @@ from bench import DISTEXEC, EXAMPLES, HERE, NUMPY, ON_TWO_CORES, ONE_CORE, PEERS
 from figures import Figures, Target
 from first_run_sections import short, start_up
 from planner_sections import large_file, planning, prediction, scaling, slowed_rank
+from whole_sections import tenfold, whole, whole_peers
 
 Column = dict[str, float]
 MEAN = "geometric mean"
@@ -44,7 +45,7 @@ def _race(bench: Bench, title: str, models: dict[str, Path], sides: list[Side], 
 def speed(bench: Bench) -> Figures | None:
     if not bench.examples:
         return None
-    return _race(bench, "Speed over NumPy", bench.examples, [*bench.peers, DISTEXEC], mean=6, least=1.1)
+    return _race(bench, "Speed over NumPy", bench.examples, [*bench.peers, DISTEXEC], mean=7, least=1.1)
 
 
 def cores(bench: Bench) -> Figures | None:
@@ -125,6 +126,7 @@ def others(bench: Bench) -> Figures | None:
 SECTIONS: dict[str, Callable[[Bench], Figures | None]] = {
     section.__name__: section
     for section in (
+        *(whole, whole_peers, tenfold),
         *(speed, cores, first_call, short, start_up, memory, overhead, others),
         *(prediction, slowed_rank, large_file, planning, scaling),
     )

@@ -12,4 +12,4 @@ else
     launch/setup.sh test
     export PATH="$PWD/.venv/bin:$PATH"
 fi
-exec python -m pytest --numprocesses=2 --dist=loadgroup "$@"
+exec python -m pytest --numprocesses=2 --dist=loadgroup --no-loadscope-reorder "$@"

@@ -1,6 +1,7 @@
 """What every test shares: a cache of its own, turns on the machine, and an end to the whole job when a rank fails."""
 
 import fcntl
+import functools
 import gc
 import logging
 import os
@@ -35,12 +36,21 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _starts_ranks(item: pytest.Item) -> bool:
-    return item.path.parent.name in ("launched", "hosts") or "launching import" in item.path.read_text("utf-8")
+    return _has_launches(item.path)
+
+
+@functools.cache
+def _has_launches(path: Path) -> bool:
+    return path.parent.name in ("launched", "hosts") or "launching import" in path.read_text("utf-8")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """Among parallel workers, one runs all that starts ranks, and a file's fixtures are made once."""
+    """Among parallel workers, one runs all that starts ranks, and a file's fixtures are made once.
+
+    Those come last, since the other worker has to wait for each.
+    """
+    items.sort(key=_starts_ranks)
     for item in items:
         item.add_marker(pytest.mark.xdist_group("ranks" if _starts_ranks(item) else item.path.stem))
 

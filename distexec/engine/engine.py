@@ -101,7 +101,7 @@ class Engine:
         cluster = self.cluster
         return nominal_profile(cluster.hosts, cluster.memories, cluster.shares, cluster.local.threads_alone)
 
-    def means(self, settings: Settings) -> Means:
+    def means(self, settings: Settings, counting_gpus: bool = True) -> Means:
         cluster = self.cluster
         gpus = self._may_have_gpus and self.devices != "cpu" and not settings.reproducible
         threads = cluster.local.threads_alone
@@ -111,7 +111,12 @@ class Engine:
             is_at_hand = settings.reproducible or (self.has_planner and self.planner.has_profile)
             return is_at_hand or (not gpus and self._is_cached)
 
-        return Means(cluster.size, threads, max(cluster.cores_reached, threads) + _CORES_A_GPU * gpus, is_calibrated)
+        return Means(
+            cluster.size,
+            threads,
+            max(cluster.cores_reached, threads) + _CORES_A_GPU * (gpus and counting_gpus),
+            is_calibrated,
+        )
 
     @functools.cached_property
     def _is_cached(self) -> bool:
@@ -127,7 +132,10 @@ class Engine:
     def runner_for(self, settings: Settings, plans: PlanCache, so_far: CallStatistics | None = None) -> CallRunner:
         self._limit_pools(settings)
         statistics = so_far or CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
-        return CallRunner(self, CallContext(settings, plans, statistics, self.means(settings)))
+        call = CallContext(settings, plans, statistics, self.means(settings))
+        if self._may_have_gpus and self.devices == "auto" and not (self.has_planner and self.planner.has_profile):
+            call.means, call.means_with_gpus = self.means(settings, counting_gpus=False), call.means
+        return CallRunner(self, call)
 
     def between_calls(self) -> CallRunner:
         return self.runner_for(_BETWEEN_CALLS, self._plans_between_calls)
@@ -204,6 +212,9 @@ class Engine:
     def _tier_of(self, structure: Structure, family: Family, call: CallContext) -> Tier:
         if self._demands_search(structure, family, call):
             return Tier.SEARCHED
+        family.standing.threads = call.means.threads
+        if call.means_with_gpus and family.standing.earns_gpus(call.budget):
+            call.means, call.means_with_gpus = call.means_with_gpus, None
         family.standing.promote(call.means, call.budget)
         return max(family.standing.tier, self.lowest_tier, call.lowest_tier)
 

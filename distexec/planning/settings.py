@@ -77,6 +77,8 @@ class CallContext:
         self.plans = plans
         """The function's, which outlast the call."""
         self.means, self.budget = means, Budget(math.inf if settings.reproducible else plans.calls)
+        self.means_with_gpus: Means | None = None
+        """While there are some whose start has not been earned."""
         is_asked = settings.spread or settings.check_passes or settings.scheduler != "auto"
         self.demands_search = is_asked or settings.memory_limit is not None
         self.lowest_tier = Tier.STEPWISE if settings.chosen_passes is None else Tier.LOCAL

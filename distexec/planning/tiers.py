@@ -30,6 +30,7 @@ _SAVED_BY_FINISHING = 0.05
 _STEP, _FUSED_STEP, _SEGMENT, _PLANNED_SEGMENT = 12e-6, 4e-6, 150e-6, 300e-6
 _PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
 _SEARCH, _SEARCH_A_STEP_AND_RANK, _CALIBRATION = 0.1, 0.3e-3, 2.0
+_GPU_START = 4.0
 _SCIPY, _COMPILER, _COMPILER_A_STEP, _MOST_STEPS_COMPILED = 0.22, 0.06, 0.003, 60
 _MOST_RANKS_PRICED, _MOST_COMPILERS = 16, 4
 
@@ -136,6 +137,11 @@ class Standing:
         paid_by_kin = min(compiling, share * (self.kin.seconds - self.seconds) / 2)
         repaid = share * max(self.seconds_ahead - waiting, 0)
         return price - paid_by_kin <= so_far * share and budget.spend(price - repaid, so_far)
+
+    def earns_gpus(self, budget: Budget) -> bool:
+        """Their start. Work that has not run yet is priced as NumPy's, which fused threads may do far sooner."""
+        ahead = self.seconds_ahead if self.runs else self.seconds_ahead / (2 * self.threads)
+        return budget.spend(_GPU_START - ahead / 2, ahead)
 
     def weigh_scipy(self, budget: Budget, is_imported: bool) -> None:
         """Before a run at `Tier.LOCAL`. Some rewrites of products and solves need it, and it is slow to import."""

@@ -83,12 +83,13 @@ def spells(
     first_operand: int | None = None,
     when: Callable[..., bool] | None = None,
 ) -> Callable[[F], F]:
-    """A spelling from outside distexec replaces any earlier one. Within it, the order of imports must not decide."""
+    """A spelling from outside distexec replaces any other. Within it, the order of imports must not decide."""
 
     def register(record: F) -> F:
-        if _is_built_in(record) and (taken := [key for key in keys if key in SPELLINGS]):
-            raise ValueError(f"{taken[0]!r} is spelt already, in {SPELLINGS[taken[0]].record.__module__}")
-        for key in keys:
+        taken = [key for key in keys if key in SPELLINGS and _is_built_in(record)]
+        if twice := [key for key in taken if _is_built_in(SPELLINGS[key].record)]:
+            raise ValueError(f"{twice[0]!r} is spelt already, in {SPELLINGS[twice[0]].record.__module__}")
+        for key in (key for key in keys if key not in taken):
             is_method = type(key) is Public and bool(key.owner)
             SPELLINGS[key] = Spelling(record, how, repeatable and _is_built_in(record), when, is_method)
             if type(key) is Public:

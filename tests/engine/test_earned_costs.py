@@ -90,6 +90,15 @@ def test_only_much_work_waits_for_drafts_and_only_far_more_gets_final_code():
     assert [found[n] for n in (5, 50, 499)] == [(False, False), (True, False), (True, True)]
 
 
+def test_a_gpu_is_started_only_for_long_work_or_a_function_that_keeps_being_called():
+    def earns(seconds, so_far=0.0, earlier_calls=0):
+        (budget := Budget(earlier_calls)).earn(so_far)
+        return Standing(elementwise(seconds), Kin(), threads=16).earns_gpus(budget)
+
+    assert not earns(0.01, so_far=10) and not earns(20)
+    assert earns(0.01, so_far=40) and earns(300) and earns(0.01, earlier_calls=2)
+
+
 def test_a_second_call_risks_less_than_a_first_or_a_third():
     found = [tiers_of_runs(elementwise(0.01), ONE_HOST, 1000, calls).index(Tier.LOCAL) for calls in range(3)]
     assert found[2] < found[0] < found[1]
