@@ -39,6 +39,7 @@ from distexec.functions import (  # noqa: F401
     sharing,
     sorting,
     sparse,
+    special,
     statistics,
     task,
     ufuncs,

@@ -27,7 +27,7 @@ PREAMBLE = "\n".join(
         "#define __builtin_copysignf copysignf",
         *(
             f"#define __builtin_{name}{suffix} {name}{suffix}"
-            for name in ("sqrt", "fabs", "floor", "ceil", "trunc", "rint")
+            for name in ("sqrt", "fabs", "fmod", "floor", "ceil", "trunc", "rint")
             for suffix in ("", "f")
         ),
         wrappers("static __device__ inline"),

@@ -15,7 +15,7 @@ _ALWAYS_GATHERED = 64
 """Bytes. Scalars come to this rank unasked: Python is likely to want them."""
 _REMAT_BYTES, _REMAT_GROWTH, _REMAT_DEPTH = 1 << 20, 4, 32
 """A rematerialised value is larger than this, over this many times its largest source, and at most this deep."""
-_MOST_RERUNS = 3
+_MOST_RERUNS = 2
 
 
 @dataclass(slots=True)
@@ -78,7 +78,7 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
     """The segment that gathers `wanted`, and stores those `named` values that are worth it.
 
     A value far larger than what it is cheaply made from is rematerialised: it stays pending, and its sources are
-    stored. So is any of more than `largest` bytes. If it `tires`, it stores a dear one that keeps being made.
+    stored. So is any of more than `largest` bytes. If it `tires`, one of several steps or a dear one is soon stored.
     """
     steps = ancestry([value.step for value in wanted + named] + list(must_run))
     failed = _failures(steps)
@@ -158,7 +158,7 @@ def _rematerialised(steps: list[Step], largest: float) -> set[Step]:
             if (nbytes := step.types[0].nbytes) > largest:
                 rematerialised.add(step)
             elif depth <= _REMAT_DEPTH and isinstance(step.op, Pointwise):
-                if step.reruns >= _MOST_RERUNS and step.op.effort != "arithmetic":
+                if step.reruns >= _MOST_RERUNS and (depth > 1 or step.op.effort != "arithmetic"):
                     continue
                 basis[step] = source_bytes, depth
                 if nbytes > _REMAT_BYTES and nbytes > _REMAT_GROWTH * source_bytes:

@@ -82,4 +82,18 @@ def test_a_dear_value_made_from_little_is_stored_once_it_keeps_being_needed(monk
             ),
         )
         np.testing.assert_allclose(jit(model)(x), model(x))
-    assert len(exponentials) == 4
+    assert len(exponentials) == 3
+
+
+def test_a_count_that_starts_from_zeros_does_not_drag_all_its_rounds_along():
+    def model(x):
+        count = np.zeros(x.shape)
+        for limit in np.linspace(0, 1, 30):
+            count += (is_above := x > limit)
+            if not is_above.any():
+                break
+        return count
+
+    step, x = jit(model), noise(200_000)
+    np.testing.assert_array_equal(step(x), model(x))
+    assert step.stats["planned"] < 8

@@ -5,6 +5,7 @@ import scipy.fft
 import scipy.linalg
 import scipy.ndimage
 import scipy.sparse
+import scipy.special
 from function_cases import ARRAYS, integers, normal
 from scipy.spatial.distance import cdist
 
@@ -97,6 +98,12 @@ fft.rfftn(c, axes=(2, 0)), fft.irfftn(c), fft.dct(m), fft.idct(s, 1, axis=0), ff
 fft.dctn(stack, axes=(1, 2)), fft.idctn(m, norm="ortho"), fft.dstn(c, 3), fft.idstn(m, type=2, orthogonalize=True)
 # Sparse matrices
 BAND @ x, x @ BAND, BAND.dot(ties), OLD_BAND @ x, x @ OLD_BAND, OLD_BAND.dot(x), OLD_BAND * x, x * OLD_BAND
+# Sums of exponentials
+special.logsumexp(image), special.logsumexp(stack, (0, 2)), special.logsumexp(image.T.astype("f4"), 1, keepdims=True)
+special.softmax(image), special.softmax(stack, axis=1), special.log_softmax(image.T, 0), special.log_softmax(stack * 99)
+(lambda a: [f(a, 1) for f in (special.logsumexp, special.softmax, special.log_softmax)])(np.log(image.round().clip(0)))
+(lambda a: [f(a, 0) for f in (special.logsumexp, special.log_softmax)])(1 / image[:3].round())
+special.logsumexp(gaps), special.logsumexp(np.where(image == image.max(), 0, -50.0)) * 1e19
 # Tall matrices
 np.linalg.qr(tall), np.linalg.qr(skewed), np.linalg.qr(tall.astype("f4")), np.linalg.qr(tall.T.copy().T, "r")
 np.linalg.svd(tall, False), np.linalg.svd(tall + 2, full_matrices=False), np.linalg.svd(skewed, compute_uv=False)
@@ -122,7 +129,7 @@ overwriting(image, "F", lambda b: la.cho_solve((definite, True), b, True)), defi
 
 def case(expression):
     names = [name for name in compile(expression, "<case>", "eval").co_names if name in ARGUMENTS]
-    scope = {"np": np, "ndimage": scipy.ndimage, "fft": scipy.fft, "la": scipy.linalg}
+    scope = {"np": np, "ndimage": scipy.ndimage, "fft": scipy.fft, "la": scipy.linalg, "special": scipy.special}
     scope |= {"cdist": cdist, "written": written, "overwriting": overwriting}
     scope |= {"BAND": BAND, "OLD_BAND": scipy.sparse.csr_matrix(BAND)}
     return eval(f"lambda {', '.join(names)}: ({expression})", scope), lambda: [ARGUMENTS[name]() for name in names]
