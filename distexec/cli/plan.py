@@ -18,7 +18,7 @@ from distexec.cost.profile import Profile
 from distexec.cost.profile_file import read_profile
 from distexec.errors import UsageError
 from distexec.files.sizes import size_text
-from distexec.planning.forecast import Forecast, forecast
+from distexec.planning.forecast import Forecast, forecast, forecast_of_plain_run
 from distexec.planning.measurement import Forecaster, Measurement
 from distexec.report.progress import progress
 from distexec.report.wording import counted, duration, location
@@ -48,6 +48,7 @@ def run(options: argparse.Namespace) -> int:
     (model,) = load_models([options.model], options.set, options.inputs, settings.memory_limit)
     seen = measure(model, settings, options.measure) if options.measure else None
     forecaster = seen and Forecaster(seen, profile, settings, searches_all=bool(options.output or options.report))
+    dry = forecast if options.output or options.report or options.launch else forecast_of_plain_run
     outcomes: dict[int, Forecast | UsageError] = {}
     with progress("planning", len(sizes)) as advance:
         for size in sizes:
@@ -56,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
                 outcomes[size] = (
                     forecaster.forecast(cluster)
                     if forecaster
-                    else forecast(model.function, model.arguments, cluster, settings)
+                    else dry(model.function, model.arguments, cluster, settings)
                 )
             except UsageError as error:
                 outcomes[size] = error

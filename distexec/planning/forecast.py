@@ -1,11 +1,15 @@
 """Planning a function for a described cluster without running it, as far as the first line that needs a value."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from distexec.cost.clusters import resized
 from distexec.cost.profile import Profile
+from distexec.errors import UsageError
 from distexec.graph import Source
 from distexec.planning.cache import PlanCache
+from distexec.planning.estimate import estimate
 from distexec.planning.peek import DryTracer
 from distexec.planning.plan import Plan
 from distexec.planning.planner import Planner, Resident
@@ -15,6 +19,10 @@ from distexec.trace.segment import Segment
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
 
+_LEAST_OF_THE_RANKS = 0.7
+"""Of their speed together, that rank 0's threads reach if they have all of the ranks' cores."""
+_MOST_SERIAL = 0.25
+
 
 class Forecast(NamedTuple):
     planner: Planner
@@ -22,6 +30,8 @@ class Forecast(NamedTuple):
     """One for each segment. A loop's rounds share theirs."""
     stopped_at: Source | None
     statistics: CallStatistics
+    needs_ranks: bool = False
+    """Whether a segment has work that threads cannot share, or that only a search can place."""
 
     @property
     def seconds(self) -> float:
@@ -45,10 +55,13 @@ class _PlanningTracer(DryTracer):
     def __init__(self, planner: Planner, call: CallContext) -> None:
         super().__init__()
         self.planner, self.context, self.plans = planner, call, list[Plan]()
+        self.needs_ranks = call.demands_search
 
     def see(self, segment: Segment, is_last: bool) -> None:
         if not segment.steps and not segment.outputs:
             return
+        work, is_pinned = estimate(segment.steps), any(step.pin is not None for step in segment.steps)
+        self.needs_ranks |= is_pinned or work.demands > 0 or work.serial > _MOST_SERIAL * work.seconds
         self.plans.append(plan_segment(Structure(segment), self.planner, self.context))
         if not is_last:
             self.stored(segment)
@@ -68,4 +81,17 @@ def forecast(function: Callable[..., Any], keywords: dict[str, Any], profile: Pr
     tracer = _PlanningTracer(planner, call)
     tracer.largest_stored = largest_stored(profile, settings.memory_limit)
     stopped_at = tracer.trace(function, (), keywords)
-    return Forecast(planner, tracer.plans, stopped_at, call.statistics)
+    return Forecast(planner, tracer.plans, stopped_at, call.statistics, tracer.needs_ranks)
+
+
+def forecast_of_plain_run(
+    function: Callable[..., Any], keywords: dict[str, Any], profile: Profile, settings: Settings
+) -> Forecast:
+    """Such a run searches for no plan where the other ranks only lend rank 0 their cores."""
+    is_one_host = 1 < profile.cpus == len(profile.ranks) and len({rank.host for rank in profile.ranks}) == 1
+    together = sum(1 / rank.rates["product"] for rank in profile.ranks)
+    if is_one_host and 1 / profile.alone.rates["product"] >= _LEAST_OF_THE_RANKS * together:
+        with suppress(UsageError):  # it does not fit on one rank, or is pinned to another
+            if not (alone := forecast(function, keywords, resized(profile, 1), settings)).needs_ranks:
+                return alone
+    return forecast(function, keywords, profile, settings)

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,8 +13,10 @@ from threaded import described, ranks
 
 from distexec.cli.main import main
 from distexec.cost.profile_file import write_profile
+from distexec.planning.forecast import forecast_of_plain_run
 from distexec.planning.loops import distances_left
 from distexec.planning.measurement import Measurement, SeenSegment, Sighting
+from distexec.planning.settings import Settings
 from distexec.planning.tiers import Tier
 
 MODEL = """
@@ -111,3 +114,14 @@ def test_loops_are_read_without_calling_the_users_code():
                         assert list(distances_left(sys._getframe(), outermost).values()) == [4, 3, 7, 1.5]
                         assert calls == [1]
                         return
+
+
+@pytest.mark.parametrize(("threads", "working"), [(1, 2), (2, 1)])
+def test_a_plain_run_is_forecast_on_rank_0s_threads_if_those_have_all_the_cores(threads, working):
+    profile = described(["here", "here"])
+    alone = replace(profile.alone, rates={kind: rate / threads for kind, rate in profile.alone.rates.items()})
+    inputs = {"x": np.ones(3000)}
+    found = forecast_of_plain_run(
+        lambda x: np.exp(x[:, None] * x).sum(), inputs, replace(profile, alone=alone), Settings()
+    )
+    assert [len(plan.ranks) for plan in found.plans] == [working]
