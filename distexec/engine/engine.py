@@ -166,7 +166,7 @@ class Engine:
         if self.timesheet:
             self.timesheet.is_compiling = self.has_planner and self.plan_runner.is_compiling()
         if planned is None or (planned.plan.uncompiled and self._had_better_wait(family, call)):
-            in_place, seconds = self._run_stepwise(structure, family, call.statistics)
+            in_place, seconds = self._run_stepwise(structure, family, call)
         else:
             in_place, seconds = self.plan_runner.run(structure, planned, call, asked, self.timesheet)
             call.statistics.fused += not planned.plan.uncompiled
@@ -223,13 +223,13 @@ class Engine:
         return not family.standing.prefers_blocks and max(call.lowest_tier, self.lowest_tier) is Tier.STEPWISE
 
     def _run_stepwise(
-        self, structure: Structure, family: Family, statistics: CallStatistics
+        self, structure: Structure, family: Family, call: CallContext
     ) -> tuple[list[tuple[Value, Value]], float]:
         if family.standing.runs == 1:
             family.note_changes(structure, structure.scalars())
-        started = time.perf_counter()
-        in_place = run_stepwise(structure, family, self.cluster.local, own := statistics.ranks[0], self.timesheet)
-        own.busy_seconds += (seconds := time.perf_counter() - started)
+        statistics, started = call.statistics, time.perf_counter()
+        in_place = run_stepwise(structure, family, self.cluster.local, call, self.timesheet)
+        statistics.ranks[0].busy_seconds += (seconds := time.perf_counter() - started)
         statistics.computing += seconds
         statistics.predicted_seconds += family.standing.expected_seconds
         return in_place, seconds

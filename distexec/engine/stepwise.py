@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distexec.graph import Array, ArrayType, View, dense_strides
+from distexec.graph import Array, Arrays, ArrayType, Op, View, dense_strides
+from distexec.ops.elementwise import Elementwise
 from distexec.ops.parallel import run_on_threads
-from distexec.ops.powers import WholePower
+from distexec.ops.powers import WholePower, is_real_power
 from distexec.planning.cache import Family
 from distexec.planning.routine import Claim, Routine, Way, routine_for
-from distexec.report.statistics import RankStatistics
+from distexec.planning.settings import CallContext
 from distexec.runtime.worker import Worker
 from distexec.trace.frames import line_of
 from distexec.trace.segment import Segment, StepFailed
@@ -25,21 +26,22 @@ if TYPE_CHECKING:
     from distexec.engine.timesheet import Timesheet
 
 _MOST_ROUTINES = 16
+_EVALUATIONS_TO_COMPILE = 5_000_000
 _FRESH, _POOLED, _OVER, _INTO, _AS_IT_IS = Way
 
 
 def run_stepwise(
-    structure: Structure, family: Family, worker: Worker, statistics: RankStatistics, sheet: Timesheet | None
+    structure: Structure, family: Family, worker: Worker, call: CallContext, sheet: Timesheet | None
 ) -> list[tuple[Value, Value]]:
     """All its inputs are whole on this rank. Returns each output that lies in a cell's home, with the input there."""
-    segment, inputs = structure.segment, structure.inputs
+    segment, inputs, statistics = structure.segment, structure.inputs, call.statistics.ranks[0]
     claims = tuple([_claim(segment, value) for value in inputs])
     if (routine := family.routines.get(claims)) is None:
         if len(family.routines) >= _MOST_ROUTINES:
             family.routines.clear()
         routine = family.routines[claims] = routine_for(structure, claims)
     arrays: list[Any] = [None] * structure.results + [value.host for value in inputs[::-1]]
-    threads = _follow(routine, segment.steps, arrays, worker, sheet)
+    threads = _follow(routine, segment.steps, arrays, worker, call, sheet)
     in_place = []
     for value, (label, is_pooled, home) in zip(segment.outputs, routine.outputs):
         value.host = arrays[label].copy() if is_pooled and not arrays[label].flags.owndata else arrays[label]
@@ -60,12 +62,14 @@ def _claim(segment: Segment, value: Value) -> Claim:
 
 
 @np.errstate(all="ignore")
-def _follow(routine: Routine, steps: list[Step], arrays: list[Any], worker: Worker, sheet: Timesheet | None) -> int:
+def _follow(
+    routine: Routine, steps: list[Step], arrays: list[Any], worker: Worker, call: CallContext, sheet: Timesheet | None
+) -> int:
     """`arrays` is by label. Returns the most threads that a step took."""
     most_threads, step, clock = 1, steps[0], time.perf_counter
     tick = (ended := clock()) + (sheet.until_tick if sheet else math.inf)
     try:
-        for position, reads, way, donor, result, frees, is_small, is_power in routine.moves:
+        for position, reads, way, donor, result, frees, is_small, is_function in routine.moves:
             step, inputs, threads, started = steps[position], [], 1, ended
             for (label, is_whole), (value, view) in zip(reads, step.inputs):
                 inputs.append(arrays[label] if is_whole else _window(arrays[label], value.type, view))
@@ -83,7 +87,7 @@ def _follow(routine: Routine, steps: list[Step], arrays: list[Any], worker: Work
                 outputs = [inputs[0] if inputs[0].shape == types[0].shape else inputs[0].reshape(types[0].shape)]
             if len(types) > 1:
                 outputs += [np.empty(*type) for type in types[1:]]
-            op, operands = WholePower.in_place_of(step.op, inputs) if is_power else (step.op, inputs)
+            op, operands = _quicker(step.op, inputs, call) if is_function else (step.op, inputs)
             if way is _AS_IT_IS:
                 pass
             elif is_small:
@@ -106,6 +110,19 @@ def _follow(routine: Routine, steps: list[Step], arrays: list[Any], worker: Work
     if sheet:
         sheet.until_tick = tick - ended
     return most_threads
+
+
+def _quicker(op: Op, inputs: Arrays, call: CallContext) -> tuple[Op, Arrays]:
+    """Than NumPy's loop for a mathematical function, with its operands."""
+    if is_real_power(op):
+        return WholePower.in_place_of(op, inputs)
+    if type(op) is Elementwise and len(inputs) == 1 and inputs[0].dtype == op.dtypes[0] == np.float64:
+        call.evaluations[op.ufunc] += inputs[0].size
+        if call.evaluations[op.ufunc] >= _EVALUATIONS_TO_COMPILE and not call.settings.reproducible:
+            from distexec.kernels.lone_functions import compiled_if_ready  # a short program does without the compiler
+
+            return compiled_if_ready(op), inputs
+    return op, inputs
 
 
 def _window(array: Array, type: ArrayType, view: Any) -> Array:

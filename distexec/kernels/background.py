@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from distexec.ops.cores import usable_cores
 from distexec.ops.threads import core_lent, share_out
 
-_SMALLEST_BATCH, _LARGEST_BATCH = 6000, 20_000
+_SMALLEST_BATCH, _LARGEST_BATCH = 6000, 25_000
 """Characters. Starting the compiler takes as long as two small kernels, but a batch is ready only as a whole."""
 _SWITCH_INTERVAL = 1 / 4000
 """Seconds. A batch waits for the interpreter some fifty times, and by default each wait may take 5 ms."""
@@ -33,8 +33,8 @@ def _prompt_turns() -> Iterator[None]:
 
 def batches(sources: Sequence[str]) -> list[list[str]]:
     """In order, and as even as can be, so that all cores can help."""
-    total = sum(map(len, sources))
-    count = max(math.ceil(total / _LARGEST_BATCH), min(total // _SMALLEST_BATCH, len(usable_cores())))
+    total, cores = sum(map(len, sources)), len(usable_cores())
+    count = min(max(total // _SMALLEST_BATCH, 1), cores * math.ceil(total / cores / _LARGEST_BATCH))
     found: dict[int, list[str]] = {}
     for source, end in zip(sources, itertools.accumulate(map(len, sources))):
         found.setdefault(int((end - len(source) / 2) / total * count), []).append(source)

@@ -11,7 +11,6 @@ from distexec.graph import Alias, View, dense_strides
 from distexec.ops.elementwise import Cast, Pointwise
 from distexec.ops.layout import Reshape
 from distexec.ops.parallel import SMALLEST_THREADED
-from distexec.ops.powers import is_real_power
 from distexec.runtime.executor import LARGEST_OWNING_RESULT
 from distexec.runtime.pool import SMALLEST_POOLED
 from distexec.trace.structure import Structure
@@ -52,7 +51,7 @@ class Move(NamedTuple):
     """The label of the first."""
     frees: Sequence[int]
     is_small: bool
-    is_power: bool
+    is_function: bool
 
 
 class Routine(NamedTuple):
@@ -105,9 +104,8 @@ class _Walk:
             frees = [label for label in (*read, *made) if self.last_use.get(label, position) < position + count]
             live -= sum([self.nbytes.pop(label, 0) for label in frees])
             is_small = isinstance(step.op, Pointwise) and 4 * step.types[0].nbytes < SMALLEST_THREADED
-            moves.append(
-                Move(position, self.reads[position], way, donor, made[0], frees, is_small, is_real_power(step.op))
-            )
+            is_function = isinstance(step.op, Pointwise) and step.op.effort == "function"
+            moves.append(Move(position, self.reads[position], way, donor, made[0], frees, is_small, is_function))
             position, result = position + count, made.stop
         return Routine(moves, [self._output(label) for label in self.outputs], peak)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from distexec.cost.profile import Profile
@@ -82,6 +83,8 @@ class CallContext:
         is_asked = settings.spread or settings.check_passes or settings.scheduler != "auto"
         self.demands_search = is_asked or settings.memory_limit is not None
         self.lowest_tier = Tier.STEPWISE if settings.chosen_passes is None else Tier.LOCAL
+        self.evaluations = Counter[object]()
+        """By ufunc: the elements that steps without a plan have given it."""
         self.collects_garbage = False
         plans.calls += 1
         if settings.reproducible:

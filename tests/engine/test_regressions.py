@@ -11,6 +11,8 @@ import pytest
 from threaded import ranks
 
 from distexec import jit, put
+from distexec.kernels import lone_functions
+from distexec.kernels.compiler import compiler
 from distexec.planning.tiers import Tier
 
 
@@ -130,3 +132,21 @@ def test_an_index_out_of_bounds_names_its_own_axis(statement, tier):
     exec(f"def model(x, i):\n    {statement}", scope)
     with ranks(1, lowest_tier=tier), pytest.raises(IndexError, match="9 is out of bounds for axis 1 with size 4"):
         jit(scope["model"])(np.ones((50_000, 4)), np.array([1, 9]))
+
+
+def test_functions_that_are_compiled_alone_give_numpys_answer(monkeypatch):
+    def functions(x):
+        results = [np.exp(x), np.tanh(x.T), np.log(x[1:]), np.sin(x[::-1]), np.cos(x * 2), np.sinc(x), np.rad2deg(x)]
+        x[1:] = np.exp(x[:-1])
+        return [*results, x]
+
+    run, ran = lone_functions.LoneFunction.run, set()
+    monkeypatch.setattr(lone_functions.LoneFunction, "run", lambda op, *arrays: ran.add(op.name) or run(op, *arrays))
+    monkeypatch.setattr(compiler(), "if_ready", compiler().function)
+    monkeypatch.setattr("distexec.engine.stepwise._EVALUATIONS_TO_COMPILE", 0)
+    x = 30 * noise(300, 201)
+    x[0, :6] = 0, -0.0, np.inf, -np.inf, np.nan, -1e9
+    with ranks(1, lowest_tier=Tier.STEPWISE), np.errstate(all="ignore"):
+        for got, expected in zip(jit(functions)(x.copy()), functions(x), strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-15, atol=1e-300)
+    assert ran >= {name for name in ("exp", "tanh", "log", "cos") if name in lone_functions.vector_functions()}
