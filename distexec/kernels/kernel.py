@@ -64,6 +64,19 @@ class Kernel(Blocked, Compiled):
         fits = all(extent == 1 or abs(expected) >= LARGE_STRIDE or expected == own for extent, expected, own in dims)
         return self.source if fits else _source(self.chain, found)
 
+    def can_replace(self, other: Kernel) -> bool:
+        """Whether that one's work could be one of this one's tiles."""
+        if not (self.compiled and self.is_pointwise and other.is_pointwise):
+            return False
+        (own,), (theirs,) = self.chain.members, other.chain.members
+        if own.op != theirs.op or [x.value for x in own.inputs] != [x.value for x in theirs.inputs]:
+            return False
+        for value, (a, b) in enumerate(zip(self.chain.types, other.chain.types)):
+            dims = zip(a.shape, b.shape, self.chain.follows[value], self.strides[value], other.strides[value])
+            if (a.dtype, len(a.shape)) != (b.dtype, len(b.shape)) or not all(_covers(*dim) for dim in dims):
+                return False
+        return True
+
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         function = compiler().function(self.source) if self.compiled else None
         if function is not None:
@@ -88,6 +101,11 @@ class Kernel(Blocked, Compiled):
     def is_pointwise(self) -> bool:
         """Whether it reads each element only to write the same one, so that its result may be an operand."""
         return len(self.chain.members) == 1 and _nest(self.chain.members[0].op).reduction is None
+
+
+def _covers(extent: int, other_extent: int, loop: int, stride: int, other_stride: int) -> bool:
+    is_alike = other_extent == 1 or stride == other_stride or min(abs(stride), abs(other_stride)) >= LARGE_STRIDE
+    return is_alike and (other_extent == extent or (loop != WHOLE and other_extent < extent))
 
 
 def _nest(op: Op) -> Nest:

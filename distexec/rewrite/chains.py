@@ -13,9 +13,8 @@ from distexec.kernels.c_source import stride_classes
 from distexec.kernels.kernel import Kernel
 from distexec.kernels.nest import Nest
 from distexec.ops.update import Update
-from distexec.rewrite.grouping import Group, Grouping
+from distexec.rewrite.grouping import SHORT_LOOP, Group, Grouping
 
-_SHORT_LOOP = 64
 SMALLEST_BLOCKED = 2 << 20
 """Bytes. A smaller value stays in cache without help."""
 _BLOCK_OVER_FIXED = 4
@@ -42,9 +41,7 @@ def form_kernels(graph: Graph) -> Graph:
 
     def fuse(group: Group) -> Node:
         # A short loop inside a long one is better known to the C compiler than open to tiling.
-        kept = [
-            s for s, n in enumerate(group.extents) if n > _SHORT_LOOP or math.prod(group.extents[:s]) <= _SHORT_LOOP
-        ]
+        kept = [s for s, n in enumerate(group.extents) if n > SHORT_LOOP or math.prod(group.extents[:s]) <= SHORT_LOOP]
         loops = {n: tuple(own[s] for s in kept) for n, own in group.loops.items()}
         chain, operands, results = grouping.chain(Group(loops, tuple(group.extents[s] for s in kept)))
         strides = tuple(strides_of(graph.types[x.value].shape, x.view) for x in (*operands, *map(graph.whole, results)))

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field, replace
 
 from distexec.graph import FIXED, WHOLE, Graph, Node, Op, Operand, Shape, Signature, View
 from distexec.kernels.blocked import Chain, ChainMember
+from distexec.kernels.nest import Nest
 from distexec.rewrite.builder import overwritten_at
 
 _MOST_MEMBERS, _MOST_TERMS = 12, 100
 """In one group. The C compiler takes more than its share of time over longer kernels."""
-_FEWEST_BLOCKS = 16
+_FEWEST_BLOCKS, SHORT_LOOP = 16, 64
 
 
 @dataclass(eq=False)
@@ -91,6 +92,11 @@ class Grouping:
             for theirs in self._reads(second, value)
         ]
         pairs = sorted(set.intersection(*matches)) if matches else []
+        if all(type(self.nodes[n].op) is Nest for n in (*first.loops, *second.loops)):
+            ours, theirs = (
+                _outermost(x.extents, {pair[side] for pair in pairs}) for side, x in enumerate((first, second))
+            )
+            pairs = [(a, b) for a, b in pairs if a < ours and b < theirs]
         loops = {n: tuple(own[a] for a, _ in pairs) for n, own in first.loops.items()}
         loops |= {n: tuple(own[b] for _, b in pairs) for n, own in second.loops.items()}
         extents = tuple(first.extents[a] for a, _ in pairs)
@@ -168,6 +174,11 @@ class Grouping:
                 if not waiting[successor]:
                     heapq.heappush(ready, max(successor.loops))
         return self.graph if tuple(nodes) == self.nodes else replace(self.graph, nodes=tuple(nodes))
+
+
+def _outermost(extents: Shape, shared: set[int]) -> int:
+    """How many loops come before a long one that is not shared. Blocks of one inside that would be narrow strips."""
+    return next((n for n, extent in enumerate(extents) if n not in shared and extent > SHORT_LOOP), len(extents))
 
 
 def _has_detour(start: Group, end: Group) -> bool:

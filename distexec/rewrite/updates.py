@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from distexec.graph import Graph, Node, Operand, View
+from distexec.graph import Graph, Node, Op, Operand, View
 from distexec.kernels.kernel import Kernel
 from distexec.ops.update import Piece, Update
 from distexec.rewrite import chains
@@ -38,11 +38,21 @@ def write_into_place(graph: Graph) -> Graph:
             joined = [*earlier.op.with_operands(earlier.inputs), *pieces]
             if len(joined) <= _MOST_PIECES and (not earlier.op.in_place or _can_overwrite(first, joined)):
                 base, pieces = first, joined
-        if (result := _rebuilt(g, op, base, pieces)) is not None:
+        if (result := _rebuilt(g, op, base, _sharing_kernels(pieces))) is not None:
             position[result.value] = here
         return result
 
     return apply_rule(graph, rule)
+
+
+def _sharing_kernels(pieces: Pieces) -> Pieces:
+    """An array's edges take the kernel of its interior. Their own would be compiled too, or else run as NumPy."""
+    kernels = [piece.op for piece, _ in sorted(pieces, key=lambda x: -x[0].view.size) if type(piece.op) is Kernel]
+
+    def shared(op: Op | None) -> Op | None:
+        return next((kernel for kernel in kernels if kernel.can_replace(op)), op) if type(op) is Kernel else op
+
+    return [(Piece(piece.view, shared(piece.op), piece.arity), operands) for piece, operands in pieces]
 
 
 def _rebuilt(g: Builder, old: Update, base: Operand | None, pieces: Pieces) -> Operand | None:

@@ -87,7 +87,7 @@ class Recipe:
         slots: list[tuple[Value, View]] = []
         for x in operands:
             if type(x) is LazyArray:
-                slots.append((x.cell.value, x.selection))  # type: ignore[arg-type]
+                slots.append((x.cell.value or x.cell.read(), x.selection))  # type: ignore[arg-type]
             else:
                 scalar = self.types[len(slots)]
                 try:

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from distexec.trace import registry
-from distexec.trace.cell import Cell
+from distexec.trace.cell import Cell, ReshapedCell
 from distexec.trace.draft import draft_recipe
 from distexec.trace.forms import NUMBERS, Formless, form_of, form_of_array
 from distexec.trace.lazy import LazyArray
 from distexec.trace.recipe import DECLINED, Recipe, Replayer
 from distexec.trace.registry import FIRST_OPERAND, RECIPES
+from distexec.trace.rules import Rules
+from distexec.trace.values import Value
 
 CALLS_BEFORE_DRAFT = 2
 """A draft costs about as much as this many replays save."""
@@ -28,12 +30,17 @@ def replay(t: Replayer, function: Callable[..., Any], args: tuple[Any, ...], key
     """The call's result, or `DECLINED`."""
     forms: list[Any] = [t.rules, function]
     operands: list[Any] = []
+    derived: list[Value | None] = []  # which their cells would not keep alive
     try:
         for x in args:
             kind = type(x)
             if kind is LazyArray:  # as `form_of` would, for the commonest case
                 cell = x.cell
-                if cell.tracer is not t or (value := cell.value) is None or value.borrowed or value.is_selected:
+                if cell.tracer is not t:
+                    return DECLINED
+                if (value := cell.value) is None and type(cell) is ReshapedCell and t.rules >= Rules.BOUNDARY:
+                    derived.append(value := cell.read())
+                if value is None or value.borrowed or value.is_selected:
                     return DECLINED
                 operands.append(x)
                 forms.append(x.form or form_of_array(x))
@@ -55,7 +62,7 @@ def replay(t: Replayer, function: Callable[..., Any], args: tuple[Any, ...], key
         recipe = _earn(t, key, function, args, keywords, operands)
     if recipe is not None and recipe.target is not None:
         target = operands[recipe.target]
-        if target.cell.overlap_group:
+        if target.cell.overlap_group or type(target.cell) is ReshapedCell:
             return DECLINED
         if (aliases := _aliases(target, operands)) and type(recipe := RECIPES.get(key + aliases)) is not Recipe:
             recipe = _earn(t, key + aliases, function, args, keywords, operands, target.cell)

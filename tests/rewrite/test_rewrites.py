@@ -80,6 +80,20 @@ def test_slices_that_move_within_an_array_are_copied_in_one_pass():
     np.testing.assert_array_equal(jit(stream, check_passes=True)(f.copy()), stream(f))
 
 
+def test_a_small_operand_does_not_make_its_reader_walk_in_strips():
+    graph = optimised(lambda u, v: ((q := u + 0.9 * v[:, None]), q.max(2)), noise(20, 100, 300), noise(20, 300))
+    assert [node.op.chain.extents for node in graph.nodes] == [(20,)]
+
+
+def test_the_edges_of_a_rolled_array_take_the_kernel_of_its_interior():
+    def laplacian(u):
+        return np.roll(u, 1, 0) + np.roll(u, -1, 0) + np.roll(u, 1, 1) + np.roll(u, -1, 1) - 4 * u
+
+    (node,) = optimised(laplacian, u := noise(500, 400)).nodes
+    assert len(node.op.pieces) == 9 and len(set(node.op.parts)) == 1
+    np.testing.assert_array_equal(jit(laplacian, check_passes=True)(u), laplacian(u))
+
+
 def test_a_chain_of_products_is_reordered():
     graph = optimised(lambda a, b, v: a @ b @ v, SQUARE, SQUARE.T.copy(), noise(40, 6))
     assert [graph.types[node.outputs[0]].shape for node in graph.nodes] == [(40, 6), (40, 6)]
