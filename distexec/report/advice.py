@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from distexec.graph import Line
 from distexec.report.costs import Costs, Way
-from distexec.report.sampler import IMPORTING
+from distexec.report.sampler import HOOKS, IMPORTING
 from distexec.report.statistics import CallStatistics
 from distexec.report.wording import counted, location, part_of, share, shortened
 from distexec.trace.frames import is_users_file
@@ -66,8 +66,10 @@ def _diagnosis(way: Way, name: str, cores: float, is_left_to_numpy: bool) -> tup
     match way:
         case Way.PYTHON if name == IMPORTING:
             return "importing", "That is paid once, however large the problem."
-        case Way.PYTHON if is_left_to_numpy and name in ("", "numpy"):
+        case Way.PYTHON if is_left_to_numpy and name in ("", "numpy", HOOKS):
             return "as plain NumPy, since tracing did not pay there", _LARGER_ARRAYS
+        case Way.PYTHON if name == HOOKS:
+            return "in the hooks that watch for arrays", _LARGER_ARRAYS
         case Way.PYTHON if name == "numpy":
             return "in NumPy itself, untraced", "The manual's table of functions lists those that are traced."
         case Way.PYTHON if name:

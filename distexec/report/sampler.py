@@ -22,6 +22,7 @@ from distexec.trace.frames import is_our_file, is_users_file, line_at
 from distexec.trace.tracer import Tracer
 
 IMPORTING = "importlib"
+HOOKS = "distexec"
 """As the package that a line has called."""
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_SHARE = 0.01, 0.1, 0.01
 """A pause is that share of the time so far."""
@@ -67,8 +68,9 @@ class Sampler:
                 now, tracer = time.perf_counter(), self._tracer
                 if not tracer.is_in_segment:
                     way = Way.TRACING if tracer.is_at_work else Way.PYTHON
-                    if found := _users_line(_stack_of(self._thread)):
-                        self._seen[found[0], way, found[1]] += now - before
+                    if found := _users_line(stack := _stack_of(self._thread)):
+                        is_in_hook = not tracer.is_busy and is_our_file(stack[0][0].co_filename)
+                        self._seen[found[0], way, HOOKS if is_in_hook else found[1]] += now - before
                 before = now
         finally:
             self._alive.release()
