@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-import distexec.functions.task  # noqa: F401
+import distexec.api.files  # noqa: F401  (it registers its own spelling, and imports all others)
 from distexec.trace.registry import SPELLINGS, Public
 
 PAGE = Path(__file__).with_name("functions.md")

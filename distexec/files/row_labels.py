@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from distexec.files.sheet import SPACES, Sheet
+from distexec.files.sheet import SPACES, Row, Sheet
 
 _ONLY_QUOTED_CELL = re.compile(r'\s*"\d+(\.\d+)*"[^"]+')
 """R calls a repeated row 3.1."""
@@ -17,16 +17,21 @@ def count_label_columns(sheet: Sheet, values: np.ndarray) -> int:
     """How many of the first columns are labels. If they could as well be data, the table is refused."""
     columns = sheet.filled(sheet.rows[0])
     header = sheet.headings[-1] if sheet.headings else None
-    cells = enumerate(sheet.cells(header) if header else ())
-    named = [column for column, cell in cells if cell and not _PANDAS_NO_NAME.fullmatch(cell)]
+    named = _named(sheet, header) if header else []
     lacking = len(columns) - len(named)
-    if len(columns) < 2 or lacking == 0:
+    if len(columns) < 2:
         return 0
     is_quoted = all(_ONLY_QUOTED_CELL.fullmatch(row.text) for row in sheet.rows)
-    if header and named and named == columns[lacking:]:
-        if _are_whole(values[:, :lacking]) or is_quoted:
-            return lacking
+    nameless = [column for column in columns if column not in named]
+    if header and named and nameless and nameless[-1] < named[0]:
+        if _are_whole(values[:, : len(nameless)]) or is_quoted:
+            return len(nameless)
         raise sheet.refusal(header, f"the first column has no name, so it could be row labels; {_CURE}")
+    if lacking == 0:
+        for above in sheet.headings[-2:-1] if _are_whole(values[:, 0]) else ():
+            if _named(sheet, above) == columns[1:]:  # the last heading may hold units
+                raise sheet.refusal(above, f"the first column has no name here, so it could be row labels; {_CURE}")
+        return 0
     if is_quoted:
         return 1
     if header and lacking == 1 and all(sheet.cells(row)[columns[0]].isdecimal() for row in sheet.rows):
@@ -35,6 +40,11 @@ def count_label_columns(sheet: Sheet, values: np.ndarray) -> int:
             cause = "there is a name too few, so the first column could be row labels"
             raise sheet.refusal(header, f"{cause}; {_CURE}, or put # before a title")
     return 0
+
+
+def _named(sheet: Sheet, heading: Row) -> list[int]:
+    cells = enumerate(sheet.cells(heading))
+    return [column for column, cell in cells if cell and not _PANDAS_NO_NAME.fullmatch(cell)]
 
 
 def _are_whole(values: np.ndarray) -> bool:

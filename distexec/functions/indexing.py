@@ -2,8 +2,6 @@
 
 import math
 import operator
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import EllipsisType
 from typing import Any, NamedTuple
 
@@ -288,24 +286,25 @@ def _scatter(t: Tracer, picks: _Picks, ufunc: np.ufunc | None, *values: LazyArra
     assign(t, picks.base, t.apply(op, picks.base, *picks.indices, *values))
 
 
-@contextmanager
-def _naming_the_axis(base: Array, indices: Arrays, order: tuple[int, ...]) -> Iterator[None]:
-    """An error would name that of the transposed base."""
-    try:
-        yield
-    except IndexError:
-        ByIndex(order, len(indices)).points(indices, base.shape)
-        raise
+def _name_the_axis(base: Array, indices: Arrays, order: tuple[int, ...]) -> None:
+    """Raises for an index out of bounds. NumPy's own error would name the axis of the transposed base."""
+    ByIndex(order, len(indices)).points(indices, base.shape)
 
 
 def _take_at(base: Array, *indices: Array, order: tuple[int, ...]) -> Array:
-    with _naming_the_axis(base, indices, order):
+    try:
         return base.transpose(order)[indices]
+    except IndexError:
+        _name_the_axis(base, indices, order)
+        raise
 
 
 def _put_at(base: Array, *operands: Array, order: tuple[int, ...], count: int, ufunc: np.ufunc | None) -> None:
-    with _naming_the_axis(base, operands[:count], order):
+    try:
         if ufunc is None:
             base.transpose(order)[operands[:count]] = operands[count]
         else:
             ufunc.at(base.transpose(order), operands[:count], *operands[count:])
+    except IndexError:
+        _name_the_axis(base, operands[:count], order)
+        raise

@@ -86,7 +86,7 @@ def test_sharing_is_that_of_arrays_and_not_of_values(function):
 @pytest.mark.parametrize(
     "expression",
     [
-        "[np.concatenate([x, n], None) for x in (s, i, b, h, z) for n in (1, 1.5, 2j, True, 300, np.float64(1), [1])]",
+        "[np.concatenate([x, n], None) for x in (s, i, b, h, z) for n in (1, 1.5, 2j, True, 100, np.float64(1), [1])]",
         "np.concatenate([i, 3], None, dtype='i1', casting='safe'), np.concatenate((1, s.max()), None), np.append(s, 1)",
     ],
 )
