@@ -140,7 +140,7 @@ def test_the_rest_of_the_file_settles_what_a_cell_means(read, content, expected)
         ("1.5,2\nTotal,2\n", "line 2: 'Total' is not a number"),
         ("name,x\nann,1\nbob,2\n", "line 2: 'ann' is not a number"),
         (",x\n0.5,1\n1.5,2\n", "line 1: the first column has no name, so it could be row labels"),
-        (",a,b\nnone,m,s\n3,1.5,2\n7,2.5,4\n", "line 1: the first column has no name here"),
+        (",a,b\n-,m,s\n3,1.5,2\n7,2.5,4\n", "line 1: the first column has no name here"),
         ("a b\n3 1.5 2\n7 2.5 4\n", "line 1: there is a name too few, so the first column could be row labels"),
         (" a b\n3 1.5 2\n3 2.5 4\n", "line 1: there is a name too few"),
         ("a\n3\t1.5\n7\t2.5\n", "line 1: there is a name too few"),
