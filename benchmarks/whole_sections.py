@@ -16,7 +16,7 @@ BARE_START = 0.2
 """About the seconds of `mpirun`, Python, NumPy and MPI, for the floor."""
 IDLE_RANK = 80e6
 TEN_TIMES_THE_WORK = {
-    **{"antenna": {"steps": 4500}, "components": {"n": 6_000_000, "d": 32}, "convection": {"steps": 3000}},
+    **{"antenna": {"n": 3160}, "components": {"n": 6_000_000, "d": 32}, "convection": {"steps": 3000}},
     **{"decoder": {"new": 150}, "gaussian_process": {"n": 7500}, "imaging": {"count": 1100}},
     **{"lattice_boltzmann": {"nx": 8000}, "option_paths": {"paths": 20_000_000}, "patterns": {"steps": 500}},
     **{"sensor_cleaning": {"n": 200_000_000}, "shallow_water": {"end": 0.12}, "soft_spheres": {"n": 6300, "box": 16.1}},

@@ -133,7 +133,8 @@ class Engine:
         self._limit_pools(settings)
         statistics = so_far or CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
         call = CallContext(settings, plans, statistics, self.means(settings))
-        if self._may_have_gpus and self.devices == "auto" and not (self.has_planner and self.planner.has_profile):
+        is_due = call.budget.is_unlimited or (self.has_planner and self.planner.has_profile)
+        if self._may_have_gpus and self.devices == "auto" and not is_due:
             call.means, call.means_with_gpus = self.means(settings, counting_gpus=False), call.means
         return CallRunner(self, call)
 
