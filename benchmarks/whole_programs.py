@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import chdir
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,6 +87,7 @@ class Race:
     def _timed(self, command: list[str], environment: dict[str, str], most_seconds: float = 600) -> Run:
         with (self._bench.folder / "messages").open("w+") as messages:
             streams = {"stdin": subprocess.DEVNULL, "stdout": messages, "stderr": messages}
+            Path("/proc/self/clear_refs").write_text("5")  # or a child's peak would start from this process's
             start = time.perf_counter()
             job = subprocess.Popen(command, cwd=self._bench.folder, env=environment, start_new_session=True, **streams)
             (alarm := threading.Timer(most_seconds, os.killpg, (job.pid, signal.SIGKILL))).start()
