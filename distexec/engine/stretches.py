@@ -3,8 +3,9 @@
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 
+from distexec.errors import UsageError
 from distexec.planning.rounds import Stretch, last_reads
-from distexec.trace.segment import Segment, in_order, is_always_gathered
+from distexec.trace.segment import Segment, StepFailed, in_order, is_always_gathered
 from distexec.trace.values import Value
 
 InPlace = list[tuple[Value, Value]]
@@ -43,7 +44,9 @@ def run_in_stretches(segment: Segment, stretches: Sequence[Stretch], run: Callab
             for value in own:
                 value.step = None
             forget({value for value in stored if needed_until[value] < stop})
-    except BaseException:
+    except BaseException as error:
         forget(set(stored))
+        if start and isinstance(error, UsageError):  # which would tell the tracer that nothing has run
+            raise StepFailed(None, error) from None
         raise
     return [(value, previous) for value, previous in homes.items() if value in wanted]

@@ -39,6 +39,8 @@ def stretches_of(steps: Sequence[Step], threads: int, most_bytes: float, marking
     least_seconds = _SECONDS_A_THREAD * threads
     if len(steps) < _FEWEST_ROUNDS * _FEWEST_STEPS or estimate(steps).seconds < _FEWEST_ROUNDS * least_seconds:
         return []
+    if any(of_step(step).nbytes > most_bytes for step in steps):
+        return []  # if that is refused, nothing is to have run
     kinds = [(place_of(*step.site), step.form) for step in steps]
     seconds = [of_step(step).seconds for step in steps]
     elapsed, live = [0.0, *itertools.accumulate(seconds)], _live_bytes(steps)

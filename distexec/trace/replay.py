@@ -62,7 +62,7 @@ def replay(t: Replayer, function: Callable[..., Any], args: tuple[Any, ...], key
         recipe = _earn(t, key, function, args, keywords, operands)
     if recipe is not None and recipe.target is not None:
         target = operands[recipe.target]
-        if target.cell.overlap_group or type(target.cell) is ReshapedCell:
+        if target.cell.overlap_group or (derived and _is_reshaped_among(target.cell.root, operands)):
             return DECLINED
         if (aliases := _aliases(target, operands)) and type(recipe := RECIPES.get(key + aliases)) is not Recipe:
             recipe = _earn(t, key + aliases, function, args, keywords, operands, target.cell)
@@ -73,6 +73,11 @@ def replay(t: Replayer, function: Callable[..., Any], args: tuple[Any, ...], key
 
 def _first_operand(function: Callable[..., Any]) -> int:
     return 0 if type(function) is np.ufunc or function in FIRST_OPERAND else _NEVER
+
+
+def _is_reshaped_among(root: Cell, operands: list[Any]) -> bool:
+    """A recipe would take that alias for another array."""
+    return any(type(x) is LazyArray and x.cell is not root and x.cell.root is root for x in operands)
 
 
 def _aliases(target: LazyArray, operands: list[Any]) -> tuple[Hashable, ...]:

@@ -150,3 +150,14 @@ def test_functions_that_are_compiled_alone_give_numpys_answer(monkeypatch):
         for got, expected in zip(jit(functions)(x.copy()), functions(x), strict=True):
             np.testing.assert_allclose(got, expected, rtol=1e-15, atol=1e-300)
     assert ran >= {name for name in ("exp", "tanh", "log", "cos") if name in lone_functions.vector_functions()}
+
+
+def test_a_reshaped_alias_of_the_target_is_still_one_when_the_call_recurs():
+    def fill(arrays):
+        for a in arrays:
+            np.fill_diagonal(a, a.reshape(-1)[::5][::-1])
+        return arrays
+
+    with ranks(1, lowest_tier=Tier.STEPWISE):
+        ours, theirs = (run([np.arange(16.0).reshape(4, 4).copy() for _ in range(6)]) for run in (jit(fill), fill))
+    np.testing.assert_array_equal(ours, theirs)

@@ -1,10 +1,12 @@
 """A long loop's segment runs round by round, on one plan."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from threaded import ranks
+from threaded import described, ranks
 
-from distexec import jit
+from distexec import UsageError, jit
 from distexec.planning import rounds
 from distexec.planning.tiers import Tier
 
@@ -97,3 +99,18 @@ def test_a_count_that_starts_from_zeros_does_not_drag_all_its_rounds_along():
     step, x = jit(model), noise(200_000)
     np.testing.assert_array_equal(step(x), model(x))
     assert step.stats["planned"] < 8
+
+
+def test_a_loop_that_ends_in_a_refusal_changes_nothing(monkeypatch):
+    def model(u):
+        for _ in range(60):
+            u[1:] += 1
+            u[:1] += 1
+        return np.sort((u[:, None] * u).ravel(), kind="heapsort")[0]
+
+    monkeypatch.setattr("distexec.runtime.worker.usable_memory", lambda: 16 << 20)
+    u, profile = np.zeros(2000), described(["here"])
+    profile = replace(profile, ranks=(replace(profile.ranks[0], memory=16 << 20),))
+    with ranks(1, profile, Tier.LOCAL), pytest.raises(UsageError):
+        jit(model)(u)
+    assert not u.any()
