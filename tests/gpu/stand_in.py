@@ -30,6 +30,8 @@ _FUNCTIONS = "\n".join(
 )
 _RUNTIME = f"""
 #include <ucontext.h>
+extern "C" double fmod(double, double);
+extern "C" float fmodf(float, float);
 #define ldexp __builtin_ldexp
 #define ldexpf __builtin_ldexpf
 #define ilogb __builtin_ilogb

@@ -75,12 +75,22 @@ def test_second(distexec_cluster):
 """
 
 
+def output_of_pytest(folder, *flags, **options):
+    """Rank by rank. A launcher would mix their lines."""
+    program = "import os, pytest; os.dup2((own := open(f'{os.getpid()}.out', 'w')).fileno(), 1); exit(pytest.main())"
+    python("-c", program, *flags, "-q", "-p", "no:cacheprovider", cwd=folder, **options)
+    out = "".join(path.read_text() for path in folder.glob("*.out"))
+    for path in folder.glob("*.out"):
+        path.unlink()
+    return out
+
+
 @pytest.fixture
 def run(tmp_path):
     def run(tests, *flags, plugins=(), **options):
         (tmp_path / "test_theirs.py").write_text(START + tests)
-        flags = *flags, "-q", "-rA", "-p", "no:cacheprovider", *(f"-p{name}" for name in ("distexec", *plugins))
-        return python("-m", "pytest", *flags, cwd=tmp_path, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **options).out
+        flags = *flags, "-rA", *(f"-p{name}" for name in ("distexec", *plugins))
+        return output_of_pytest(tmp_path, *flags, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **options)
 
     return run
 
@@ -90,9 +100,8 @@ def named(outcome, out):
 
 
 @slow
-def test_the_example_passes_on_three_ranks():
-    flags = "--only-mpi", "-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"
-    out, _ = python("-m", "pytest", *flags, EXAMPLES / "test_heat.py", ranks=3)
+def test_the_example_passes_on_three_ranks(tmp_path):
+    out = output_of_pytest(tmp_path, "--only-mpi", "-p", "no:hypothesispytest", EXAMPLES / "test_heat.py", ranks=3)
     assert out.count("2 passed, 1 skipped") == 1 and out.count("3 skipped") == 2, out
 
 
