@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from job import load, make_inputs
 
-import distexec
+import distexec.functions  # registers the spellings
 from distexec.api.session import current
 from distexec.graph import Source
 from distexec.lower.program import Allocate, Free, Instruction, Program, Run, Window

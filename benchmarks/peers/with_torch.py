@@ -6,6 +6,16 @@ from typing import Any
 
 import torch
 
+from peers.stencil import STEPS
+
 
 def prepare(module: ModuleType) -> Callable[..., Any]:
-    return torch.compile(module.model)
+    compiled = torch.compile(module.model)
+
+    def heat(u: Any) -> Any:
+        """A step at a time, since all of them together take minutes to compile."""
+        for _ in range(STEPS):
+            u = compiled(u, steps=1)
+        return u
+
+    return heat if module.__name__ == "heat" else compiled

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+import distexec.functions  # noqa: F401  (registers the spellings)
 from distexec.errors import UsageError
 from distexec.graph import Array, Graph, Source
 from distexec.graph.reference import interpret
