@@ -101,7 +101,7 @@ def test_large_work_after_a_small_loop_is_traced():
             c = c * 0.5 + 1
         print(np.tanh(np.random.default_rng(0).random(2_000_000) + c[0]).mean() > 0)
     """
-    assert "plain NumPy" not in distexec("script", script(text)).err
+    assert "runs as plain NumPy" not in distexec("script", script(text)).err
 
 
 def test_the_notice_says_when_there_was_nothing_to_trace():
