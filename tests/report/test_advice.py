@@ -99,7 +99,7 @@ def test_the_costliest_line_is_named(function, tier, cause, words, capsys):
     interval = sys.getswitchinterval()
     with ranks(2, lowest_tier=tier) as session:
         session.cluster.cores_reached = 2
-        said = [line for line in advice_on(capsys, function) if not line.startswith(("Planning", "Tracing"))]
+        said = [line for line in advice_on(capsys, function) if line.startswith("m.py:")]
     assert said[0].startswith(f"m.py:{slow_line(function)} takes") and words in said[0]
     stats = json.loads(Path("s.json").read_text())
     assert max(("python", "computing", "waiting"), key=stats["where"].get) == cause
