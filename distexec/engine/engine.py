@@ -96,6 +96,10 @@ class Engine:
     def has_planner(self) -> bool:
         return "plan_runner" in vars(self)
 
+    @property
+    def _has_profile(self) -> bool:
+        return self.has_planner and self.planner.has_profile
+
     @functools.cached_property
     def nominal_profile(self) -> Profile:
         cluster = self.cluster
@@ -108,15 +112,11 @@ class Engine:
 
         def is_calibrated() -> bool:
             """A GPU's libraries take as long to start as a sweep does."""
-            is_at_hand = settings.reproducible or (self.has_planner and self.planner.has_profile)
+            is_at_hand = settings.reproducible or self._has_profile
             return is_at_hand or (not gpus and self._is_cached)
 
-        return Means(
-            cluster.size,
-            threads,
-            max(cluster.cores_reached, threads) + _CORES_A_GPU * (gpus and counting_gpus),
-            is_calibrated,
-        )
+        cores = max(cluster.cores_reached, threads) + _CORES_A_GPU * (gpus and counting_gpus)
+        return Means(cluster.size, threads, cores, is_calibrated)
 
     @functools.cached_property
     def _is_cached(self) -> bool:
@@ -125,7 +125,7 @@ class Engine:
         return has_cached_profile(self.cluster)
 
     def largest_stored(self, settings: Settings) -> float:
-        is_measured = self.has_planner and self.planner.has_profile and not settings.reproducible
+        is_measured = self._has_profile and not settings.reproducible
         profile = self.planner.profile if is_measured else self.nominal_profile
         return largest_stored(profile, settings.memory_limit)
 
@@ -133,7 +133,7 @@ class Engine:
         self._limit_pools(settings)
         statistics = so_far or CallStatistics([RankStatistics(host) for host in self.cluster.hosts])
         call = CallContext(settings, plans, statistics, self.means(settings))
-        is_due = call.budget.is_unlimited or (self.has_planner and self.planner.has_profile)
+        is_due = call.budget.is_unlimited or self._has_profile
         if self._may_have_gpus and self.devices == "auto" and not is_due:
             call.means, call.means_with_gpus = self.means(settings, counting_gpus=False), call.means
         return CallRunner(self, call)

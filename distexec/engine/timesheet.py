@@ -12,7 +12,7 @@ import numpy as np
 from distexec.graph import WHOLE, Alias, Line
 from distexec.lower.program import Run, Wait
 from distexec.ops.call import Call
-from distexec.planning.estimate import estimate
+from distexec.planning.estimate import of_step
 from distexec.report.costs import Costs, Way
 from distexec.runtime.executor import Outcome
 from distexec.trace.frames import line_at
@@ -107,7 +107,7 @@ def _exceptions(step: Step, is_compiling: bool) -> dict[Way, Way]:
     op = step.op
     if type(op) is Call and op.cost.kind == "factor" and op.inputs[0][:1] == (WHOLE,) and op.function not in _IN_PANELS:
         return {Way.SHARED: Way.UNCUT}
-    return {Way.SERIAL: Way.CROWDED} if is_compiling and not estimate([step]).serial else {}
+    return {Way.SERIAL: Way.CROWDED} if is_compiling and not of_step(step).serial else {}
 
 
 def _fused(steps: Sequence[Step], with_tasks: set[int]) -> dict[int, dict[tuple[Line, str], float]]:
@@ -123,5 +123,5 @@ def _fused(steps: Sequence[Step], with_tasks: set[int]) -> dict[int, dict[tuple[
         home = position if position in with_tasks else readers.get(step, following)
         readers.update((value.step, home) for value, _ in step.inputs)
         if home == position or step.op.alias is not Alias.SAME_BYTES:
-            weights[home][line_at(*step.site), step.op.name] += estimate([step]).seconds + 1e-9  # type: ignore[assignment]
+            weights[home][line_at(*step.site), step.op.name] += of_step(step).seconds + 1e-9  # type: ignore[assignment]
     return {n: {key: weight / own.total() for key, weight in own.items()} for n, own in weights.items()}

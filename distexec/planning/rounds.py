@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from distexec.planning.estimate import estimate, of_step
+from distexec.planning.estimate import of_step
 from distexec.trace.frames import place_of
 from distexec.trace.values import Step, Value, target_of
 
@@ -31,41 +31,48 @@ class Stretch(NamedTuple):
     """How many like it there are from here on, with itself."""
 
 
+class _Cut(NamedTuple):
+    marker: Hashable
+    """The kind of step before which it cuts."""
+    spans: Sequence[tuple[int, int, Hashable]]
+    """Each one's start, stop and kinds of step."""
+    left_to_plan: float
+
+
 def stretches_of(steps: Sequence[Step], threads: int, most_bytes: float, marking: set[Hashable]) -> list[Stretch]:
     """None, if the segment is better kept whole. No more than `most_bytes` pass from one to the next.
 
     `marking` has the kinds of step at which earlier segments were cut, so that all of a loop's are cut alike.
     """
-    least_seconds = _SECONDS_A_THREAD * threads
-    if len(steps) < _FEWEST_ROUNDS * _FEWEST_STEPS or estimate(steps).seconds < _FEWEST_ROUNDS * least_seconds:
+    if len(steps) < _FEWEST_ROUNDS * _FEWEST_STEPS:
         return []
-    if any(of_step(step).nbytes > most_bytes for step in steps):
+    least_seconds, estimates = _SECONDS_A_THREAD * threads, [of_step(step) for step in steps]
+    seconds = [own.seconds for own in estimates]
+    if sum(seconds) < _FEWEST_ROUNDS * least_seconds:
+        return []
+    if any(own.nbytes > most_bytes for own in estimates):
         return []  # if that is refused, nothing is to have run
     kinds = [(place_of(*step.site), step.form) for step in steps]
-    seconds = [of_step(step).seconds for step in steps]
     elapsed, live = [0.0, *itertools.accumulate(seconds)], _live_bytes(steps)
 
-    def cut_at(marks: list[int]) -> list[tuple[int, int, Hashable]]:
+    def cut_at(marks: list[int]) -> _Cut:
         ends = [0, marks[0]] if marks[0] else [0]
         for mark in marks:
             is_enough = mark - ends[-1] >= _FEWEST_STEPS and elapsed[mark] - elapsed[ends[-1]] >= least_seconds
             ends += [mark] * is_enough
-        return [(start, stop, tuple(kinds[start:stop])) for start, stop in zip(ends, [*ends[1:], len(steps)])]
+        spans = [(start, stop, tuple(kinds[start:stop])) for start, stop in zip(ends, [*ends[1:], len(steps)])]
+        distinct = sum({kind: stop - start for start, stop, kind in spans}.values())
+        return _Cut(kinds[marks[0]], spans, max(distinct / len(steps), _LITTLE_TO_PLAN))
 
-    def left_to_plan(marks: list[int]) -> float:
-        return max(
-            sum({kind: stop - start for start, stop, kind in cut_at(marks)}.values()) / len(steps), _LITTLE_TO_PLAN
-        )
-
-    loops = [marks for marks in _loops(kinds, live, marking) if max(live[n] for n in marks) <= most_bytes]
-    marks = min(loops, key=lambda marks: (left_to_plan(marks), kinds[marks[0]] not in marking), default=None)
-    if marks is None or left_to_plan(marks) > _MOST_TO_PLAN:
+    cuts = [cut_at(marks) for marks in _loops(kinds, live, marking) if max(live[n] for n in marks) <= most_bytes]
+    cut = min(cuts, key=lambda cut: (cut.left_to_plan, cut.marker not in marking), default=None)
+    if cut is None or cut.left_to_plan > _MOST_TO_PLAN:
         return []
     if sum(itertools.compress(seconds, _are_redundant(steps))) > _MOST_REDUNDANT * elapsed[-1]:
         return []  # one plan would do that work once
-    marking.add(kinds[marks[0]])
-    ahead, stretches = Counter(kind for _, _, kind in cut_at(marks)), []
-    for start, stop, kind in cut_at(marks):
+    marking.add(cut.marker)
+    ahead, stretches = Counter(kind for _, _, kind in cut.spans), []
+    for start, stop, kind in cut.spans:
         stretches.append(Stretch(start, stop, ahead[kind]))
         ahead[kind] -= 1
     return stretches

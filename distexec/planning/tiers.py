@@ -133,9 +133,8 @@ class Standing:
         share = (_seconds_saved_by_plan(estimate) - _PLANNED_SEGMENT) / estimate.seconds
         waiting = 0 if self.kin.has_kernels else self._price_of_compiling
         compiling = waiting * (1 + 3 * estimate.in_blas / estimate.seconds) / 4  # BLAS makes most of that core
-        margin = (
-            2 if self.kin.seconds > 2 * so_far else 1
-        )  # the shapes keep changing, so no later run will repay a loss
+        has_changing_shapes = self.kin.seconds > 2 * so_far  # then no later run will repay a loss
+        margin = 2 if has_changing_shapes else 1
         price = margin * (_PLAN + _PLAN_A_STEP * estimate.steps) + compiling
         paid_by_kin = min(compiling, share * (self.kin.seconds - self.seconds) / 2)
         repaid = share * max(self.seconds_ahead - waiting, 0)
