@@ -30,7 +30,7 @@ def pytest_configure(config: pytest.Config) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if _is_on_ranks(config) and "DISTEXEC_CACHE" in os.environ:
         return  # the folder of the tests that launched these ranks
-    folder = tempfile.TemporaryDirectory(prefix="distexec-tests-")
+    folder = tempfile.TemporaryDirectory(prefix="distexec-tests-", ignore_cleanup_errors=True)  # a compiler may run on
     config.add_cleanup(folder.cleanup)
     os.environ["DISTEXEC_CACHE"] = folder.name
 

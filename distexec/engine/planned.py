@@ -19,9 +19,10 @@ from distexec.planning.settings import CallContext
 from distexec.planning.tiers import Tier
 from distexec.report.notices import say_once
 from distexec.report.statistics import CallStatistics, GpuStatistics
+from distexec.runtime.calls import kernel_sources
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
-from distexec.runtime.worker import Worker, compile_now, kernel_sources
+from distexec.runtime.worker import Worker, compile_now
 from distexec.tile.distribution import Residence
 from distexec.trace.segment import Segment, StepFailed
 from distexec.trace.structure import Structure

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,6 +144,11 @@ class Op(ABC):
     @property
     def alias(self) -> Alias:
         return Alias.NONE
+
+    @property
+    def overwritable(self) -> Mapping[int, Set[int]]:
+        """By result: the operands whose memory it could take on a CPU, without spoiling what is yet to be read."""
+        return {}
 
     @property
     def can_raise(self) -> bool:

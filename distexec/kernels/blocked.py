@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Operand, Shape, Signature, Types, View, Work
+from distexec.kernels.nest import Nest
 
 
 class ChainMember(NamedTuple):
@@ -71,6 +72,22 @@ class Chain:
             for value, dims, combine in zip(member.outputs, signature.outputs, signature.combine)
             if combine is not None and not set(dims) >= set(range(len(self.extents)))
         }
+
+    @cached_property
+    def overwritable(self) -> dict[int, set[int]]:
+        """As for an operation: a result may lie over an operand whose block is done with once its own is written."""
+        found = {}
+        for place, result in enumerate(self.results):
+            turn, writer = next((n, member) for n, member in enumerate(self.members) if result in member.outputs)
+            needed = {value for member in self.members[turn + 1 :] for value, _ in member.inputs}
+            in_step = writer.op.overwritable.get(writer.outputs.index(result), ())
+            if not (isinstance(writer.op, Nest) and writer.op.reduction is None):
+                needed |= {value for n, (value, _) in enumerate(writer.inputs) if n not in in_step}
+            layout = self.types[result], self.follows[result]
+            alike = {value for value in range(self.arity) if (self.types[value], self.follows[value]) == layout}
+            if alike - needed and set(self.follows[result]) >= set(range(len(self.extents))):
+                found[place] = alike - needed
+        return found
 
     @cached_property
     def _extent_places(self) -> list[tuple[int, int]]:
@@ -158,6 +175,10 @@ class Blocked(Op):
     @property
     def parts(self) -> Sequence[Op]:
         return [member.op for member in self.chain.members]
+
+    @property
+    def overwritable(self) -> Mapping[int, Set[int]]:
+        return self.chain.overwritable
 
     @property
     def name(self) -> str:

@@ -181,9 +181,17 @@ class _Writer:
             self.epilogue += nested(spanned, [f"{self._access(target, kept, False)} = {totals};"])
         return Stage(nest, loops, inputs, result, vector).lines(is_first)
 
+    def _fences(self, member: ChainMember) -> Lines:
+        """Its result may lie over an operand of an earlier nest, whose loads `restrict` would let come later."""
+        (result,), chain = member.outputs, self.chain
+        operands = chain.overwritable.get(chain.results.index(result), ()) if result in chain.results else ()
+        return [f'__asm__ volatile("" :: "g"(p{result}), "g"(p{value}) : "memory");' for value in sorted(operands)]
+
     def source(self) -> str:
         chain = self.chain
-        body = [line for m, s in zip(chain.members, chain.signatures) for line in self.stage(m, s.inputs[0])]
+        body: Lines = []
+        for member, signature in zip(chain.members, chain.signatures):
+            body += (self._fences(member) if body else []) + self.stage(member, signature.inputs[0])
         for n, size in reversed(list(enumerate(self.block))):
             if size >= chain.extents[n]:
                 body = block("", [f"const long b{n} = 0, m{n} = n{n};", *body])

@@ -4,13 +4,19 @@ A helper goes on watching the board for a moment after each job, so that the nex
 """
 
 import ctypes
+import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from distexec.graph import Arrays, Shape
+import numpy as np
+
+from distexec.graph import WHOLE, Array, Arrays, Shape
 from distexec.kernels.library import Function, as_pointers
 from distexec.ops.threads import board, rouse
 
+PARTIAL = -2
+"""In place of a dimension: each slice of the call has a copy of this result to itself, after that of the one before."""
 _SHORTEST_INNER_LOOP = 8
 
 SOURCE = """
@@ -18,6 +24,8 @@ int sched_yield(void);
 #define GET(x) __atomic_load_n(&(x), __ATOMIC_SEQ_CST)
 #define SWAP(x, value) __atomic_exchange_n(&(x), value, __ATOMIC_SEQ_CST)
 #define ADD(x, value) __atomic_add_fetch(&(x), value, __ATOMIC_SEQ_CST)
+#define MOST_DIMENSIONS 64
+#define PARTIAL -2
 #define COPY(size) for (long i = 0; i < count; i++) __builtin_memcpy(to + i * step, from + i * source_step, size)
 
 struct job { const long *tape, *places; array **owners; char *taken; long threads, failures; };
@@ -35,19 +43,26 @@ static void copy(char *to, const char *from, const array *views, long dim, long 
     else COPY(size);
 }
 
-static void run_part(struct job *job, long part) {
-    for (const long *at = job->tape + job->tape[part + 1]; at < job->tape + job->tape[part + 2];) {
-        const long function = *at++, size = *at++, count = *at++;
-        array views[count], *list[count];
-        for (long n = 0; n < count; n++, at += 3 + 2 * at[2]) {
-            const long *place = job->places + 2 * at[0];
-            views[n].data = (char *)job->owners[place[0]]->data + place[1] + at[1];
-            views[n].ndim = at[2], views[n].shape = (long *)at + 3, views[n].strides = (long *)at + 3 + at[2];
-            list[n] = views + n;
-        }
-        if (!function) copy(views[1].data, views[0].data, views, 0, size);
-        else if (((int (*)(array **))function)(list)) ADD(job->failures, 1);
+static void run_slice(struct job *job, const long *at, long start, long rows, long turn) {
+    const long function = *at++, count = *at++;
+    long shapes[count][MOST_DIMENSIONS], size = 0;
+    array views[count], *list[count];
+    for (long n = 0; n < count; n++, at += 5 + 2 * at[4]) {
+        const long *place = job->places + 2 * at[0], along = at[2];
+        array *view = list[n] = views + n;
+        size = at[3], view->ndim = at[4], view->shape = shapes[n], view->strides = (long *)at + 5 + at[4];
+        long nbytes = size;
+        for (long dim = 0; dim < at[4]; dim++) nbytes *= shapes[n][dim] = dim == along ? rows : at[5 + dim];
+        const long offset = along >= 0 ? start * view->strides[along] : along == PARTIAL ? turn * nbytes : 0;
+        view->data = (char *)job->owners[place[0]]->data + place[1] + at[1] + offset;
     }
+    if (!function) copy(views[1].data, views[0].data, views, 0, size);
+    else if (((int (*)(array **))function)(list)) ADD(job->failures, 1);
+}
+
+static void run_part(struct job *job, long part) {
+    for (const long *at = job->tape + job->tape[part + 1]; at < job->tape + job->tape[part + 2]; at += 4)
+        run_slice(job, job->tape + at[0], at[1], at[2], at[3]);
 }
 
 /* Its own run of parts first, which its cache may still hold, and then the others' from their ends. */
@@ -97,16 +112,29 @@ class Extract(NamedTuple):
     offset: int
     shape: Shape
     strides: tuple[int, ...]
+    itemsize: int
+    along: int = WHOLE
+    """The dimension that follows the rows of its call."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(extent for extent, stride in zip(self.shape, self.strides) if stride) * self.itemsize
 
 
 class Call(NamedTuple):
-    arrays: Sequence[Extract]
+    """It can be made for any slice of its rows."""
+
+    inputs: Sequence[Extract]
+    outputs: Sequence[Extract]
     function: Function | None = None
-    """Without one, the first array is copied to the second."""
-    itemsize: int = 0
+    """Without one, the operand is copied to the result."""
+
+    @property
+    def rows(self) -> int:
+        return next((x.shape[x.along] for x in self.inputs if x.along >= 0), 1)
 
 
-def copying(source: Extract, target: Extract, itemsize: int) -> Call:
+def copying(source: Extract, target: Extract) -> Call:
     """In the order of the target's memory, in as few loops as can be."""
     dims = sorted(zip(target.shape, source.strides, target.strides), key=lambda dim: -abs(dim[2]))
     loops: list[tuple[int, int, int]] = []
@@ -117,25 +145,37 @@ def copying(source: Extract, target: Extract, itemsize: int) -> Call:
     if loops[1:] and loops[-1][0] < min(_SHORTEST_INNER_LOOP, loops[-2][0]):
         loops[-2:] = loops[-1], loops[-2]
     shape, *steps = zip(*loops or [(1, 0, 0)])
-    return Call([x._replace(shape=shape, strides=own) for x, own in zip((source, target), steps)], None, itemsize)
+    along = max(range(len(shape)), key=lambda dim: abs(steps[1][dim]))
+    source, target = (x._replace(shape=shape, strides=own, along=along) for x, own in zip((source, target), steps))
+    return Call([source], [target])
 
 
 def as_words(numbers: Sequence[int]) -> Words:
     return (ctypes.c_long * len(numbers))(*numbers)
 
 
-def tape_of(parts: Sequence[Sequence[Call]]) -> Words:
-    """The number of parts, where each one's calls begin and the last's end, and the calls."""
-    words = [len(parts), *[0] * (len(parts) + 1)]
-    for number, calls in enumerate(parts, 1):
-        words[number] = len(words)
-        for arrays, function, itemsize in calls:
-            address = ctypes.cast(function, ctypes.c_void_p).value  # type: ignore[arg-type]
-            words += address or 0, itemsize, len(arrays)
-            for operand, offset, shape, strides in arrays:
-                words += operand, offset, len(shape), *shape, *strides
-    words[len(parts) + 1] = len(words)
-    return as_words(words)
+def tape_of(calls: Sequence[Call], slices: Array, counts: Sequence[int]) -> Words:
+    """The number of parts, where each one's slices begin and the last's end, the slices, and the calls.
+
+    A slice is the number of a call, its first row, its rows, and its turn among that call's. Each part `counts` some.
+    """
+    first_slice, words, positions = len(counts) + 2, list[int](), []
+    for inputs, outputs, function in calls:
+        positions.append(first_slice + slices.size + len(words))
+        address = ctypes.cast(function, ctypes.c_void_p).value  # type: ignore[arg-type]
+        words += address or 0, len(inputs) + len(outputs)
+        for operand, offset, shape, strides, itemsize, along in (*inputs, *outputs):
+            words += operand, offset, along, itemsize, len(shape), *shape, *strides
+    tape = np.array([len(counts), *itertools.accumulate([4 * n for n in counts], initial=first_slice)], np.long)
+    slices = np.column_stack([np.take(positions, slices[:, 0]), slices[:, 1:]])
+    tape = np.concatenate([tape, slices.ravel(), np.array(words, np.long)], dtype=np.long)
+    return (ctypes.c_long * len(tape)).from_buffer(tape.data)
+
+
+def whole_calls(parts: Sequence[Sequence[Call]]) -> Words:
+    calls = [call for part in parts for call in part]
+    slices = np.array([(number, 0, call.rows, 0) for number, call in enumerate(calls)], int).reshape(-1, 4)
+    return tape_of(calls, slices, [len(part) for part in parts])
 
 
 def play(compiled: Function, tape: Words, places: Words, owners: Arrays, threads: int) -> int:

@@ -28,6 +28,8 @@ class Blueprint(NamedTuple):
     prefetches: bool
     hosts: Sequence[int]
     """By rank."""
+    cpus: int
+    """How many of the ranks are no GPUs."""
 
     @staticmethod
     def of(placement: Placement, boundary: Boundary, network: Network) -> "Blueprint":
@@ -38,10 +40,8 @@ class Blueprint(NamedTuple):
         results = {value: left[value] for value in (*(operand.value for operand in graph.outputs), *changed)}
         # All that two MPI ranks and their GPUs tell each other goes over one link, so each pair gets some of its tags.
         tags = TAGS // max(Counter(network.driver).values()) ** 2
-        types, stages = placement.tiled.types, placement.stages
-        return Blueprint(
-            types, stages, placement.first_tasks, inputs, results, scalars, tags, placement.prefetches, network.host
-        )
+        work = placement.tiled.types, placement.stages, placement.first_tasks
+        return Blueprint(*work, inputs, results, scalars, tags, placement.prefetches, network.host, len(network.cpus))
 
     def for_other_ranks(self) -> "Blueprint":
         """Without the operations that only rank 0 runs, which need not be able to travel."""

@@ -6,6 +6,7 @@ result is computed in the array that the user gets. Rows and the columns that cr
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -67,27 +68,53 @@ class Place(NamedTuple):
     """Of the whole value."""
 
 
-def try_to_alias(op: Op, inputs: tuple[Place, ...], result: Place, turn: int) -> bool:
-    """Give a task's first result the memory of its first operand, if the operation and everyone else allow it."""
-    (old, read), (new, written) = inputs[0], result
-    storage, region = old.storage, read.footprint()
-    if storage is None or not storage.number or new.storage is not None or read != View.box(region):
-        return False
-    ends_here = all(other.last_use <= turn and not other.is_kept and not other.is_lent for other in storage.buffers)
-    is_ours = ends_here and storage.is_spare and old.nbytes == storage.nbytes
+def share_memory(op: Op, inputs: Sequence[Place], outputs: Sequence[Place], turn: int, is_on_cpu: bool) -> set[Buffer]:
+    """Give a task's results their operands' memory, where the operation and everyone else allow it. Returns those."""
     if op.alias is Alias.SAME_BYTES:
-        fits = region.is_dense_in(old.box) and new.box == written.footprint()
-        # What outlives the segment must have its memory to itself.
-        if not fits or (new.is_kept and not (is_ours and new.nbytes == storage.nbytes)):
-            return False
-        new.move_into(storage, old.window(read).offset)
-        return True
-    if not is_ours or read != written or old.type != new.type or not old.box.covers(new.box):
+        return {outputs[0].buffer} if _try_to_view(inputs[0], outputs[0], turn) else set()
+    if op.alias is Alias.OVERWRITES:
+        return {outputs[0].buffer} if _try_to_overwrite(inputs[0], outputs[0], inputs, turn) else set()
+    shared: set[Buffer] = set()
+    for place, operands in op.overwritable.items() if is_on_cpu else ():
+        for old in (inputs[n] for n in sorted(operands)):
+            is_in_step = all(n in operands and x == old for n, x in enumerate(inputs) if x.buffer is old.buffer)
+            is_free = all(buffer.storage is not old.buffer.storage for buffer in shared)
+            if is_in_step and is_free and _try_to_overwrite(old, outputs[place], inputs, turn):
+                shared.add(outputs[place].buffer)
+    return shared
+
+
+def _could_take(old: Place, new: Buffer) -> bool:
+    storage = old.buffer.storage
+    return bool(storage and storage.number) and new.storage is None and old.view == View.box(old.view.footprint())
+
+
+def _is_done_with(old: Buffer, turn: int) -> bool:
+    storage = old.storage
+    assert storage is not None
+    ends_here = all(other.last_use <= turn and not other.is_kept and not other.is_lent for other in storage.buffers)
+    return ends_here and storage.is_spare and old.nbytes == storage.nbytes
+
+
+def _try_to_view(operand: Place, result: Place, turn: int) -> bool:
+    (old, read), (new, written) = operand, result
+    if not _could_take(operand, new) or not read.footprint().is_dense_in(old.box) or new.box != written.footprint():
         return False
-    if any(other.storage is storage and other is not old for other, _ in inputs[1:]):
+    # What outlives the segment must have its memory to itself.
+    if old.storage is None or (new.is_kept and not (_is_done_with(old, turn) and new.nbytes == old.nbytes)):
         return False
-    if new.is_kept and new.box != old.box:
+    new.move_into(old.storage, old.window(read).offset)
+    return True
+
+
+def _try_to_overwrite(operand: Place, result: Place, inputs: Sequence[Place], turn: int) -> bool:
+    (old, read), (new, written) = operand, result
+    if old.storage is None or not _could_take(operand, new) or not _is_done_with(old, turn):
+        return False
+    if read != written or old.type != new.type or not old.box.covers(new.box) or (new.is_kept and new.box != old.box):
+        return False
+    if any(other.storage is old.storage and other is not old for other, _ in inputs):
         return False
     new.box = old.box
-    new.move_into(storage, old.offset)
+    new.move_into(old.storage, old.offset)
     return True

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from distexec.graph import Alias, Region, Source, View
 from distexec.lower.binding import Binding, BoundEvent, BoundReceive, BoundSend, BoundTask
 from distexec.lower.blueprint import Blueprint
-from distexec.lower.buffers import Buffer, Place, Storage, try_to_alias
+from distexec.lower.buffers import Buffer, Place, Storage, share_memory
 from distexec.lower.program import Allocate, Free, Instruction, Program, Receive, Run, Send, Wait, Window
 
 _ANSWERED_BYTES = 8 << 10
@@ -29,7 +29,7 @@ def _buffers_of(event: BoundEvent) -> list[Buffer]:
 class _Writer:
     def __init__(self, blueprint: Blueprint, rank: int) -> None:
         self.blueprint, self.rank, self.binding = blueprint, rank, Binding(blueprint, rank)
-        self.events = self.binding.events
+        self.events, self.is_cpu = self.binding.events, rank < blueprint.cpus
         self.instructions: list[Instruction] = []
         self.posted: set[int] = set()
         self.storages = itertools.count(1)
@@ -106,9 +106,9 @@ class _Writer:
 
     def _prefetched(self) -> Iterator[int]:
         """The messages to post long before they are needed. Not into a buffer that may take over another's memory."""
-        aliases = {
-            x.outputs[0].buffer for x in self.events if isinstance(x, BoundTask) and x.op.alias is not Alias.NONE
-        }
+        tasks = [event for event in self.events if isinstance(event, BoundTask)]
+        aliases = {task.outputs[0].buffer for task in tasks if task.op.alias is not Alias.NONE}
+        aliases.update(task.outputs[n].buffer for task in tasks if self.is_cpu for n in task.op.overwritable)
         for turn, event in enumerate(self.events):
             if isinstance(event, BoundReceive) and event.buffer not in aliases:
                 message = event.message
@@ -134,13 +134,14 @@ class _Writer:
 
     def _run(self, task: BoundTask, turn: int, prefetched: Iterable[int]) -> None:
         op, inputs, outputs, source, number, learns = task
-        shares = op.alias is not Alias.NONE and try_to_alias(op, inputs, outputs[0], turn)
+        shared = share_memory(op, inputs, outputs, turn, self.is_cpu)
+        shares = bool(shared) and op.alias is not Alias.NONE
 
         def may_arrive_meanwhile(arrival: int) -> bool:
             """Not where this task still reads, nor while the wave before still takes up memory."""
             event = self.events[arrival]
             assert isinstance(event, BoundReceive)
-            return not event.message.is_passing and not (shares and event.buffer is outputs[0].buffer)
+            return not event.message.is_passing and event.buffer not in shared
 
         self._post([*itertools.takewhile(may_arrive_meanwhile, self._arrivals_from(turn + 1)), *prefetched], turn)
         if not (shares and op.alias is Alias.SAME_BYTES):

@@ -1,8 +1,9 @@
 """What a rank is shipped."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ EXCHANGE_TAG = 32767
 """The standard guarantees no higher one."""
 TAGS = EXCHANGE_TAG - 1
 """For sends and receives, from 1 on. Tag 0 is for commands."""
+_ORIGIN = 1 << 12
+"""Any address but null."""
 
 
 class Window(NamedTuple):
@@ -34,6 +37,32 @@ class Window(NamedTuple):
 
     def within(self, storages: Mapping[int, Any]) -> Array:
         return np.ndarray(self.shape, self.dtype, storages[self.storage], self.offset, self.strides)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        return reach(self.offset, self.shape, self.strides, self.dtype.itemsize)
+
+    def overlaps(self, other: "Window") -> bool:
+        """Exactly, since a tile and its halo interleave without meeting."""
+        (low, high), (other_low, other_high) = self.reach, other.reach
+        may_meet = self.storage == other.storage and low < other_high and other_low < high
+        return may_meet and np.shares_memory(self._addresses(), other._addresses())
+
+    def _addresses(self) -> Array:
+        """An array that lies as this does, in a storage that does not exist. Never to be read."""
+        interface = {"version": 3, "shape": self.shape, "strides": self.strides, "typestr": self.dtype.str}
+        return np.asarray(SimpleNamespace(__array_interface__=interface | {"data": (_ORIGIN + self.offset, True)}))
+
+
+def reach(offset: int, shape: Shape, strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """An array's first byte, and the one after its last."""
+    low = high = offset
+    for extent, stride in zip(shape, strides):
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    return low, high + itemsize
 
 
 class Allocate(NamedTuple):
@@ -84,7 +113,19 @@ class Wait(NamedTuple):
     message: int
 
 
-Instruction = Allocate | Free | Run | Send | Receive | Wait
+class Wave(NamedTuple):
+    """Consecutive tasks that go through the cache together. A rank forms these itself, so none is shipped."""
+
+    tasks: Sequence[Run]
+    ends: Sequence[float]
+    """The share of its time that is put down to each task and those before it."""
+    heirs: Mapping[int, int]
+    """The storages that take over the memory of one that an earlier of its tasks frees, with that one."""
+    launch: Callable[[dict[int, Any]], int]
+    """Takes the storages, and returns how many threads it used."""
+
+
+Instruction = Allocate | Free | Run | Send | Receive | Wait | Wave
 
 
 @dataclass(frozen=True)

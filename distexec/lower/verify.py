@@ -2,19 +2,13 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
-from types import SimpleNamespace
-
-import numpy as np
 
 from distexec.errors import InternalError
-from distexec.graph import Array
 from distexec.lower.program import SCALARS, Allocate, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.ops.exchange import Exchange
 
 Channel = tuple[int, int, int]
 """Sender, receiver and tag. MPI matches the messages of a channel in order."""
-_ORIGIN = 1 << 12
-"""Any address but null."""
 
 
 def verify(programs: Sequence[Program]) -> None:
@@ -98,11 +92,11 @@ def check_memory(rank: int, program: Program) -> None:
 
     def touch(window: Window) -> None:
         require(window.storage in sizes, "uses memory that it does not hold")
-        low, high = _reach(window)
+        low, high = window.reach
         require(low >= 0 and high <= (sizes[window.storage] or high), "reaches outside a buffer")
         for other in arriving.values():
             if other.storage == window.storage:
-                require(not _overlap(window, other), "uses data before it arrives")
+                require(not window.overlaps(other), "uses data before it arrives")
 
     for instruction in program.instructions:
         match instruction:
@@ -116,7 +110,8 @@ def check_memory(rank: int, program: Program) -> None:
             case Run(_, inputs, outputs, _, in_place):
                 for window in inputs + outputs:
                     touch(window)
-                require(not in_place or outputs[0].storage not in lent, "overwrites what it is still sending")
+                overwritten = [x for n, x in enumerate(outputs) if x in inputs or (in_place and not n)]
+                require(all(x.storage not in lent for x in overwritten), "overwrites what it is still sending")
             case Send(window, _, _, packed):
                 touch(window)
                 lent.update(() if packed else [window.storage])
@@ -128,25 +123,3 @@ def check_memory(rank: int, program: Program) -> None:
     require(not arriving, "ends with a receive pending")
     for _, _, window in program.kept:
         touch(window)
-
-
-def _reach(window: Window) -> tuple[int, int]:
-    low = high = window.offset
-    for extent, stride in zip(window.shape, window.strides):
-        if stride < 0:
-            low += (extent - 1) * stride
-        else:
-            high += (extent - 1) * stride
-    return low, high + window.dtype.itemsize
-
-
-def _overlap(a: Window, b: Window) -> bool:
-    """Exactly, since a tile and its halo interleave without meeting."""
-    (a_low, a_high), (b_low, b_high) = _reach(a), _reach(b)
-    return a_low < b_high and b_low < a_high and np.shares_memory(_addresses(a), _addresses(b))
-
-
-def _addresses(window: Window) -> Array:
-    """An array that lies as the window does, in a storage that does not exist. Never to be read."""
-    interface = {"version": 3, "shape": window.shape, "strides": window.strides, "typestr": window.dtype.str}
-    return np.asarray(SimpleNamespace(__array_interface__=interface | {"data": (_ORIGIN + window.offset, True)}))

@@ -119,9 +119,7 @@ def parts_interfere(cut: Cut, inputs: Arrays, outputs: Arrays) -> bool:
     """Whether one part might read what another writes."""
     for place, result in enumerate(outputs):
         for n, operand in enumerate(inputs):
-            if may_overlap(operand, result) and not (
-                place == 0 and n in cut.in_step and _is_same_view(operand, result)
-            ):
+            if may_overlap(operand, result) and ((n, place) in cut.apart or not _is_same_view(operand, result)):
                 return True
     return False
 

@@ -53,8 +53,8 @@ class Cut(NamedTuple):
     """Whether it would pay to use more threads, though it may have no loop to cut."""
     suits_blas: bool = False
     """Whether it is one product so large that BLAS's own threads, which share its packed operands, do better."""
-    in_step: frozenset[int] = frozenset()
-    """The operands of which each part reads just the index that it writes in the first result."""
+    apart: frozenset[tuple[int, int]] = frozenset()
+    """Each operand and result of which some part does not read just the index that it writes."""
 
 
 @lru_cache(maxsize=2048)
@@ -83,8 +83,10 @@ def cut_for_threads(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: b
     if math.prod(counts) == 1:
         return whole
     parts = list(_parts(op, types, signature, counts))
-    apart = {n for part in parts for n, key in part.reads if (key, None) != part.writes[0]}
-    return whole._replace(parts=parts, threads=min(threads, len(parts)), in_step=frozenset(range(arity)) - apart)
+    places = {0, *op.overwritable}
+    apart = {(n, m) for m in places for part in parts for n, key in part.reads if (key, None) != part.writes[m]}
+    apart.update(itertools.product(range(arity), set(range(len(layouts) - arity)) - places))
+    return whole._replace(parts=parts, threads=min(threads, len(parts)), apart=frozenset(apart))
 
 
 def uses_scipy(op: Op) -> bool:

@@ -4,6 +4,7 @@ A rank on which a task fails goes through the rest of its program without comput
 Whoever receives one does the same. So every message is matched, every rank ends, and the next program can run.
 """
 
+import itertools
 import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distexec.graph import Array, Source
-from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Wave, Window
 from distexec.ops.call import Call
 from distexec.ops.exchange import Exchange
 from distexec.ops.parallel import run_on_threads
@@ -95,6 +96,10 @@ def execute(
                 outcome.busy_seconds += seconds
                 if learns:
                     outcome.timed.append((*learns, seconds))
+            elif type(instruction) is Wave:
+                storages.update([(heir, storages[storage]) for heir, storage in instruction.heirs.items()])
+                if outcome.is_complete:
+                    _run_wave(instruction, storages, outcome)
             elif type(instruction) is Allocate:
                 storage, nbytes, result = instruction
                 # After a failure the pool is left alone: fresh pages that nothing touches cost nothing.
@@ -144,6 +149,19 @@ def _run(task: Run, storages: dict[int, Any], threads: int) -> int:
     if may_replace:
         storages.update((window.storage, x) for window, x in zip(task.outputs, outputs) if x.base is None)
     return used
+
+
+def _run_wave(wave: Wave, storages: dict[int, Any], outcome: Outcome) -> None:
+    start = time.perf_counter()
+    try:
+        if (used := wave.launch(storages)) > 1:
+            outcome.threads = max(outcome.threads, used)
+            outcome.threaded.update([task.source.step for task in wave.tasks])
+    except Exception as error:
+        outcome.error, outcome.source, outcome.is_complete = error, wave.tasks[0].source, False
+    outcome.busy_seconds += (seconds := time.perf_counter() - start)
+    for begun, ended in itertools.pairwise([0.0, *wave.ends]):
+        outcome.spans += start + begun * seconds, start + ended * seconds
 
 
 def _exchange(run: Run, storages: dict[int, Any], transport: Transport, outcome: Outcome) -> list[Request]:

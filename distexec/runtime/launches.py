@@ -10,27 +10,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distexec.graph import Array, Op, Region, View
+from distexec.graph import Op
 from distexec.kernels import team
 from distexec.kernels.compiler import compiler
 from distexec.kernels.kernel import Kernel
 from distexec.kernels.library import Function
-from distexec.kernels.team import Call, Extract
-from distexec.lower.program import Run, Window
+from distexec.lower.program import Program, Run, Window
 from distexec.ops import parallel
 from distexec.ops.elementwise import Cast
 from distexec.ops.splitting import Key, Layout, Part, cut_for_threads
 from distexec.ops.update import Piece, Update
+from distexec.runtime.calls import (
+    NotCompiled,
+    calls_of,
+    is_compiled,
+    is_native,
+    kernel_sources,
+    owners_of,
+    sliced,
+    through,
+)
+from distexec.runtime.waves import with_waves
 
 Storages = dict[int, Any]
 Launch = Callable[[Storages], int]
 """Returns how many threads it used."""
 
 _MOST_PIECES_COMPARED, _ALIGNMENT = 32, 64
-
-
-class _NotCompiled(Exception):
-    pass
 
 
 class _Join(NamedTuple):
@@ -48,19 +54,22 @@ class _Job(NamedTuple):
     """Of the partial results, which lie in a last operand."""
 
 
-def _is_compiled(op: Op) -> bool:
-    return type(op) is Kernel and op.compiled
-
-
 class Launches:
     """Of one program's tasks, as they become ready."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, program: Program, threads: int) -> None:
+        self._program, self._awaited = program, kernel_sources([program])
         self._threads, self._revision = threads, compiler().revision
         self._known: dict[int, Sequence[Launch] | None] = {}
 
     def suit(self, threads: int) -> bool:
         return (threads, compiler().revision) == (self._threads, self._revision)
+
+    def program(self) -> Program:
+        """With its waves, from when all its kernels are ready."""
+        if self._awaited and all(map(compiler().loaded, self._awaited)):
+            self._program, self._awaited = with_waves(self._program, self._threads), []
+        return self._program
 
     def run(self, task: Run, storages: Storages) -> int:
         """Returns how many threads it used, or 0 if it has left the task alone."""
@@ -71,13 +80,13 @@ class Launches:
 
 def _if_ready(run: Run, storages: Storages, threads: int) -> Sequence[Launch] | None:
     """To be run in turn. There are none for a task of another kind, and it is `None` while code is being compiled."""
-    if not _is_compiled(run.op) and type(run.op) is not Update:
+    if not is_compiled(run.op) and type(run.op) is not Update:
         return ()
     if (player := compiler().loaded(team.SOURCE)) is None:
         return None
     try:
         return list(_launches(run, player, storages, threads))
-    except _NotCompiled:
+    except NotCompiled:
         return None
 
 
@@ -86,12 +95,11 @@ def _launches(run: Run, player: Function, storages: Storages, threads: int) -> I
     if not isinstance(op, Update):
         yield _launch(op, reads, writes, False, player, storages, threads)
         return
-    pieces = [(piece, own, (_through(writes[0], piece.view),)) for piece, own in op.with_operands(reads)]
-    others = [(piece, own, target) for piece, own, target in pieces if not _is_native(piece, own, op)]
+    pieces = [(piece, own, (through(writes[0], piece.view),)) for piece, own in op.with_operands(reads)]
+    others = [(piece, own, target) for piece, own, target in pieces if not is_native(piece, own, op)]
     if in_place and parallel.goes_by_pieces(op, [x.within(storages) for x in reads]):
         for piece, own, target in pieces:
-            is_native = _is_native(piece, own, op) and (piece.op or not _overlap(storages, own[0], target[0]))
-            if is_native:
+            if is_native(piece, own, op) and (piece.op or not _overlap(storages, own[0], target[0])):
                 yield _launch(piece.op or Cast(op.type.dtype), own, target, False, player, storages, threads)
             else:
                 yield partial(_interpreted, piece.op or Cast(op.type.dtype), own, target, threads)
@@ -99,12 +107,6 @@ def _launches(run: Run, player: Function, storages: Storages, threads: int) -> I
         yield _launch(op, reads, writes, in_place, player, storages, threads)
         for piece, own, target in others:
             yield partial(_interpreted, piece.op or Cast(op.type.dtype), own, target, threads)
-
-
-def _is_native(piece: Piece, operands: Sequence[Window], op: Update) -> bool:
-    if piece.op is None:
-        return (operands[0].shape, operands[0].dtype) == (piece.view.shape, op.type.dtype)
-    return _is_compiled(piece.op)
 
 
 def _may_come_last(piece: Piece, op: Update) -> bool:
@@ -148,7 +150,7 @@ def _launch(
     places = team.as_words([*(n for x in windows for n in (names.index(x.storage), x.offset)), len(names), 0])
 
     def launch(storages: Storages) -> int:
-        owners: list[Array] = [x if type(x := storages[n]) is np.ndarray else np.frombuffer(x, "u1") for n in names]
+        owners = owners_of(storages, names)
         if not joins:
             return team.play(player, tape, places, owners, threads)
         scratch = np.empty(scratch_bytes, np.uint8)
@@ -173,44 +175,11 @@ def _job(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: bool, thread
     for own, reads, writes in (cut and cut.parts) or [whole]:
         results = []
         for n, (key, join) in enumerate(writes):
-            results.append(result := _sliced(windows[arity + n], key))
+            results.append(result := sliced(windows[arity + n], key))
             if join is not None:
                 strides = np.empty(result.shape, result.dtype).strides
                 results[-1] = result._replace(storage=len(windows), offset=scratch_bytes, strides=strides)
                 joins.append(_Join(n, key, join, results[-1]))
                 scratch_bytes += math.ceil(result.nbytes / _ALIGNMENT) * _ALIGNMENT
-        parts.append(list(_calls(own or op, [_sliced(windows[n], key) for n, key in reads], results, in_place)))
-    return _Job(team.tape_of(parts), cut.threads if cut else 1, joins, scratch_bytes)
-
-
-def _calls(op: Op, inputs: Sequence[Window], outputs: Sequence[Window], in_place: bool = False) -> Iterator[Call]:
-    if isinstance(op, Kernel):
-        if (function := compiler().function(op.source_for([*inputs, *outputs]))) is None:
-            raise _NotCompiled
-        yield Call([_extract(x) for x in (*inputs, *outputs)], function)
-    elif isinstance(op, Update):
-        for gap in op.gaps if op.has_base and not in_place else ():
-            yield _copy(_sliced(inputs[0], gap.key), _sliced(outputs[0], gap.key))
-        for piece, operands in op.with_operands(inputs):
-            if _is_native(piece, operands, op):
-                yield from _calls(piece.op or Cast(op.type.dtype), operands, [_through(outputs[0], piece.view)])
-    else:
-        yield _copy(inputs[0], outputs[0])
-
-
-def _copy(source: Window, target: Window) -> Call:
-    return team.copying(_extract(source), _extract(target), target.dtype.itemsize)
-
-
-def _extract(x: Window) -> Extract:
-    return Extract(x.storage, x.offset, x.shape, x.strides)
-
-
-def _through(x: Window, view: View) -> Window:
-    offset = x.offset + sum(start * stride for start, stride in zip(view.starts, x.strides))
-    return x._replace(shape=view.shape, offset=offset, strides=view.strides(x.strides))
-
-
-def _sliced(x: Window, key: Key) -> Window:
-    """By a region's key. An empty one takes all."""
-    return _through(x, View.box(Region((span.start, span.stop) for span in key[:-1]))) if key else x
+        parts.append(list(calls_of(own or op, [sliced(windows[n], key) for n, key in reads], results, in_place)))
+    return _Job(team.whole_calls(parts), cut.threads if cut else 1, joins, scratch_bytes)

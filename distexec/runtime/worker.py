@@ -16,7 +16,7 @@ import numpy as np
 
 from distexec.files.memory import usable_memory
 from distexec.graph import Array
-from distexec.lower.program import SCALARS, Program, Run
+from distexec.lower.program import SCALARS, Program
 from distexec.ops.blas_threads import blas_threads
 from distexec.ops.cores import Allowance, own_allowance
 from distexec.runtime.commands import Command, next_message, parent_of, replies_from
@@ -99,6 +99,8 @@ class Worker:
         for rank, program in programs.items():
             if rank == self.transport.rank:
                 if rank:  # rank 0 has seen to its own
+                    from distexec.runtime.calls import kernel_sources  # an idle rank does without the compiler
+
                     compile_now(kernel_sources([program]))
                 self.programs[name] = program
             elif self.gpus is not None:
@@ -141,7 +143,8 @@ class Worker:
         }
         storages[SCALARS] = bytearray(scalars)
         with self.on_cores(alone) as threads:
-            outcome = execute(program, storages, via, self.pool, threads, self._launches_of(name, threads))
+            launches = self._launches_of(name, threads)
+            outcome = execute(launches.program(), storages, via, self.pool, threads, launches)
         for result, shard, window in program.kept if outcome.is_complete else ():
             whole = storages[window.storage]
             fits = type(whole) is np.ndarray and (whole.shape, whole.dtype) == (window.shape, window.dtype)
@@ -155,7 +158,7 @@ class Worker:
         if name not in self._launches or not self._launches[name].suit(threads):
             from distexec.runtime.launches import Launches  # a rank that is never given a program does without this
 
-            self._launches[name] = Launches(threads)
+            self._launches[name] = Launches(self.programs[name], threads)
         return self._launches[name]
 
 
@@ -163,14 +166,6 @@ class Worker:
 def _blas_held_to(threads: int) -> Iterator[int]:
     with blas_threads(threads):
         yield threads
-
-
-def kernel_sources(programs: Iterable[Program]) -> list[str]:
-    from distexec.kernels import kernel, team  # a rank that is never given a program does without these
-
-    ops = (run.op for program in programs for run in program.instructions if type(run) is Run)
-    sources = [compiled.source for compiled in kernel.kernels_in(ops)]
-    return [team.SOURCE, *sources] if sources else []
 
 
 @activity("compiling")
