@@ -12,16 +12,16 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distexec.functions import large
-from distexec.functions.axes import reshaped
+from distexec.functions.axes import iota, reshaped
 from distexec.functions.basics import TILED, copy
 from distexec.functions.calls import Function, Result, call
-from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Region, Signature, Tile, Types, Work
+from distexec.graph import WHOLE, Array, Arrays, ArrayType, Op, Shape, Signature, Types, Work
 from distexec.ops.call import Call
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Public, Untraceable, spells
@@ -31,6 +31,7 @@ _NEEDLE = 128
 """Values that identify a place in the stream, even if each is one bit. So many also suffice to fall in with it."""
 _DEVIATIONS, _ERROR_OF_RATES = 6, 2e-5
 _STATE_WORDS, _ROWS = 6, (0, WHOLE)
+_SHORTEST_ROW, _FEWEST_ROWS = 16, 16
 STEPS_TO_EARN_A_KERNEL = 6e7
 _DOUBLE = np.dtype(np.float64)
 
@@ -61,7 +62,7 @@ def _restore(bits: np.random.BitGenerator, words: Array) -> None:
 
 @dataclass(frozen=True)
 class Draw(Op):
-    """Rows of `block` draws. Its operands are the generator's state and the method's parameters.
+    """Rows of draws. Its operands are the rows' consecutive numbers, the generator's state and the method's parameters.
 
     With a `margin` it has three more results: so many draws before each row; so many at its end, and as many after it;
     and the state before those.
@@ -70,68 +71,69 @@ class Draw(Op):
     method: str
     dtype: np.dtype[Any]
     appetite: _Appetite
-    block: int
+    row: Shape
     margin: int
-    rows: int
-    first_row: int = 0
 
     def result_types(self, inputs: Types) -> Types:
-        widths = (self.block, self.margin, 2 * self.margin) if self.margin else (self.block,)
-        states = [ArrayType((self.rows, _STATE_WORDS), np.dtype(np.uint64))] * bool(self.margin)
-        return *(ArrayType((self.rows, width), self.dtype) for width in widths), *states
+        (rows,), margin = inputs[0].shape, self.margin
+        states = [ArrayType((rows, _STATE_WORDS), np.dtype(np.uint64))] * bool(margin)
+        shapes = (self.row, (margin,), (2 * margin,)) if margin else (self.row,)
+        return *(ArrayType((rows, *shape), self.dtype) for shape in shapes), *states
 
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
-        parameters, margin = [x.item() for x in inputs[1:]], self.margin
-        bits, fill = np.random.PCG64(0), _filler(self, parameters)
-        for number, (row, *others) in enumerate(zip(*outputs), self.first_row):
-            _restore(bits, inputs[0])
-            words = _packed(
-                bits.advance(round((number * self.block - margin) * self.appetite.words)) if number else bits
-            )
-            if not margin:
-                fill(words, row)
-                continue
-            before, around_end, state = others
-            fill(words if number else words.copy(), before)  # no draws come before the first row
-            fill(words, row[:-margin])
-            state[...] = words
-            fill(words, around_end)
-            row[-margin:] = around_end[:margin]
+        (numbers, start, *parameters), (rows, *seams), margin = inputs, outputs, self.margin
+        fill = _filler(self, [x.item() for x in parameters], rows.size)
+        if not margin:
+            dense = np.ascontiguousarray(rows)
+            fill(start[None].copy(), numbers[:1] * math.prod(self.row), dense.reshape(1, -1))
+            if dense is not rows:
+                rows[...] = dense
+            return
+        before, around_end, states = seams
+        words, no_skips = np.tile(start, (len(rows), 1)), np.zeros(len(rows), np.intp)
+        fill(words, np.rint((numbers * self.row[0] - margin).clip(0) * self.appetite.words).astype(np.intp), before)
+        words[numbers == 0] = start  # no draws come before the first row
+        fill(words, no_skips, rows[:, :-margin])
+        states[...] = words
+        fill(words, no_skips, around_end)
+        rows[:, -margin:] = around_end[:, :margin]
 
     def draw(self, rng: np.random.Generator, parameters: Sequence[Any], count: int) -> Any:
         return getattr(rng, self.method)(*parameters, count, *[self.dtype] * (self.method == "integers"))
 
     def signature(self, inputs: Types) -> Signature:
-        return Signature((self.rows,), ((WHOLE,), *[()] * len(inputs[1:])), (_ROWS,) * len(self.result_types(inputs)))
-
-    def tile(self, inputs: Types, box: Region) -> Tile:
-        op = replace(self, rows=box.size, first_row=self.first_row + box[0][0])
-        return super().tile(inputs, box)._replace(op=op)
+        results = tuple((0, *[WHOLE] * len(type.shape[1:])) for type in self.result_types(inputs))
+        return Signature(inputs[0].shape, ((0,), (WHOLE,), *[()] * len(inputs[2:])), results)
 
     def work(self, inputs: Types) -> Sequence[Work]:
-        return (Work("sequential", self.appetite.steps * self.rows * (self.block + 2 * self.margin)),)
+        return (Work("sequential", self.appetite.steps * inputs[0].size * (math.prod(self.row) + 2 * self.margin)),)
 
     @property
     def name(self) -> str:
         return self.method
 
 
-_Fill = Callable[[Array, Array], None]
-"""Takes a packed state, which it moves on, and the line to fill."""
+_Fill = Callable[[Array, Array, Array], None]
+"""Takes for each line a packed state, which it moves on, and how many words to skip first; and the lines to fill."""
 _drawn: Counter[str] = Counter()
 
 
-def _filler(op: Draw, parameters: Sequence[Any]) -> _Fill:
+def _filler(op: Draw, parameters: Sequence[Any], count: int) -> _Fill:
     """By NumPy, until a kernel has been earned and built."""
-    _drawn[op.method] += op.rows * op.block
+    _drawn[op.method] += count
     is_earned = op.dtype == _DOUBLE and _drawn[op.method] * op.appetite.steps >= STEPS_TO_EARN_A_KERNEL
     if is_earned and (fill := _by_kernel(op.method, parameters)) and _is_exact(op.method):
         return fill
     rng = np.random.default_rng(0)
 
-    def by_numpy(words: Array, line: Array) -> None:
-        _restore(rng.bit_generator, words)
-        line[...], words[...] = op.draw(rng, parameters, len(line)), _packed(rng.bit_generator)
+    def by_numpy(states: Array, skips: Array, lines: Array) -> None:
+        for words, skip, line in zip(states, skips.tolist(), lines):
+            _restore(bits := rng.bit_generator, words)
+            if skip:
+                bits.advance(skip)  # type: ignore[attr-defined]
+            for block in large.blocks(len(line)):
+                line[block] = op.draw(rng, parameters, len(line[block]))
+            words[...] = _packed(bits)
 
     return by_numpy
 
@@ -143,7 +145,7 @@ def _by_kernel(method: str, parameters: Sequence[float]) -> _Fill | None:
     scale = scale - offset if method == "uniform" else scale
     if (fill := ziggurat.compiled("uniform" if method == "random" else method.removeprefix("standard_"))) is None:
         return None
-    return lambda words, line: fill(words, line, offset, scale)
+    return lambda states, skips, lines: fill(states, skips, lines, offset, scale)
 
 
 @functools.cache
@@ -152,7 +154,8 @@ def _is_exact(method: str) -> bool:
     parameters = {"uniform": (0.3, 1.7), "normal": (0.3, 1.7), "exponential": (1.7,)}.get(method, ())
     rng, line, fill = np.random.default_rng(1), np.empty(20_000), _by_kernel(method, parameters)
     assert fill is not None
-    fill(words := _packed(rng.bit_generator), line)
+    fill((words := _packed(rng.bit_generator))[None], np.array([skip := 12_345]), line[None])
+    rng.bit_generator.advance(skip)  # type: ignore[attr-defined]
     expected = getattr(rng, method)(*parameters, len(line))
     return np.array_equal(line, expected) and np.array_equal(words, _packed(rng.bit_generator))
 
@@ -188,30 +191,36 @@ def _is_as_assumed(op: Draw, parameters: Sequence[Any]) -> bool:
     return np.array_equal(expected, np.concatenate(drawn)) and other.state == whole.bit_generator.state
 
 
-def _blocked(method: str, dtype: np.dtype[Any], appetite: _Appetite, count: int) -> Draw:
-    drift = _DEVIATIONS * appetite.deviation * math.sqrt(count) + _ERROR_OF_RATES * count
-    margin = 0 if appetite is _UNIFORM else 2 * _NEEDLE + math.ceil(drift)
+def _rows(shape: Shape, margin: int) -> tuple[int, Shape]:
+    """How many, and the shape of each. If they are the array's own, its readers can take it a block at a time."""
+    count = math.prod(shape)
+    if not margin and _SHORTEST_ROW <= count // shape[0] <= count // _FEWEST_ROWS:
+        return shape[0], shape[1:]
     most = max(1, count // max(large.BLOCK, 16 * margin))
     rows = next((n for n in range(most, most // 2, -1) if count % n == 0), most)
-    return Draw(method, dtype, appetite, math.ceil(count / rows), margin, rows)
+    return rows, (math.ceil(count / rows),)
 
 
 def _draw(t: Tracer, method: Any, parameters: Sequence[Any], size: Any, dtype: Any, appetite: _Appetite) -> Any:
-    if type(bits := method.__self__.bit_generator) is not np.random.PCG64:
-        raise Untraceable
     shape = tuple(map(operator.index, size if np.ndim(size) else [size]))
-    op = _blocked(method.__name__, dtype, appetite, count := math.prod(shape))
-    if op.rows < 2 or min(shape) < 1 or not _is_as_assumed(op, parameters):  # which raises if NumPy would
+    if type(bits := method.__self__.bit_generator) is not np.random.PCG64 or min(shape) < 1:
+        raise Untraceable
+    drift = _DEVIATIONS * appetite.deviation * math.sqrt(count := math.prod(shape)) + _ERROR_OF_RATES * count
+    rows, row = _rows(shape, margin := 0 if appetite is _UNIFORM else 2 * _NEEDLE + math.ceil(drift))
+    op = Draw(method.__name__, dtype, appetite, row, margin)
+    if rows < 2 or not _is_as_assumed(op, parameters):  # which raises if NumPy would
         raise Untraceable
     with bits.lock:  # as NumPy, or another thread would draw the same words
-        line, end = _line(t, op, count, _packed(bits), parameters)
+        drawn, end = _drawn_from(t, op, rows, count, _packed(bits), parameters)
         _restore(bits, end)
-    return reshaped(t, line, shape)
+    return reshaped(t, drawn if drawn.size == count else copy(t, reshaped(t, drawn, (drawn.size,))[:count]), shape)
 
 
-def _line(t: Tracer, op: Draw, count: int, start: Array, parameters: Sequence[Any]) -> tuple[Any, Array]:
-    """So many draws from this state, and the state after them."""
-    rows, *seams = t.apply_all(op, t.lift(start), *map(t.lift, parameters))
+def _drawn_from(
+    t: Tracer, op: Draw, length: int, count: int, start: Array, parameters: Sequence[Any]
+) -> tuple[Any, Array]:
+    """So many rows from this state, and the state after `count` of their draws."""
+    rows, *seams = t.apply_all(op, iota(t, length), t.lift(start), *map(t.lift, parameters))
     _restore((scratch := np.random.default_rng(0)).bit_generator, start)
     if not seams:
         scratch.bit_generator.advance(count)  # type: ignore[attr-defined]
@@ -219,10 +228,10 @@ def _line(t: Tracer, op: Draw, count: int, start: Array, parameters: Sequence[An
         rows, state, left = _aligned(t, op, count, rows, *seams)
         _restore(scratch.bit_generator, state)
         op.draw(scratch, parameters, left)
-    line, end = reshaped(t, rows, (rows.size,)), _packed(scratch.bit_generator)
+    end = _packed(scratch.bit_generator)
     if op.appetite.words >= 1:  # it takes whole words, so a spare half stays as it was
         end[4:] = start[4:]
-    return line if rows.size == count else copy(t, line[:count]), end
+    return rows, end
 
 
 def _aligned(
@@ -231,15 +240,15 @@ def _aligned(
     """The rows, a state of the true stream, and how many draws it is short of `count`."""
     operands, result = (
         [(ends[:-1], _ROWS), (rows[1:, :_NEEDLE], _ROWS)],
-        Result((op.rows - 1,), np.dtype(np.intp), (0,)),
+        Result((len(rows) - 1,), np.dtype(np.intp), (0,)),
     )
     (found,) = call(t, _find, operands, [result], Work("sequential", op.margin))
     places, state = large.awaited(t, "a draw moves its generator on", found, states[-1].copy())
     drifts = np.append(0, (places - op.margin).cumsum())
-    left = count - (op.rows * op.block + int(drifts[-1]) - op.margin)
+    left = count - (rows.size + int(drifts[-1]) - op.margin)
     if places.min() < 0 or abs(drifts).max() > op.margin - _NEEDLE or left < 0:
         raise Untraceable
-    types, cost = (ArrayType(rows.shape, rows.dtype),), Work("numpy arithmetic", op.block * rows.itemsize)
+    types, cost = (ArrayType(rows.shape, rows.dtype),), Work("numpy arithmetic", op.row[0] * rows.itemsize)
     shift = Call(_shift, (), (_ROWS, _ROWS, _ROWS, (0,)), (_ROWS,), types, cost, mutates=True)
     return t.apply(shift, rows, befores, ends[:, op.margin :], t.lift(drifts)), state, left
 

@@ -23,15 +23,14 @@ from distexec.functions.basics import (
 from distexec.functions.large import is_large
 from distexec.functions.orders import ordered_as
 from distexec.functions.scalars import as_element
-from distexec.graph import FIXED, WHOLE, Array, Arrays, ArrayType, Shape, View, Work
+from distexec.graph import WHOLE, Array, Arrays, ArrayType, Shape, View, Work
 from distexec.ops.call import Call
 from distexec.ops.elementwise import Cast, Where
 from distexec.ops.picking import ByIndex
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
+from distexec.trace.slicing import Key, select, spelt_out
 from distexec.trace.tracer import Tracer
-
-Key = tuple[Any, ...]
 
 _ALL = slice(None)
 _INTP = np.dtype(np.intp)
@@ -47,46 +46,6 @@ def _is_basic(key: Key) -> bool:
     return True
 
 
-def _select(view: View, key: Key) -> View:
-    """What a basic index makes of a view. This is the hottest path of a stencil, so it asks NumPy nothing."""
-    extents = view.shape
-    shape: list[int] = []
-    moves: list[tuple[int, int, int]] = []  # the new axis, step and start of each old one
-    for index in _spelt_out(key, len(extents)):
-        if index is None:
-            shape.append(1)
-        elif type(index) is slice:
-            start, stop, step = index.indices(extents[len(moves)])
-            length = len(range(start, stop, step))
-            moves.append((len(shape), step, start) if length != 1 else (FIXED, 0, start))
-            shape.append(length)
-        else:
-            moves.append((FIXED, 0, range(extents[len(moves)])[index]))
-    moves.append((FIXED, 0, 0))  # at index `FIXED`
-    axes, steps, starts = [], [], []
-    for axis, stride, origin in zip(view.axes, view.steps, view.starts):
-        place, step, start = moves[axis]
-        axes.append(place)
-        steps.append(stride * step)
-        starts.append(origin + stride * start)
-    return View(tuple(shape), tuple(axes), tuple(steps), tuple(starts))
-
-
-def _spelt_out(key: Key, ndim: int) -> Key:
-    """With whole slices for the ellipsis, and for the axes that the key leaves out."""
-    missing, at = ndim, None
-    for position, index in enumerate(key):
-        if index is ...:
-            if at is not None:
-                raise Untraceable
-            at = position
-        elif index is not None:
-            missing -= 1
-    if missing < 0:
-        raise Untraceable
-    return key + (_ALL,) * missing if at is None else key[:at] + (_ALL,) * missing + key[at + 1 :]
-
-
 def _is_element(selection: View, key: Key) -> bool:
     return not selection.shape and EllipsisType not in map(type, key)
 
@@ -100,7 +59,7 @@ def _getitem(t: Tracer, array: LazyArray, key: Any) -> Any:
         return _gather(t, _Picks.of(t, array, key))
     if array.is_scalar:
         array = copy(t, array)
-    selection = _select(array.selection, key)
+    selection = select(array.selection, key)
     if 0 in selection.shape:
         empty = np.empty(selection.shape, array.dtype)
         empty.flags.writeable = array.writable
@@ -122,7 +81,7 @@ def _setitem(t: Tracer, array: LazyArray, key: Any, value: Any) -> None:
     if array.is_scalar:
         raise Untraceable
     if _is_basic(key):
-        selection = _select(array.selection, key)
+        selection = select(array.selection, key)
         if 0 in selection.shape or (_is_element(selection, key) and _has_axes(value)):
             raise Untraceable
         if type(value) is LazyArray and value.is_scalar and array.writable:
@@ -159,7 +118,7 @@ def _leading_mask(t: Tracer, array: LazyArray, key: Key) -> Any:
     """If the key is only a mask of a large array's first axes."""
     if not _is_mask(key[0]) or not is_large(t, array.size) or key[0].shape != array.shape[: key[0].ndim]:
         return None
-    rest = _spelt_out(key[1:], array.ndim - key[0].ndim)
+    rest = spelt_out(key[1:], array.ndim - key[0].ndim)
     return key[0] if all(type(index) is slice and index == _ALL for index in rest) else None
 
 
@@ -189,7 +148,7 @@ class _Picks(NamedTuple):
         basic: list[Any] = []
         found: dict[int, Any] = {}
         axis, position = 0, None
-        for index in _spelt_out(key, array.ndim):
+        for index in spelt_out(key, array.ndim):
             is_advanced = index is not None and type(index) is not slice
             if is_advanced and position is None:
                 position = axis
@@ -199,7 +158,7 @@ class _Picks(NamedTuple):
                 found[axis], index = _index_array(index), _ALL
             basic.append(index)
             axis += index is None or type(index) is slice
-        selection = _select(array.selection, tuple(basic))
+        selection = select(array.selection, tuple(basic))
         if not found or position is None or array.is_scalar or 0 in selection.shape:
             raise Untraceable
         real = [(x, selection.shape[axis]) for axis, x in found.items() if type(x) is np.ndarray]

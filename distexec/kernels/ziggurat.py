@@ -15,6 +15,7 @@ import numpy as np
 
 from distexec.graph import Array
 from distexec.kernels.compiler import compiler
+from distexec.kernels.library import as_pointers
 
 
 class Fields(NamedTuple):
@@ -24,13 +25,19 @@ class Fields(NamedTuple):
     magnitude_shift: int
     magnitude_bits: int
     sign_mask: int
+    rejects: int
 
 
-_FIELDS = {"uniform": Fields(0, 11, 53, 0), "normal": Fields(0, 9, 52, 1 << 8), "exponential": Fields(3, 11, 53, 0)}
+_FIELDS = {
+    "uniform": Fields(0, 11, 53, 0, 0),
+    "normal": Fields(0, 9, 52, 1 << 8, 1),
+    "exponential": Fields(3, 11, 53, 0, 1),
+}
 
 _SOURCE = """
 #define WIDE unsigned __int128
-#define STEP(s, increment) ((s) * ((WIDE)0x2360ed051fc65da4 << 64 | 0x4385df649fccf645) + (increment))
+#define FACTOR ((WIDE)0x2360ed051fc65da4 << 64 | 0x4385df649fccf645)
+#define STEP(s, increment) ((s) * FACTOR + (increment))
 #define ROTATED(x, n) ((x) >> (n) | (x) << (-(n) & 63))
 #define WORD(s) ROTATED((uint64_t)((s) >> 64) ^ (uint64_t)(s), (unsigned)((s) >> 122))
 
@@ -46,11 +53,10 @@ static uint64_t NAME_word(void *given) {
 
 static double NAME_real(void *given) { return (NAME_word(given) >> 11) * 0x1p-53; }
 
-int kernel(double (*numpys)(void *), uint64_t *limits, double *widths, uint64_t *words, double *out, long count,
-           double offset, double scale) {
+int kernel(double (*numpys)(void *), uint64_t *limits, double *widths, array **arrays, double offset, double scale) {
     struct NAME_stream s = {0, 1};
     struct NAME_bitgen bitgen = {&s, NAME_word, 0, NAME_real, 0};
-    if (!out) {
+    if (!arrays) {
         for (uint64_t layer = 0; layer < 256; layer++) {
             uint64_t low = 0, high = (uint64_t)1 << MAGNITUDE_BITS;
             while (low < high) {
@@ -63,27 +69,39 @@ int kernel(double (*numpys)(void *), uint64_t *limits, double *widths, uint64_t 
         }
         return 0;
     }
-    WIDE state = (WIDE)words[0] << 64 | words[1];
-    const WIDE increment = s.increment = (WIDE)words[2] << 64 | words[3];
-    for (long n = 0; n < count; n++) {
-        state = STEP(state, increment);
-        const uint64_t word = WORD(state), layer = word >> LAYER_SHIFT & 255;
-        const uint64_t magnitude = word >> MAGNITUDE_SHIFT & (((uint64_t)1 << MAGNITUDE_BITS) - 1);
-        union { double real; uint64_t bits; } x = {(int64_t)magnitude * widths[layer]};
-        x.bits |= (word & SIGN_MASK) << 55;
-        if (__builtin_expect(magnitude >= limits[layer], 0)) {
-            s.state = state, s.first = word, s.taken = 0;
-            x.real = numpys(&bitgen), state = s.state;
+    const array *lines = arrays[2];
+    for (long row = 0, count = lines->shape[1]; row < lines->shape[0]; row++) {
+        uint64_t *words = (uint64_t *)((char *)arrays[0]->data + row * arrays[0]->strides[0]);
+        double *out = (double *)((char *)lines->data + row * lines->strides[0]);
+        WIDE state = (WIDE)words[0] << 64 | words[1], factor = FACTOR, term = (WIDE)words[2] << 64 | words[3];
+        const WIDE twice = STEP(term, term);
+        s.increment = term;
+        for (long skip = ((long *)arrays[1]->data)[row]; skip; skip >>= 1, term += term * factor, factor *= factor)
+            if (skip & 1) state = state * factor + term;
+        /* Each state comes from the last but one, so that two long multiplications are under way at once. */
+        WIDE next = STEP(state, s.increment);
+        for (long n = 0; n < count; n++) {
+            const WIDE after = state * (FACTOR * FACTOR) + twice;
+            state = next, next = after;
+            const uint64_t word = WORD(state), layer = word >> LAYER_SHIFT & 255;
+            const uint64_t magnitude = word >> MAGNITUDE_SHIFT & (((uint64_t)1 << MAGNITUDE_BITS) - 1);
+            union { double real; uint64_t bits; } x = {(int64_t)magnitude * (REJECTS ? widths[layer] : 0x1p-53)};
+            x.bits |= (word & SIGN_MASK) << 55;
+            if (REJECTS && __builtin_expect(magnitude >= limits[layer], 0)) {
+                s.state = state, s.first = word, s.taken = 0;
+                x.real = numpys(&bitgen), state = s.state, next = STEP(state, s.increment);
+            }
+            out[n] = offset + scale * x.real;
         }
-        out[n] = offset + scale * x.real;
+        words[0] = state >> 64, words[1] = state;
     }
-    words[0] = state >> 64, words[1] = state;
     return 0;
 }
 """
 
-Fill = Callable[[Array, Array, float, float], None]
-"""Takes the generator's state and increment in halves, which it moves on; a line to fill; an offset; a scale."""
+Fill = Callable[[Array, Array, Array, float, float], None]
+"""Takes for each line the generator's state and increment in halves, which it moves on, and how many words to skip
+first; the lines to fill; an offset; a scale."""
 
 _lock = threading.Lock()
 
@@ -109,14 +127,14 @@ def _bound(family: str) -> Fill | None:
     numpys = getattr(ctypes.CDLL(_generator.__file__), f"random_standard_{family}", None)
     if numpys is None or (kernel := compiler().function(_source(family))) is None:
         return None
-    kernel.argtypes = [ctypes.c_void_p] * 5 + [ctypes.c_long] + [ctypes.c_double] * 2  # type: ignore[attr-defined]
+    kernel.argtypes = [ctypes.c_void_p] * 4 + [ctypes.c_double] * 2  # type: ignore[attr-defined]
     limits, widths = (ctypes.c_uint64 * 256)(), (ctypes.c_double * 256)()
-    kernel(numpys, limits, widths, None, None, 0, 0, 0)
+    kernel(numpys, limits, widths, None, 0, 0)
 
-    def fill(words: Array, line: Array, offset: float, scale: float) -> None:
-        dense = np.ascontiguousarray(line)
-        kernel(numpys, limits, widths, words.ctypes.data, dense.ctypes.data, len(line), offset, scale)
-        if dense is not line:
-            line[...] = dense
+    def fill(states: Array, skips: Array, lines: Array, offset: float, scale: float) -> None:
+        dense = lines if lines.strides[1] == lines.itemsize else np.empty(lines.shape)
+        kernel(numpys, limits, widths, as_pointers([states, skips, dense]), offset, scale)
+        if dense is not lines:
+            lines[...] = dense
 
     return fill

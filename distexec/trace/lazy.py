@@ -212,7 +212,7 @@ class LazyArray:
 
     def __getitem__(self, key: Any) -> Any:
         real = self._real
-        item = self.cell.tracer.call(operator.getitem, (self, key), {}) if real is None else real[key]
+        item = self.cell.tracer.index(self, key) if real is None else real[key]
         # Of anything but a real array, NumPy's `shuffle` swaps rows as if they were copies. It has no frame of its own,
         # but it first asks for a `Sequence`: only compiled code can ask and index within one instruction.
         is_shuffled = self._asked_at is not None and self._asked_at == site_of(sys._getframe().f_back)

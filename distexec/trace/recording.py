@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -29,6 +30,9 @@ class Recording(ABC):
 
     @abstractmethod
     def capture(self, array: Array) -> tuple[Value, View]: ...
+
+    def index(self, array: LazyArray, key: Any) -> Any:
+        return self.call(operator.getitem, (array, key), {})
 
     def apply(self, op: Op, *arrays: LazyArray) -> LazyArray:
         return self.fresh(self.record(op, [self.read(array) for array in arrays])[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 import threading
 import weakref
@@ -37,6 +38,7 @@ from distexec.trace.registry import REJECTIONS
 from distexec.trace.replay import replay
 from distexec.trace.rules import LATEST, Rules
 from distexec.trace.segment import Runner, Segment, StepFailed, ancestry, select
+from distexec.trace.slicing import sliced
 from distexec.trace.values import Step, Value
 
 LARGEST_SNAPSHOT = 1 << 20
@@ -44,6 +46,7 @@ LARGEST_SNAPSHOT = 1 << 20
 _BYTES_A_STEP = 1 << 18
 """Copies and adopted arrays count towards a segment's length, so that a long loop cannot pile them up."""
 _MOST_CELLS_UNSWEPT = 2048
+_BOUNDARY = Rules.BOUNDARY
 
 
 class Tracer(Recording):
@@ -192,6 +195,17 @@ class Tracer(Recording):
             finally:
                 self._depth, self._frame, self._first_step_now = 0, None, self._steps_ever
                 self.own_seconds += perf_counter() - started
+
+    def index(self, array: LazyArray, key: Any) -> Any:
+        """A view records nothing, so in code that is known to be the user's it needs none of the care of `call`."""
+        is_plain = not (self._depth or self._running or self.ledger.is_alert or self.sticky_error)
+        is_plain = is_plain and self.rules >= _BOUNDARY and sys._getframe(2).f_code is self._trusted
+        if not is_plain or (view := sliced(array, key)) is None:
+            return self.call(operator.getitem, (array, key), {})
+        self.operations += 1
+        if disarmed:
+            arm_hooks()
+        return view
 
     def _is_strict(self) -> bool:
         self._lenient_settings = None if is_strict() else error_settings()
