@@ -162,6 +162,7 @@ class Engine:
         if runs_ahead is None and (stretches := self._stretches_of(structure, family, call)):
             return run_in_stretches(segment, stretches, functools.partial(self._run, call))
         family.standing.runs_ahead = runs_ahead or 1
+        family.standing.is_looping = runs_ahead is None and family.runs > _RUNS_TO_GO_ON
         tier = self._tier_of(structure, family, call)
         planned = None if tier is Tier.STEPWISE else self._prepare(structure, family, call, tier)
         if self.timesheet:
@@ -198,6 +199,8 @@ class Engine:
         """Only where rank 0's threads are all the cores that there are. Ranks would pay a round trip for each."""
         if family.stretches == [] or call.means.cores > call.means.threads or self.lowest_tier is Tier.SEARCHED:
             return []
+        if call.budget.is_unlimited and family.standing.is_cheap_to_plan:
+            return []  # one plan for all rounds fuses more
         segment = structure.segment
         if self._demands_search(structure, family, call) or any(value.step is None for value in segment.outputs):
             return []

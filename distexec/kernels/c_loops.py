@@ -226,15 +226,15 @@ class Stage:
         if isinstance(self.nest.reduction, ArgReduce) and vector.typical <= 128:
             width = _VECTOR_BYTES // 4  # a rule of thumb: one vector of singles, since each lane also keeps a place
 
+        # A block is summed by itself first, which keeps a long sum about as accurate as BLAS's.
+        earlier = [self._join("sum[l]", f"({is_first} ? {self._identity} : {self.result})")] if is_first else []
+
         def chunk(count: int | str) -> Lines:
-            start = (
-                [index, f"sum[l] = {is_first} ? {self._identity} : {self.result};"] if is_first else self._start("[l]")
-            )
             return [
                 *self._declare(f"[{count if isinstance(count, int) else width}]"),
-                *_lanes(count, start),
+                *_lanes(count, self._start("[l]")),
                 *nested(self.reduced, _lanes(count, [index, *self._element(), *self._fold("[l]")])),
-                *_lanes(count, [index, self._finish("[l]")]),
+                *_lanes(count, [index, *earlier, self._finish("[l]")]),
             ]
 
         return self._in_chunks(vector, width, chunk, chunk)

@@ -7,7 +7,7 @@ are read from them, so all tiles, and the rounds of a loop whose shapes change, 
 import math
 from collections.abc import Sequence
 
-from distexec.graph import FIXED, WHOLE, Operand, Shape, View, dense_strides
+from distexec.graph import FIXED, WHOLE, Operand, Shape, View
 from distexec.kernels import c_complex
 from distexec.kernels.blocked import Chain, ChainMember
 from distexec.kernels.c_expressions import C_TYPES
@@ -24,6 +24,7 @@ from distexec.kernels.c_loops import (
     wide_type,
 )
 from distexec.kernels.nest import Nest
+from distexec.ops.reduction import ArgReduce
 
 Strides = tuple[tuple[int, ...], ...]
 """In elements, for each operand and then each result."""
@@ -85,7 +86,20 @@ class _Writer:
             is_all_of_a_long_loop = loop != WHOLE and extent == self.chain.extents[loop] >= _LONG_EXTENT
             extents.append(f"n{loop}" if is_all_of_a_long_loop else self._extent(extent) if loop == WHOLE else extent)
         self._allocate(f"p{value}", C_TYPES[dtype], _product(extents))
-        self.strides[value] = [Stride(_product(extents[dim + 1 :]), n) for dim, n in enumerate(dense_strides(shape))]
+        order = list(range(len(shape)))[:: -1 if self._is_searched_in_short_rows(value) else 1]
+        inner = [order[order.index(dim) + 1 :] for dim in range(len(shape))]
+        self.strides[value] = [
+            Stride(_product([extents[dim] for dim in dims]), math.prod(shape[dim] for dim in dims)) for dims in inner
+        ]
+
+    def _is_searched_in_short_rows(self, value: int) -> bool:
+        """As distances are for the nearest. Then it lies by columns, so that each lane can take a row."""
+        shape = self.chain.types[value].shape
+        (maker,) = (member.op for member in self.chain.members if value in member.outputs)
+        readers = [member.op for member in self.chain.members if any(x.value == value for x in member.inputs)]
+        search = [op.reduction.axes for op in readers if type(op) is Nest and type(op.reduction) is ArgReduce]
+        is_summed = type(maker) is Nest and maker.reduction is not None
+        return is_summed and len(shape) == 2 and shape[1] < _LONG_EXTENT and search == [(1,)] * len(readers)
 
     def _extent(self, extent: int) -> int | str:
         return self.long_extents.get(extent, extent)

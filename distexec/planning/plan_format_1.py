@@ -24,8 +24,8 @@ _FAN_IN = 8
 
 
 def passes_of_its_graphs(passes: Sequence[Pass], profile: Profile) -> list[Pass]:
-    """Its fingerprints are of graphs that were not rewritten for grids of ranks."""
-    return [p for p in passes if p.pays(profile) and p.name != "cuttable_reshapes"]
+    """Its fingerprints are of graphs that were not rewritten for grids of ranks, nor by later passes."""
+    return [p for p in passes if p.pays(profile) and p.name not in ("cuttable_reshapes", "small_products")]
 
 
 class TaskDecisions(NamedTuple):

@@ -77,6 +77,8 @@ class Standing:
     latest_seconds: float = 0.0
     runs_ahead: int = 1
     """Those that are certain to come, with the present one."""
+    is_looping: bool = False
+    """Whether it keeps recurring in this call. A loop is expected to go on for as long as it has."""
     may_use_scipy: bool = False
     _saved: dict[Tier, float] = field(default_factory=dict)
 
@@ -100,6 +102,14 @@ class Standing:
         return self.expected_seconds * self.runs_ahead
 
     @property
+    def _seconds_in_all(self) -> float:
+        return self.seconds * (1 + self.is_looping) + self.seconds_ahead
+
+    @property
+    def is_cheap_to_plan(self) -> bool:
+        return 2 * _PLAN_A_STEP * self.estimate.steps <= self.estimate.seconds
+
+    @property
     def prefers_blocks(self) -> bool:
         """To steps, while kernels are missing. Blocks spare memory, and give way to the kernels in mid-run."""
         is_large = self.estimate.nbytes >= _SMALLEST_BLOCKED * self.estimate.steps
@@ -113,7 +123,7 @@ class Standing:
         so_far = (self.seconds + self.seconds_ahead) * budget.weight
         if self._earns_search(means, budget, so_far):
             self.tier, self.latest_seconds = Tier.SEARCHED, 0.0
-        elif self.tier is Tier.STEPWISE and self._earns_plan(budget, so_far):
+        elif self.tier is Tier.STEPWISE and self._earns_plan(budget, self._seconds_in_all * budget.weight):
             self.tier, self.kin.has_kernels = Tier.LOCAL, True
 
     def _earns_search(self, means: Means, budget: Budget, so_far: float) -> bool:
@@ -154,12 +164,14 @@ class Standing:
 
     def waits_for_compiler(self, budget: Budget) -> bool:
         """On all cores, in a function that is called again and again, if its next calls would lose as long without."""
-        return budget.is_unlimited and _SAVED_BY_FUSING * self.seconds >= self._price_of_compiling
+        return (
+            budget.is_unlimited and _SAVED_BY_FUSING * (self.seconds or self.seconds_ahead) >= self._price_of_compiling
+        )
 
     @property
     def waits_for_drafts(self) -> bool:
         """Work without its kernels is worth less than the cores are to the compiler, if there is enough of it."""
-        fusible = (self.seconds + self.seconds_ahead) * self.estimate.fusible / max(self.estimate.seconds, 1e-9)
+        fusible = self._seconds_in_all * self.estimate.fusible / max(self.estimate.seconds, 1e-9)
         return _SAVED_BY_FUSING * fusible >= self._price_of_compiling * max(self.threads / _MOST_COMPILERS, 1)
 
     @property

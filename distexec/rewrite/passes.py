@@ -60,6 +60,10 @@ def _has_compiler(profile: Profile) -> bool:
     return compiler().may_be_usable
 
 
+def _has_compiler_and_no_gpu(profile: Profile) -> bool:
+    return _has_compiler(profile) and profile.cpus == len(profile.ranks)
+
+
 def _splits_factors(profile: Profile) -> bool:
     """A GPU factorises a whole matrix faster than its panels."""
     return 1 < profile.cpus == len(profile.ranks)
@@ -121,6 +125,7 @@ PASSES = [
     _of_moderate_products("symmetric_products", products.symmetric_products),
     Pass("integer_products", "specialise", "fast_run", each_node(integers.integer_products)),
     Pass("thin_products", "specialise", "fast_run", each_node(products.thin_products), _has_compiler),
+    Pass("small_products", "specialise", "fast_run", each_node(products.small_products), _has_compiler_and_no_gpu),
     _of_moderate_products("fold_into_blas", products.fold_into_blas)._replace(needs_scipy=True),
     Pass("cuttable_reshapes", "specialise", "fast_run", each_node(reshapes.cuttable_reshapes), _has_a_grid),
     _without_gpus("complex_parts", lambda *_: each_node(calls.complex_parts)),

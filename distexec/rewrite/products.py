@@ -18,6 +18,8 @@ from distexec.rewrite.builder import Builder, apply_rule
 _LONGEST_CHAIN = 16
 _NARROW, _LONG_ROW = 128, 1024
 """Rules of thumb, not timed on this BLAS: the most columns of products to join, and the shortest row left to `gemv`."""
+_SMALL_RESULT, _LONG_SUM = 2048, 4096
+"""Bytes, and terms. BLAS spends more on packing such a product's operands than on multiplying them."""
 _SHORTEST_FOR_BLAS = 5
 """One more than the longest loop that the C kernels unroll."""
 
@@ -103,14 +105,30 @@ def thin_products(g: Builder, node: Node) -> Operand | None:
     if not isinstance(node.op, MatMul):
         return None
     (a, b), dtype = node.inputs, g.types[node.outputs[0]].dtype
-    *batch, m, k = a.view.shape
-    n = b.view.shape[-1]
+    (m, k), n = a.view.shape[-2:], b.view.shape[-1]
     is_thin = min(m, n) == 1 or k < _SHORTEST_FOR_BLAS or dtype not in blas.PREFIXES
     if not is_thin or dtype not in REAL_DTYPES or a.view.size * n < kernel.SMALLEST_COMPILED:
         return None
     if dtype in blas.PREFIXES and _is_lone_pass(g, a if n == 1 else b):
         return None
-    shape, (*outer, i, j, inner) = (*batch, m, n, k), range(len(batch) + 3)
+    return _as_loops(g, a, b)
+
+
+def small_products(g: Builder, node: Node) -> Operand | None:
+    """A long sum into a small matrix, as of points by their clusters, joins the kernel that makes its terms."""
+    if not _is_matrix_product(node) or (result := g.types[node.outputs[0]]).dtype not in REAL_DTYPES:
+        return None
+    (a, b), makers = node.inputs, [g.maker(value) for value, _ in node.inputs]
+    is_small = result.nbytes <= _SMALL_RESULT and a.view.shape[1] >= _LONG_SUM
+    lies_by_terms = (a.view.axes[:1], b.view.axes[:1]) == ((1,), (0,))
+    if is_small and lies_by_terms and any(maker and isinstance(maker.op, Pointwise) for maker in makers):
+        return _as_loops(g, a, b)
+    return None
+
+
+def _as_loops(g: Builder, a: Operand, b: Operand) -> Operand:
+    *batch, m, k = a.view.shape
+    shape, (*outer, i, j, inner) = (*batch, m, b.view.shape[-1], k), range(len(batch) + 3)
     left = Operand(a.value, a.view.rearranged(shape, (*outer, i, inner)))
     right = Operand(b.value, b.view.rearranged(shape, (*outer, inner, j)))
     return g.emit(Reduce(np.add, (inner,)), g.ufunc(np.multiply, left, right))
