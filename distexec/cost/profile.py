@@ -150,11 +150,13 @@ class Profile:
 def work_seconds(rates: Rates, load: Load, learnt: Rates) -> float:
     """A task's time, less what every task costs."""
     work, nbytes, dtype, _ = load
-    compiled = other = 0.0
+    compiled = divisions = other = 0.0
     for kind, amount in work:
         # A task that has never run counts as a second's work, so that it is spread, and thereby timed.
         rate = rates.get(f"{kind} {dtype}") or rates.get(kind) or learnt.get(kind, 1.0)
-        if kind in COMPILED_KINDS:
+        if kind == "division":  # a unit of its own does these meanwhile
+            divisions += amount * rate
+        elif kind in COMPILED_KINDS:
             compiled += amount * rate
         else:
             other += amount * rate
@@ -162,7 +164,7 @@ def work_seconds(rates: Rates, load: Load, learnt: Rates) -> float:
                 other += packed_bytes(amount, nbytes) * rates.get(f"{kind} packing", 0.0)
             if kind == "factor":
                 other += (amount / 8) ** (1 / 3) * rates.get("factor latency", 0.0)
-    return other + math.hypot(compiled, nbytes * _moving_rate(rates, nbytes))
+    return other + math.hypot(compiled, divisions, nbytes * _moving_rate(rates, nbytes))
 
 
 def packed_bytes(amount: float, nbytes: int) -> float:

@@ -112,6 +112,10 @@ class PlanRunner:
         results = [cluster.new_name() for _ in plan.lowered.results]
         hosted = [n for n in holdings if structure.inputs[n].host is not None]
         store.update((inputs[n], {0: structure.inputs[n].host}) for n in hosted)  # type: ignore[dict-item]
+        for n in hosted:
+            if holdings[n].is_spare and (value := structure.inputs[n]).owner is None and value.remote is None:
+                cluster.local.handed_over.append(inputs[n])
+                value.host = None
         started = time.perf_counter()
         try:
             outcomes = cluster.on(plan.ranks, Worker.run, plan.name, block, inputs, results, not plan.uses_other_cores)

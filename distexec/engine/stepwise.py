@@ -41,6 +41,9 @@ def run_stepwise(
             family.routines.clear()
         routine = family.routines[claims] = routine_for(structure, claims)
     arrays: list[Any] = [None] * structure.results + [value.host for value in inputs[::-1]]
+    for value, claim in zip(inputs, claims):
+        if claim is Claim.SPARE and not family.can_raise:
+            value.host = None  # so that its memory is free after its last use
     threads = _follow(routine, segment.steps, arrays, worker, call, sheet)
     in_place = []
     for value, (label, is_pooled, home) in zip(segment.outputs, routine.outputs):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distexec.graph import WHOLE, Array, Arrays, Shape
+from distexec.kernels.compiler import compiler
 from distexec.kernels.library import Function, as_pointers
 from distexec.ops.threads import board, rouse
 
@@ -105,6 +106,10 @@ int kernel(struct board *board, int threads_or_lane, const long *tape, const lon
 Words = ctypes.Array[ctypes.c_long]
 
 
+class NotCompiled(Exception):
+    pass
+
+
 class Extract(NamedTuple):
     """An array within one of a job's operands. Offset and strides are in bytes."""
 
@@ -126,8 +131,8 @@ class Call(NamedTuple):
 
     inputs: Sequence[Extract]
     outputs: Sequence[Extract]
-    function: Function | None = None
-    """Without one, the operand is copied to the result."""
+    source: str | None = None
+    """Of its kernel. Without one, the operand is copied to the result."""
 
     @property
     def rows(self) -> int:
@@ -160,7 +165,10 @@ def tape_of(calls: Sequence[Call], slices: Array, counts: Sequence[int]) -> Word
     A slice is the number of a call, its first row, its rows, and its turn among that call's. Each part `counts` some.
     """
     first_slice, words, positions = len(counts) + 2, list[int](), []
-    for inputs, outputs, function in calls:
+    for inputs, outputs, source in calls:
+        function = compiler().function(source) if source else None
+        if source and function is None:
+            raise NotCompiled
         positions.append(first_slice + slices.size + len(words))
         address = ctypes.cast(function, ctypes.c_void_p).value  # type: ignore[arg-type]
         words += address or 0, len(inputs) + len(outputs)

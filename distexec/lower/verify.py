@@ -107,10 +107,10 @@ def check_memory(rank: int, program: Program) -> None:
                 require(storage in sizes, "frees memory that it does not hold")
                 require(all(window.storage != storage for window in arriving.values()), "frees a receive's buffer")
                 del sizes[storage]
-            case Run(_, inputs, outputs, _, in_place):
+            case Run(op, inputs, outputs, _, in_place):
                 for window in inputs + outputs:
                     touch(window)
-                overwritten = [x for n, x in enumerate(outputs) if x in inputs or (in_place and not n)]
+                overwritten = [outputs[n] for n in op.overwritable if outputs[n] in inputs] + [*outputs[:in_place]]
                 require(all(x.storage not in lent for x in overwritten), "overwrites what it is still sending")
             case Send(window, _, _, packed):
                 touch(window)

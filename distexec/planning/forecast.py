@@ -1,7 +1,10 @@
 """Planning a function for a described cluster without running it, as far as the first line that needs a value."""
 
+import functools
+import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from distexec.cost.clusters import resized
@@ -15,6 +18,7 @@ from distexec.planning.plan import Plan
 from distexec.planning.planner import Planner, Resident
 from distexec.planning.settings import CallContext, Settings, largest_stored
 from distexec.report.statistics import CallStatistics
+from distexec.runtime.waves import foreseen_waves
 from distexec.trace.segment import Segment
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
@@ -42,11 +46,27 @@ def plan_segment(structure: Structure, planner: Planner, call: CallContext) -> P
     """Its results are then taken to lie where the plan would leave them."""
     planned = planner.plan(structure, call.plans.family(structure, call.number), call)
     planned.add_to(call.statistics, len(structure.segment.steps))
+    call.statistics.predicted_seconds -= _saved_by_waves(planned.plan)
     call.statistics.segments += 1
     results = planned.plan.lowered.results
     for value, residence in zip(structure.values_of(planned.plan.graph, results), results.values()):
         value.remote = Resident(planner, 0, residence, value) if residence.ranks else None
     return planned.plan
+
+
+@functools.lru_cache(maxsize=64)
+def _saved_by_waves(plan: Plan) -> float:
+    """A placement's times are of tasks that each stream through memory."""
+    if list(plan.ranks) != [0] or 0 not in plan.lowered.written:
+        return 0.0
+    profile, saved = plan.network.profile, 0.0
+    rank = profile.ranks[0] if plan.uses_other_cores else profile.alone
+    cached = replace(rank, rates={**rank.rates, "memory": rank.rates["cache"], "cache outer": rank.rates["cache"]})
+    for tasks, nbytes in foreseen_waves(plan.lowered.written[0], threads=1):
+        loads = [plan.placement.load(run.task) for run in tasks if run.task is not None]
+        together = math.hypot(sum(profile.seconds(cached, load) for load in loads), nbytes * rank.rates["memory"])
+        saved += max(sum(profile.seconds(rank, load) for load in loads) - together, 0)
+    return saved
 
 
 class _PlanningTracer(DryTracer):

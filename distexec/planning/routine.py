@@ -11,8 +11,7 @@ from distexec.graph import Alias, View, dense_strides
 from distexec.ops.elementwise import Cast, Pointwise
 from distexec.ops.layout import Reshape
 from distexec.ops.parallel import SMALLEST_THREADED
-from distexec.runtime.executor import LARGEST_OWNING_RESULT
-from distexec.runtime.pool import SMALLEST_POOLED
+from distexec.runtime.pool import LARGEST_OWNING_RESULT, SMALLEST_POOLED
 from distexec.trace.structure import Structure
 from distexec.trace.values import target_of
 

@@ -7,17 +7,12 @@ import numpy as np
 
 from distexec.graph import WHOLE, Array, Op, Region, View
 from distexec.kernels import team
-from distexec.kernels.compiler import compiler
 from distexec.kernels.kernel import Kernel, kernels_in
 from distexec.kernels.team import PARTIAL, Call, Extract
 from distexec.lower.program import Program, Run, Window
 from distexec.ops.elementwise import Cast
 from distexec.ops.splitting import Key
 from distexec.ops.update import Piece, Update
-
-
-class NotCompiled(Exception):
-    pass
 
 
 def kernel_sources(programs: Iterable[Program]) -> list[str]:
@@ -39,10 +34,8 @@ def is_native(piece: Piece, operands: Sequence[Window], op: Update) -> bool:
 def calls_of(op: Op, inputs: Sequence[Window], outputs: Sequence[Window], in_place: bool = False) -> Iterator[Call]:
     """Of an update, only those for its gaps and its native pieces. Any other operation but a kernel is a copy."""
     if isinstance(op, Kernel):
-        if (function := compiler().function(op.source_for([*inputs, *outputs]))) is None:
-            raise NotCompiled
         extracts = list(map(_extract, (*inputs, *outputs), _along_outermost_loop(op)))
-        yield Call(extracts[: len(inputs)], extracts[len(inputs) :], function)
+        yield Call(extracts[: len(inputs)], extracts[len(inputs) :], op.source_for([*inputs, *outputs]))
     elif isinstance(op, Update):
         for gap in op.gaps if op.has_base and not in_place else ():
             yield team.copying(_extract(sliced(inputs[0], gap.key)), _extract(sliced(outputs[0], gap.key)))

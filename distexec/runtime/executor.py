@@ -18,16 +18,13 @@ from distexec.ops.exchange import Exchange
 from distexec.ops.parallel import run_on_threads
 from distexec.runtime.lookout import activity
 from distexec.runtime.mail import Mail
-from distexec.runtime.pool import SMALLEST_POOLED, Pool
+from distexec.runtime.pool import LARGEST_OWNING_RESULT, SMALLEST_POOLED, Pool
 from distexec.runtime.portable import PortableError
 from distexec.runtime.transport import Request, Transport, wait_until
 from distexec.runtime.watch import watched
 
 if TYPE_CHECKING:
     from distexec.runtime.launches import Launches
-
-LARGEST_OWNING_RESULT = 16 << 20
-"""Bytes. `malloc` would fetch fresh pages for a larger result at every call, so that comes from the pool too."""
 
 
 @dataclass

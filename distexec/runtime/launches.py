@@ -21,7 +21,6 @@ from distexec.ops.elementwise import Cast
 from distexec.ops.splitting import Key, Layout, Part, cut_for_threads
 from distexec.ops.update import Piece, Update
 from distexec.runtime.calls import (
-    NotCompiled,
     calls_of,
     is_compiled,
     is_native,
@@ -86,7 +85,7 @@ def _if_ready(run: Run, storages: Storages, threads: int) -> Sequence[Launch] | 
         return None
     try:
         return list(_launches(run, player, storages, threads))
-    except NotCompiled:
+    except team.NotCompiled:
         return None
 
 

@@ -10,6 +10,8 @@ from distexec.graph import Array
 
 SMALLEST_POOLED = 128 << 10
 """Bytes. `malloc` reuses anything smaller by itself."""
+LARGEST_OWNING_RESULT = 16 << 20
+"""Bytes. `malloc` would fetch fresh pages for a larger result at every call, so that comes from the pool too."""
 _TINY = 4096
 """Bytes. Up to here a `bytearray` is quicker to make, and to make views of, than an array."""
 _PAGE, _OFFSETS = 4096, (1024, 2048, 3072, 512, 1536, 2560, 3584)

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,8 +20,8 @@ from distexec.kernels.kernel import Kernel
 from distexec.kernels.team import PARTIAL, Call, Extract
 from distexec.lower.program import Allocate, Free, Instruction, Program, Run, Wave, Window, reach
 from distexec.ops.update import CACHE_LINE, Update
-from distexec.runtime.calls import NotCompiled, calls_of, is_compiled, is_native, owners_of, through
-from distexec.runtime.executor import LARGEST_OWNING_RESULT
+from distexec.runtime.calls import calls_of, is_compiled, is_native, owners_of, through
+from distexec.runtime.pool import LARGEST_OWNING_RESULT
 from distexec.runtime.wavefront import Footprint, Phase, Touch, Wavefront
 
 SMALLEST_SHARE = 128 << 10
@@ -36,28 +37,41 @@ _SCRATCH = -1
 
 
 def with_waves(program: Program, threads: int) -> Program:
-    """One with messages stays as it is."""
+    instructions: list[Instruction] = []
+    for taken, former in _groups(program, threads):
+        with suppress(team.NotCompiled):
+            taken = former.instructions() if former else taken
+        instructions += taken
+    return replace(program, instructions=tuple(instructions))
+
+
+def foreseen_waves(program: Program, threads: int) -> list[tuple[Sequence[Run], int]]:
+    """The tasks of each, and the bytes that it brings through the cache. Nothing is compiled."""
+    return [(former.tasks, former.nbytes) for _, former in _groups(program, threads) if former]
+
+
+def _groups(program: Program, threads: int) -> Iterator[tuple[Sequence[Instruction], "_Former | None"]]:
+    """All its instructions, some at a time, with the wave that they make. A program with messages has none."""
     if program.tasks < 2 or any(type(x) not in (Allocate, Run, Free) for x in program.instructions):
-        return program
+        yield program.instructions, None
+        return
     sizes: Counter[int] = Counter()
     for run in program.instructions:
         for window in (*run.inputs, *run.outputs) if type(run) is Run else ():
             sizes[window.storage] = max(sizes[window.storage], window.reach[1])
-    instructions: list[Instruction] = []
     held: dict[int, int] = {}
     position = 0
     while position < len(program.instructions):
         former = _Former(program, threads, sizes, held)
         count = former.take(itertools.islice(program.instructions, position, None))
         taken = program.instructions[position : position + max(count, 1)]
-        instructions += former.instructions() if former.large_tasks > 1 else taken
+        yield taken, former if former.large_tasks > 1 else None
         for instruction in taken:
             if type(instruction) is Allocate:
                 held[instruction.storage] = instruction.nbytes
             elif type(instruction) is Free:
                 held.pop(instruction.storage, None)
         position += len(taken)
-    return replace(program, instructions=tuple(instructions))
 
 
 class _Sum(NamedTuple):
@@ -81,12 +95,20 @@ class _Former:
         self._allocations: dict[int, Allocate] = {}
         self._frees: list[Free] = []
         self._vacant: list[int] = []
-        self._tasks: list[Run] = []
+        self.tasks: list[Run] = []
         self._weights: list[int] = []
         self._calls: list[Call] = []
         self._sums: list[_Sum] = []
         self._front: Wavefront | None = None
         self.large_tasks = 0
+
+    @property
+    def nbytes(self) -> int:
+        """Of the memory that it reads, and again of what it writes."""
+        touched = {
+            (x.operand, side) for call in self._calls for side in (0, 1) for x in (call.inputs, call.outputs)[side]
+        }
+        return sum(self._sizes[memory] for memory, _ in touched)
 
     def take(self, instructions: Iterator[Instruction]) -> int:
         """As many as make a wave. Returns how many."""
@@ -96,7 +118,7 @@ class _Former:
             if type(instruction) is Allocate:
                 allocations.append(instruction)
                 continue
-            if type(instruction) is Free and self._tasks and not allocations:
+            if type(instruction) is Free and self.tasks and not allocations:
                 self._free(instruction)
             elif type(instruction) is not Run or not self._admit(instruction, allocations):
                 break
@@ -137,7 +159,7 @@ class _Former:
             self._held[allocation.storage] = allocation.nbytes
             if (memory := self._memory(allocation.storage)) == allocation.storage or memory in self._allocations:
                 self._allocations[memory] = allocation._replace(storage=memory)
-        self._tasks.append(task)
+        self.tasks.append(task)
         self._calls += calls
         return True
 
@@ -175,7 +197,7 @@ class _Former:
         assert self._front is not None
         ends = [weight / sum(self._weights) for weight in itertools.accumulate(self._weights)]
         launch = _launch(self._calls, self._front.phases(), self._sums, self._threads)
-        return [*self._allocations.values(), Wave(self._tasks, ends, self._memories, launch), *self._frees]
+        return [*self._allocations.values(), Wave(self.tasks, ends, self._memories, launch), *self._frees]
 
 
 def _sliceable_calls(task: Run, inputs: Sequence[Window], outputs: Sequence[Window]) -> list[Call] | None:
@@ -188,10 +210,7 @@ def _sliceable_calls(task: Run, inputs: Sequence[Window], outputs: Sequence[Wind
                 return None
     elif not is_compiled(op):
         return None
-    try:
-        calls = list(calls_of(op, inputs, outputs, task.in_place))
-    except NotCompiled:
-        return None
+    calls = list(calls_of(op, inputs, outputs, task.in_place))
     for call in calls:
         if type(op) is Update and call.outputs[0].along == PARTIAL:
             return None
@@ -237,7 +256,7 @@ def _launch(
     def renumbered(side: Sequence[Extract]) -> list[Extract]:
         return [x._replace(operand=numbers[x.operand]) for x in side]
 
-    calls = [Call(renumbered(inputs), renumbered(outputs), function) for inputs, outputs, function in calls]
+    calls = [Call(renumbered(inputs), renumbered(outputs), source) for inputs, outputs, source in calls]
     places = team.as_words([word for number in range(len(names)) for word in (number, 0)])
     jobs = [
         (team.tape_of(calls, own, phase.counts), min(threads, len(phase.counts)))

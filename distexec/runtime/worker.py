@@ -61,6 +61,8 @@ class Worker:
         self._launches: dict[int, Launches] = {}
         self.store: dict[int, dict[int, Array]] = {}
         """The shards of resident values that lie here, by the value's name and the shard's number."""
+        self.handed_over: list[int] = []
+        """The inputs that only the next program has a use for. Their memory is free as soon as that frees them."""
         self.allowance = own_allowance(socket.gethostname())
         self.threads_alone = self.allowance.threads
         """While its host's other ranks sleep."""
@@ -142,6 +144,8 @@ class Worker:
             storage: self.store[inputs[value]][shard] for storage, value, shard in program.bound
         }
         storages[SCALARS] = bytearray(scalars)
+        while self.handed_over:
+            self.store.pop(self.handed_over.pop(), None)
         with self.on_cores(alone) as threads:
             launches = self._launches_of(name, threads)
             outcome = execute(launches.program(), storages, via, self.pool, threads, launches)
