@@ -35,6 +35,7 @@ from distexec.functions import (  # noqa: F401
     scipy_linalg,
     searching,
     selection,
+    serial_draws,
     shapes,
     sharing,
     sorting,

@@ -10,7 +10,7 @@ from __future__ import annotations  # or every start would import numpy.random
 import functools
 import math
 import operator
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -46,15 +46,16 @@ class _Appetite(NamedTuple):
 
 
 _UNIFORM, _NORMAL, _EXPONENTIAL = _Appetite(1, 0, 1.5), _Appetite(1.02204, 0.2, 6), _Appetite(1.03358, 0.25, 4)
+_APPETITES = {"random": _UNIFORM, "uniform": _UNIFORM, "normal": _NORMAL, "exponential": _EXPONENTIAL}
 
 
-def _packed(bits: np.random.BitGenerator) -> Array:
+def packed(bits: np.random.BitGenerator) -> Array:
     state = bits.state
     halves = (half for name in ("state", "inc") for half in divmod(state["state"][name], 1 << 64))
     return np.array([*halves, state["has_uint32"], state["uinteger"]], np.uint64)
 
 
-def _restore(bits: np.random.BitGenerator, words: Array) -> None:
+def restore(bits: np.random.BitGenerator, words: Array) -> None:
     a, b, c, d, has_half, half = words.tolist()
     state = {"state": a << 64 | b, "inc": c << 64 | d}
     bits.state = {"bit_generator": "PCG64", "state": state, "has_uint32": has_half, "uinteger": half}
@@ -115,25 +116,35 @@ class Draw(Op):
 
 _Fill = Callable[[Array, Array, Array], None]
 """Takes for each line a packed state, which it moves on, and how many words to skip first; and the lines to fill."""
-_drawn: Counter[str] = Counter()
+_steps_taken: dict[str, float] = defaultdict(float)
+
+
+def earns_a_kernel(name: str, steps: float) -> bool:
+    """With so many more."""
+    _steps_taken[name] += steps
+    return _steps_taken[name] >= STEPS_TO_EARN_A_KERNEL
+
+
+def earned_kernel(method: str, parameters: Sequence[float], count: int) -> _Fill | None:
+    """For so many more doubles, once it has been built."""
+    appetite = _APPETITES[method.removeprefix("standard_")]
+    fill = _by_kernel(method, parameters) if earns_a_kernel(method, count * appetite.steps) else None
+    return fill if fill and _is_exact(method) else None
 
 
 def _filler(op: Draw, parameters: Sequence[Any], count: int) -> _Fill:
-    """By NumPy, until a kernel has been earned and built."""
-    _drawn[op.method] += count
-    is_earned = op.dtype == _DOUBLE and _drawn[op.method] * op.appetite.steps >= STEPS_TO_EARN_A_KERNEL
-    if is_earned and (fill := _by_kernel(op.method, parameters)) and _is_exact(op.method):
+    if op.dtype == _DOUBLE and (fill := earned_kernel(op.method, parameters, count)):
         return fill
     rng = np.random.default_rng(0)
 
     def by_numpy(states: Array, skips: Array, lines: Array) -> None:
         for words, skip, line in zip(states, skips.tolist(), lines):
-            _restore(bits := rng.bit_generator, words)
+            restore(bits := rng.bit_generator, words)
             if skip:
                 bits.advance(skip)  # type: ignore[attr-defined]
             for block in large.blocks(len(line)):
                 line[block] = op.draw(rng, parameters, len(line[block]))
-            words[...] = _packed(bits)
+            words[...] = packed(bits)
 
     return by_numpy
 
@@ -154,10 +165,10 @@ def _is_exact(method: str) -> bool:
     parameters = {"uniform": (0.3, 1.7), "normal": (0.3, 1.7), "exponential": (1.7,)}.get(method, ())
     rng, line, fill = np.random.default_rng(1), np.empty(20_000), _by_kernel(method, parameters)
     assert fill is not None
-    fill((words := _packed(rng.bit_generator))[None], np.array([skip := 12_345]), line[None])
+    fill((words := packed(rng.bit_generator))[None], np.array([skip := 12_345]), line[None])
     rng.bit_generator.advance(skip)  # type: ignore[attr-defined]
     expected = getattr(rng, method)(*parameters, len(line))
-    return np.array_equal(line, expected) and np.array_equal(words, _packed(rng.bit_generator))
+    return np.array_equal(line, expected) and np.array_equal(words, packed(rng.bit_generator))
 
 
 def _find(haystacks: Array, needles: Array) -> Array:
@@ -211,8 +222,8 @@ def _draw(t: Tracer, method: Any, parameters: Sequence[Any], size: Any, dtype: A
     if rows < 2 or not _is_as_assumed(op, parameters):  # which raises if NumPy would
         raise Untraceable
     with bits.lock:  # as NumPy, or another thread would draw the same words
-        drawn, end = _drawn_from(t, op, rows, count, _packed(bits), parameters)
-        _restore(bits, end)
+        drawn, end = _drawn_from(t, op, rows, count, packed(bits), parameters)
+        restore(bits, end)
     return reshaped(t, drawn if drawn.size == count else copy(t, reshaped(t, drawn, (drawn.size,))[:count]), shape)
 
 
@@ -221,14 +232,14 @@ def _drawn_from(
 ) -> tuple[Any, Array]:
     """So many rows from this state, and the state after `count` of their draws."""
     rows, *seams = t.apply_all(op, iota(t, length), t.lift(start), *map(t.lift, parameters))
-    _restore((scratch := np.random.default_rng(0)).bit_generator, start)
+    restore((scratch := np.random.default_rng(0)).bit_generator, start)
     if not seams:
         scratch.bit_generator.advance(count)  # type: ignore[attr-defined]
     elif t.computes:
         rows, state, left = _aligned(t, op, count, rows, *seams)
-        _restore(scratch.bit_generator, state)
+        restore(scratch.bit_generator, state)
         op.draw(scratch, parameters, left)
-    end = _packed(scratch.bit_generator)
+    end = packed(scratch.bit_generator)
     if op.appetite.words >= 1:  # it takes whole words, so a spare half stays as it was
         end[4:] = start[4:]
     return rows, end

@@ -144,6 +144,7 @@ class _Picks(NamedTuple):
 
     @staticmethod
     def of(t: Tracer, array: LazyArray, key: Key) -> "_Picks":
+        key, in_range = _without_masks(t, array, key)
         advanced = [n for n, index in enumerate(key) if not (index is None or index is ... or type(index) is slice)]
         basic: list[Any] = []
         found: dict[int, Any] = {}
@@ -153,8 +154,6 @@ class _Picks(NamedTuple):
             if is_advanced and position is None:
                 position = axis
             if is_advanced and not _is_basic((index,)):
-                if _is_mask(index) and index.shape == (array.shape[len(basic) - basic.count(None)],):
-                    index = np.flatnonzero(index) if is_large(t, array.size, is_light=True) else index
                 found[axis], index = _index_array(index), _ALL
             basic.append(index)
             axis += index is None or type(index) is slice
@@ -172,7 +171,7 @@ class _Picks(NamedTuple):
             tuple(map(in_memory.index, [*found, *(axis for axis in range(base.ndim) if axis not in found)])),
             [cast(t, x, _INTP).stretched(shape) for x in found.values()],
             position if advanced[-1] - advanced[0] < len(advanced) else 0,
-            len(real) == len(found),
+            len(real) == len(found) or in_range,
         )
 
     @property
@@ -196,6 +195,24 @@ class _Picks(NamedTuple):
         """For each axis of the base. Those that are not indexed follow the loops from `first` on."""
         count = len(self.indices)
         return tuple(WHOLE if place < count else first + place - count for place in inverse(self.order))
+
+
+def _without_masks(t: Tracer, array: LazyArray, key: Key) -> tuple[Key, bool]:
+    """With the places of what they select, as NumPy reads them, and whether those are its only arrays."""
+    if not any(map(_is_mask, key)) or not is_large(t, array.size):
+        return key, False
+    widths = [x.ndim if _is_mask(x) else x is not None and x is not ... for x in key]
+    spelt: list[Any] = []
+    axis = 0
+    for index, width in zip(key, widths):
+        if not _is_mask(index):
+            spelt.append(index)
+        elif index.shape == array.shape[axis : axis + width]:
+            spelt += masks.unravelled(np.flatnonzero(index), index.shape)
+        else:
+            raise Untraceable
+        axis += array.ndim - sum(widths) if index is ... else width
+    return tuple(spelt), all(_is_mask(x) or _is_basic((x,)) for x in key)
 
 
 def _index_array(index: Any) -> Any:

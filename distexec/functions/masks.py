@@ -65,8 +65,12 @@ def _flatnonzero(t: Tracer, a: Any) -> Any:
 
 @spells(np.nonzero, ".nonzero", how=_HOW)
 def nonzero(t: Tracer, a: Any) -> tuple[Any, ...]:
-    places, along = _flatnonzero(t, a), list[Any]()
-    for extent in a.shape[:0:-1]:
+    return unravelled(_flatnonzero(t, a), a.shape)
+
+
+def unravelled(places: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    along: list[Any] = []
+    for extent in shape[:0:-1]:
         outer = places // extent
         along, places = [places - outer * extent, *along], outer
     return places, *along

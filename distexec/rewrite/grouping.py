@@ -160,15 +160,16 @@ class Grouping:
         chain = Chain(types, len(operands), members, tuple(inner[value] for value in results), group.extents)
         return chain, tuple(operand for operand, _ in operands), results
 
-    def finish(self, fuse: Callable[[Group], Node | None]) -> Graph:
+    def finish(self, fuse: Callable[[Group], Node | list[Node] | None]) -> Graph:
         """The graph with a node for each group, in the old order as far as that is still topological."""
         waiting = {group: len(group.predecessors) for group in self.group}
         ready = sorted(max(group.loops) for group, count in waiting.items() if not count)
-        nodes = []
+        nodes: list[Node] = []
         while ready:
             last = heapq.heappop(ready)
             group = self.group[last]
-            nodes.append((fuse(group) if last in self.signatures else None) or self.nodes[last])
+            fused = (fuse(group) if last in self.signatures else None) or self.nodes[last]
+            nodes += [fused] if isinstance(fused, Node) else fused
             for successor in group.successors:
                 waiting[successor] -= 1
                 if not waiting[successor]:

@@ -29,7 +29,7 @@ from distexec.trace.lazy import NUMPY_NUMBERS, BoundMember, LazyArray
 from distexec.trace.origins import Origin, Trust, origin_of_callable, origin_of_class, origin_of_frame
 from distexec.trace.patching import Patcher
 from distexec.trace.reach import Reach
-from distexec.trace.registry import CREATORS, of_a_library
+from distexec.trace.registry import CREATORS, of_a_library, substitute_for
 from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer, current_tracer, this_thread
 
@@ -196,8 +196,11 @@ class _CallHook(_ExportingHook):
         _protect_callback_arguments(arguments, callee)
         if trust is Trust.FOREIGN and package in _SPELT:
             args = given[0] if self._keywords is None else given[: len(given) - len(self._keywords)]
-            if recorder := self.recorder(callee, args, self._keywords_in(given)):
+            if recorder := self.recorder(callee, args, keywords := self._keywords_in(given)):
                 return (*given[::-1], recorder), _arrive
+            if substitute := substitute_for(callee, args, keywords):
+                self.stay_armed()
+                return (*given[::-1], substitute), _arrive
         if package == estimators.PACKAGE and (guest := estimators.on_lazy_arrays(callee, arguments)):
             self.stay_armed()
             return (*given[::-1], guest), _arrive

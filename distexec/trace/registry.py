@@ -64,6 +64,8 @@ by `Public` for other libraries."""
 
 _PUBLIC: dict[str, list[Public]] = defaultdict(list)
 
+_SUBSTITUTES: dict[str, list[tuple[Public, Callable[..., Callable[..., Any] | None]]]] = defaultdict(list)
+
 CREATORS: set[int] = set()
 """The identities of the spelt functions that NumPy has no protocol for, because they need no array."""
 
@@ -100,6 +102,23 @@ def spells(
         return record
 
     return register
+
+
+def has_substitute(key: Public) -> Callable[[F], F]:
+    """For a call that is not recorded: given the function and its arguments, finds a quicker one that does the same."""
+
+    def register(find: F) -> F:
+        _SUBSTITUTES[key.name].append((key, find))
+        return find
+
+    return register
+
+
+def substitute_for(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Callable[..., Any] | None:
+    for key, find in _SUBSTITUTES.get(getattr(function, "__name__", ""), ()):
+        if key.stands_for(function):
+            return find(function, *args, **keywords)
+    return None
 
 
 def _is_built_in(record: Callable[..., Any]) -> bool:

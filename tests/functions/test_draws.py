@@ -1,6 +1,7 @@
 """Draws are NumPy's to the bit, and leave the generator as NumPy does."""
 
 import random
+import re
 import threading
 
 import numpy as np
@@ -10,7 +11,7 @@ from reference import traced
 
 from distexec import jit
 from distexec.functions import draws
-from distexec.kernels import ziggurat
+from distexec.kernels import twister, ziggurat
 from distexec.kernels.compiler import compiler
 
 pytestmark = pytest.mark.usefixtures("as_if_large")
@@ -121,3 +122,40 @@ def test_another_thread_cannot_draw_meanwhile(monkeypatch):
     monkeypatch.setattr(draws, "_aligned", watched)
     traced(lambda: rng.normal(size=90_000))
     assert got_the_lock == [False]
+
+
+SERIAL = [
+    *("new.standard_normal(n)", "new.normal(1, scale=2.5, size=(3, n))", "new.exponential(size=[n])"),
+    *("new.standard_exponential(n)", "old.rand(n)", "old.rand(3, n)", "old.random((n, 1))", "old.random_sample(n)"),
+    *("old.randn(n)", "old.randn(n, 2)", "old.standard_normal(size=n)", "old.normal(-1, 0.3, n)", "old.normal(size=n)"),
+    *("old.uniform(2, size=n)", "old.uniform(-1.5, 7, (n,))"),
+]
+
+
+@pytest.mark.parametrize("call", SERIAL)
+def test_smaller_and_legacy_draws_by_their_kernels(call, monkeypatch):
+    compiler().prepare([twister.SOURCE, *map(ziggurat._source, ziggurat._FIELDS)])
+    monkeypatch.setattr(draws, "STEPS_TO_EARN_A_KERNEL", 0)
+    monkeypatch.setattr(draws.large, "FEWEST_ELEMENTS", 1 << 20)
+    restored, twisted, restore, fill = [], [], draws.restore, twister.fill
+    monkeypatch.setattr(draws, "restore", lambda *x: restored.append(x) or restore(*x))
+    monkeypatch.setattr(twister, "fill", lambda *x: twisted.append(x) or fill(*x))
+    function = eval(f"lambda new, old: [({call}, old.randint(9), new.integers(9)) for n in (9001, 9000, 9001, 20_003)]")
+    ours, theirs = ((np.random.default_rng(3), np.random.RandomState(3)) for _ in range(2))
+    for (got, *rest), (expected, *others) in zip(jit(function)(*ours), function(*theirs), strict=True):
+        assert (got.shape, got.tobytes(), rest) == (expected.shape, expected.tobytes(), others)
+    assert len(restored + twisted) >= 4
+    np.testing.assert_equal(ours[1].get_state(), theirs[1].get_state())
+
+
+@pytest.mark.parametrize(
+    "call", ["normal(0, -1, 9000)", "uniform(0, np.inf, 9000)", "randn(size=9000)", "rand((9000,))"]
+)
+def test_refused_legacy_draws(call, monkeypatch):
+    monkeypatch.setattr(draws, "STEPS_TO_EARN_A_KERNEL", 0)
+    compiler().prepare([twister.SOURCE])
+    function = eval(f"lambda: np.random.RandomState(0).{call}")
+    with pytest.raises((ValueError, OverflowError, TypeError)) as numpys:
+        function()
+    with pytest.raises(numpys.type, match=re.escape(str(numpys.value))):
+        jit(function)()
