@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, cast
 
 from distexec.errors import UsageError
+from distexec.runtime.garbage import without_collecting
 from distexec.runtime.launcher import ranks_started, was_launched
 from distexec.runtime.mpi import MpiTransport, world
 from distexec.runtime.transport import NoNetwork, Transport
@@ -27,7 +28,8 @@ _chosen: list[Session] = []
 
 
 def _session_on(transport: Transport) -> Session:
-    from distexec.engine.session import Session  # the other ranks never wait for this import
+    with without_collecting():
+        from distexec.engine.session import Session  # the other ranks never wait for this import
 
     return Session(transport)
 

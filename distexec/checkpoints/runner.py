@@ -14,7 +14,6 @@ from distexec.checkpoints import failures, slabs
 from distexec.checkpoints.digests import SegmentDigests
 from distexec.checkpoints.pace import Pace
 from distexec.checkpoints.steady import Withholder
-from distexec.engine.garbage import collect_after, collecting_by_segments
 from distexec.engine.session import Session
 from distexec.files.checkpoint import CheckpointFolder, Identity, Saved
 from distexec.files.segment_log import Entry
@@ -23,6 +22,7 @@ from distexec.graph import Array, Region
 from distexec.ops.files import Read, Write
 from distexec.planning.memory import TooLarge
 from distexec.report.notices import say_once
+from distexec.runtime.garbage import collect_after, collecting_by_segments
 from distexec.trace.frames import line_of
 from distexec.trace.rules import LATEST, Rules
 from distexec.trace.segment import ALWAYS_WORTHWHILE, Savings, Segment, StepFailed

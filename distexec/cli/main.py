@@ -21,6 +21,7 @@ from distexec.errors import InternalError, UsageError
 from distexec.ops.blas_threads import spinning_briefly
 from distexec.report.notices import logger
 from distexec.runtime import launcher
+from distexec.runtime.garbage import without_collecting
 
 
 class _Command(NamedTuple):
@@ -135,7 +136,7 @@ def _status_of(arguments: Sequence[str]) -> int:
 
 def _dispatch(arguments: Sequence[str]) -> int:
     """Only rank 0 reads the call, prints and writes files."""
-    with spinning_briefly():  # or the threads that NumPy starts would slow every rank's imports
+    with spinning_briefly(), without_collecting():  # or the threads that NumPy starts would slow every rank's imports
         from distexec.api import session
     command, refusal = _COMMANDS.get(arguments[0] if arguments else ""), None
     own_words = arguments[:2] if _is_script(arguments) else arguments

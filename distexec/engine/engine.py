@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from distexec.cost.nominal import nominal_profile
 from distexec.cost.profile import Profile
-from distexec.engine.garbage import collect_after
 from distexec.engine.stepwise import run_stepwise
 from distexec.engine.stretches import run_in_stretches
 from distexec.planning.cache import Family, PlanCache
@@ -21,6 +20,7 @@ from distexec.planning.settings import CallContext, Settings, largest_stored
 from distexec.planning.tiers import Means, Tier, seconds_saved
 from distexec.report.statistics import CallStatistics, RankStatistics
 from distexec.runtime.cluster import Cluster
+from distexec.runtime.garbage import collect_after, without_collecting
 from distexec.runtime.worker import Worker
 from distexec.trace.segment import Savings, Segment
 from distexec.trace.structure import Structure
@@ -84,7 +84,8 @@ class Engine:
 
     @functools.cached_property
     def plan_runner(self) -> PlanRunner:
-        from distexec.engine.planned import PlanRunner  # a run that plans nothing does not wait for this import
+        with without_collecting():
+            from distexec.engine.planned import PlanRunner  # a run that plans nothing does not wait for this import
 
         return PlanRunner(self.cluster, self._measure, self.nominal_profile)
 
@@ -162,7 +163,7 @@ class Engine:
         if runs_ahead is None and (stretches := self._stretches_of(structure, family, call)):
             return run_in_stretches(segment, stretches, functools.partial(self._run, call))
         family.standing.runs_ahead = runs_ahead or 1
-        family.standing.is_looping = runs_ahead is None and family.runs > _RUNS_TO_GO_ON
+        family.standing.is_looping = family.runs > _RUNS_TO_GO_ON
         tier = self._tier_of(structure, family, call)
         planned = None if tier is Tier.STEPWISE else self._prepare(structure, family, call, tier)
         if self.timesheet:

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, Protocol
 import distexec.functions  # noqa: F401  (registers the spellings)
 from distexec.cost.profile import Profile
 from distexec.engine.engine import CallRunner, Engine
-from distexec.engine.garbage import collecting_by_segments
 from distexec.errors import UsageError
 from distexec.gpu import discovery
 from distexec.planning.tiers import Tier
 from distexec.report.notices import say_once
 from distexec.runtime.cluster import Cluster
+from distexec.runtime.garbage import collecting_by_segments
 from distexec.runtime.transport import Transport
 from distexec.trace.cell import Cell
 from distexec.trace.containers import lazy_arrays_in

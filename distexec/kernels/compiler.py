@@ -39,7 +39,7 @@ _DRAFT = (
     "-O1 -ftree-vrp -fpeel-loops -fexpensive-optimizations --param vect-epilogues-nomask=0 -fno-tree-dse -fno-dse"
     " -fno-tree-dominator-opts -fno-thread-jumps -fno-tree-sink -fno-tree-bit-ccp -fno-tree-reassoc -fno-ipa-modref"
     " -fno-ipa-pure-const -fno-tree-slsr -fno-forward-propagate -fno-cprop-registers -fno-shrink-wrap"
-    " -fira-region=one"
+    " -fira-region=one --param ggc-min-heapsize=500000 -fno-asynchronous-unwind-tables"
 )
 """The few passes of GCC that vector loops need. Another compiler rejects them, and its drafts are final."""
 _CACHE_BYTES = 256 << 20

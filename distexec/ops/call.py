@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from distexec.graph import WHOLE, Alias, Arrays, ArrayType, Op, Signature, Types, Work
+from distexec.ops import strips
 
 _WITH_OUT = (np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft)
 _IN_PLACE: dict[Any, Callable[..., None]] = {np.sort: np.ndarray.sort, np.partition: np.ndarray.partition}
@@ -70,7 +71,7 @@ class Call(Op):
             others = [x.copy() if np.may_share_memory(x, outputs[0]) else x for x in inputs[1:]]
             self.function(outputs[0], *others, **dict(self.keywords))
         elif self.function in _WITH_OUT:
-            self.function(*inputs, **dict(self.keywords), out=outputs[0])
+            strips.transform(self.function, inputs[0], outputs[0], **dict(self.keywords))  # type: ignore[arg-type]
         elif method := _IN_PLACE.get(self.function):
             outputs[0][...] = inputs[0]
             method(outputs[0], **dict(self.keywords))

@@ -1,13 +1,11 @@
 """Finding or making the plan for each segment, given where earlier ones left their results."""
 
 import functools
-import gc
 import sys
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,6 +29,7 @@ from distexec.report.statistics import CallStatistics
 from distexec.rewrite.passes import optimise
 from distexec.runtime.cluster import Cluster
 from distexec.runtime.executor import Outcome
+from distexec.runtime.garbage import without_collecting
 from distexec.runtime.lookout import activity
 from distexec.tile.boundary import Holding
 from distexec.tile.distribution import Residence
@@ -82,18 +81,6 @@ class Planned(NamedTuple):
         statistics.predicted_seconds += seconds + _TASKS_TO_TRACE * task * steps + warming_up
         statistics.needs_tracing |= plan.needs_tracing
         statistics.is_guessed |= plan.is_guessed
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Planning makes many objects that last, and the collector would go through them again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Planner:
@@ -186,7 +173,7 @@ class Planner:
             family.add(key, plan)
         return Planned(plan, family, scalars, holdings)
 
-    @_without_collecting()
+    @without_collecting()
     @activity("planning")
     def _make(
         self,

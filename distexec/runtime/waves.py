@@ -52,7 +52,7 @@ def foreseen_waves(program: Program, threads: int) -> list[tuple[Sequence[Run], 
 
 def _groups(program: Program, threads: int) -> Iterator[tuple[Sequence[Instruction], "_Former | None"]]:
     """All its instructions, some at a time, with the wave that they make. A program with messages has none."""
-    if program.tasks < 2 or any(type(x) not in (Allocate, Run, Free) for x in program.instructions):
+    if any(type(x) not in (Allocate, Run, Free) for x in program.instructions):
         yield program.instructions, None
         return
     sizes: Counter[int] = Counter()
@@ -65,7 +65,7 @@ def _groups(program: Program, threads: int) -> Iterator[tuple[Sequence[Instructi
         former = _Former(program, threads, sizes, held)
         count = former.take(itertools.islice(program.instructions, position, None))
         taken = program.instructions[position : position + max(count, 1)]
-        yield taken, former if former.large_tasks > 1 else None
+        yield taken, former if former.passes > 1 else None
         for instruction in taken:
             if type(instruction) is Allocate:
                 held[instruction.storage] = instruction.nbytes
@@ -100,7 +100,8 @@ class _Former:
         self._calls: list[Call] = []
         self._sums: list[_Sum] = []
         self._front: Wavefront | None = None
-        self.large_tasks = 0
+        self.passes = 0
+        """Over large arrays, that its tasks would make one by one."""
 
     @property
     def nbytes(self) -> int:
@@ -159,6 +160,7 @@ class _Former:
             self._held[allocation.storage] = allocation.nbytes
             if (memory := self._memory(allocation.storage)) == allocation.storage or memory in self._allocations:
                 self._allocations[memory] = allocation._replace(storage=memory)
+        self.passes += type(task.op) is Update and task.op.is_interleaved
         self.tasks.append(task)
         self._calls += calls
         return True
@@ -182,7 +184,7 @@ class _Former:
         shares = np.asarray(shares) / sum(weights)
         if is_large and (shares.sum() < _LEAST_IN_LANES or shares.max() * len(shares) > _MOST_UNEVEN):
             return False
-        self._front, self.large_tasks = front, self.large_tasks + is_large
+        self._front, self.passes = front, self.passes + is_large
         self._weights.append(sum(weights))
         return True
 

@@ -120,13 +120,20 @@ def is_always_gathered(output: Value) -> bool:
 
 
 def _may_wait(step: Step | None, largest: float) -> bool:
-    """A quick test, which most steps fail: a pointwise one has a stored operand too large for it to have grown."""
+    """A quick test, which most steps fail: a pointwise one comes from something too large for it to have grown."""
     if step is None or not _is_large(step):
         return False
     if (nbytes := step.types[0].nbytes) > largest:
         return True
-    stored = [value.type.nbytes for value, _ in step.inputs if value.step is None]
-    return nbytes > max(_REMAT_BYTES, _REMAT_GROWTH * max(stored, default=0)) and isinstance(step.op, Pointwise)
+    queue: list[Step | None] = [step]
+    seen = set(queue)
+    for maker in queue:
+        if maker is None or nbytes <= _REMAT_BYTES or not isinstance(maker.op, Pointwise):
+            return False
+        makers = {value.step for value, _ in maker.inputs if _REMAT_GROWTH * value.type.nbytes >= nbytes}
+        queue += makers - seen
+        seen |= makers
+    return True
 
 
 def _failures(steps: list[Step]) -> dict[Step | None, BaseException]:

@@ -56,6 +56,8 @@ x[x > 0], x[x > 3], x[x > 9], x[rising > 0.5], tall[tall[:, 0] > 0], tall[tall[:
 image.T[image.T > 0], stack[stack[..., 0] > 0], x[::-2][x[::2] < 0], z[b, ...], tall.T[:, tall[:, 0] > 0], m[b[:, 0], 2]
 written(x, x > 0, x[x > 0] ** 2), written(x, rising < -2, [7]), written(tall, tall[:, 0] > 1, tall[0])
 written(image.T, image.T > 0, image[image > 0]), written(ties, x > 0, x[x > 0] * 9), written(m, (..., v > 0), 1)
+stack[:, stack[0] > 0], stack[2, stack[1] > 0], stack[stack[..., 0] > 0, 1:], stack[..., None, stack[0] > 1]
+stack[stack[..., 0] > 1, -1], written(stack, (3, stack[0] > 0), 7), written(stack, (..., stack[0] > 0), x[:33, None])
 np.nonzero(ties), (stack > 1).nonzero(), np.where(image.T > 0), np.flatnonzero(image.T > 1), np.flatnonzero(x > 9)
 np.argwhere(stack > 2), np.compress(ties, x), tall.compress(tall[0] > 0, 1), np.extract(image > 0, grey)
 # Order

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from distexec.graph import WHOLE, ArrayType, Region, View, Work
+from distexec.ops import strips
 from distexec.ops.blas_threads import blas_libraries
 from distexec.ops.call import Call
 from distexec.ops.cores import Allowance, Quota, cores_reached, cpu_quotas, own_allowance, shares_of_cores, usable_cores
@@ -237,3 +238,11 @@ def test_helpers_keep_off_one_core_and_the_caller_keeps_all():
     cores, meeting, allowed = usable_cores(), threading.Barrier(2, timeout=20), {}
     share_out(lambda part: (meeting.wait(), allowed.update({part: usable_cores()})), 2, 2)
     assert allowed[0] == cores and len(cores - allowed[1]) == 1
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((64, 640), 0), ((3, 128, 128), 1), ((130, 2, 64), 0), ((16, 128), 0)])
+@pytest.mark.parametrize("function", [np.fft.fft, np.fft.ifft])
+def test_transforms_by_strips(function, shape, axis):
+    x = np.random.default_rng(0).random((*shape[:-1], 2 * shape[-1])).view(complex)
+    strips.transform(function, x, out := np.empty_like(x), axis, norm="ortho")
+    np.testing.assert_allclose(out, function(x, axis=axis, norm="ortho"), rtol=0, atol=1e-13)

@@ -1,4 +1,4 @@
-"""Collecting garbage at the same points of a program in every run."""
+"""When the cycle collector runs: at the same points of a program in every run, or not where it would find nothing."""
 
 import gc
 from collections.abc import Iterator
@@ -16,6 +16,18 @@ def collecting_by_segments() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*thresholds)
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Imports and planning make many objects that last, and the collector would go through them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def collect_after(segments: int) -> None:
