@@ -194,8 +194,12 @@ def _shift(rows: Array, befores: Array, afters: Array, drifts: Array) -> None:
             row[drift:] = after[:-drift]
 
 
-def _is_as_assumed(op: Draw, parameters: Sequence[Any]) -> bool:
-    """Whether this NumPy's draws go on in a second call as in one, and take a word each if they are meant to."""
+@functools.lru_cache(maxsize=64)
+def _is_as_assumed(op: Draw, *parameters: float, spelling: str) -> bool:
+    """Whether this NumPy's draws go on in a second call as in one, and take a word each if they are meant to.
+
+    The `spelling` keeps a scale of -0.0, which is refused, from passing for 0.0.
+    """
     whole, parts, jumped = (np.random.default_rng(1) for _ in range(3))
     expected, drawn = op.draw(whole, parameters, 500), [op.draw(parts, parameters, count) for count in (7, 493)]
     other = parts.bit_generator if op.margin else jumped.bit_generator.advance(500)  # type: ignore[attr-defined]
@@ -219,7 +223,7 @@ def _draw(t: Tracer, method: Any, parameters: Sequence[Any], size: Any, dtype: A
     drift = _DEVIATIONS * appetite.deviation * math.sqrt(count := math.prod(shape)) + _ERROR_OF_RATES * count
     rows, row = _rows(shape, margin := 0 if appetite is _UNIFORM else 2 * _NEEDLE + math.ceil(drift))
     op = Draw(method.__name__, dtype, appetite, row, margin)
-    if rows < 2 or not _is_as_assumed(op, parameters):  # which raises if NumPy would
+    if rows < 2 or not _is_as_assumed(op, *parameters, spelling=repr(parameters)):  # which raises if NumPy would
         raise Untraceable
     with bits.lock:  # as NumPy, or another thread would draw the same words
         drawn, end = _drawn_from(t, op, rows, count, packed(bits), parameters)

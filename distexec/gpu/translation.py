@@ -13,7 +13,19 @@ from typing import Any, NamedTuple
 from distexec.gpu.commands import WORKSPACE_BYTES, Blas, Command, CommandRecorder, Invoke, Launch, Shift, dense, type_of
 from distexec.gpu.operations import record
 from distexec.graph import Source
-from distexec.lower.program import SCALARS, SLOT_BYTES, Allocate, Free, Program, Receive, Run, Send, Wait, Wave, Window
+from distexec.lower.program import (
+    SCALARS,
+    SLOT_BYTES,
+    Allocate,
+    Convoy,
+    Free,
+    Program,
+    Receive,
+    Run,
+    Send,
+    Wait,
+    Window,
+)
 
 _SMALL_BYTES, _ALIGNMENT = 32 << 20, 256
 _FEW_ROUNDS = 1 << 25
@@ -94,7 +106,7 @@ def _recorded(program: Program) -> Iterator[_Recorded]:
             landing, window = packed.pop(x.message)
             recorder.copy(landing, window)
             yield from (x, *taken(), Free(landing.storage))
-        elif not isinstance(x, Wave):  # which only CPUs form
+        elif not isinstance(x, Convoy):  # which only CPUs form
             yield x
 
 

@@ -12,6 +12,10 @@ from distexec.kernels.exact_points import wrappers
 INLINE = "static inline __attribute__((always_inline))"
 _LN2_TAIL = 2.3190468138462996e-17
 """What `math.log(2)` lacks of the true value."""
+_STRIDE_CHECK = """static __attribute__((noinline, unused)) int have_other_strides(array **arrays, const long *at) {
+    while (*at >= 0 && (arrays[*at]->shape[at[1]] <= 1 || arrays[*at]->strides[at[1]] == at[2])) at += 3;
+    return *at >= 0;
+}"""
 
 
 @cache
@@ -55,6 +59,7 @@ def preamble() -> str:
         "#include <stddef.h>\n#include <stdint.h>\nvoid *aligned_alloc(size_t, size_t); void free(void *);",
         # The fields of PyArrayObject, whose places every compiled extension of NumPy relies on.
         f"typedef struct {{ char head[{object.__basicsize__}]; void *data; int ndim; long *shape, *strides; }} array;",
+        _STRIDE_CHECK,
     ]
     for name in MATH_FUNCTIONS.values():
         attributes = 'const, nothrow, simd("notinbranch")' if name in vector_functions() else "const, nothrow"

@@ -60,7 +60,8 @@ class _Writer:
         self.arguments = [*range(chain.arity), *chain.results]
         self.parameters: dict[str, tuple[str, str]] = {}
         """Of the inner function, whose pointers are `restrict`: the type and the argument."""
-        self.checks: Lines = []
+        self.checks: list[int] = []
+        """Each literal stride's argument, dimension and bytes. A table is quicker to compile than conditions are."""
         self.allocations: dict[str, str] = {}
         self.prologue: Lines = []
         self.epilogue: Lines = []
@@ -114,7 +115,7 @@ class _Writer:
             if abs(stride) >= LARGE_STRIDE:
                 self.parameters[f"s{value}_{dim}"] = "long", f"{found} / {dtype.itemsize}"
             elif shape[dim] > 1:
-                self.checks.append(f"(a{value}->shape[{dim}] > 1 && {found} != {stride * dtype.itemsize})")
+                self.checks += self.arguments.index(value), dim, stride * dtype.itemsize
             self.strides[value].append(
                 Stride(f"s{value}_{dim}" if abs(stride) >= LARGE_STRIDE else str(stride), stride)
             )
@@ -215,7 +216,8 @@ class _Writer:
                     f"for (long b{n} = 0; b{n} < n{n}; b{n} += {size})", [f"const long m{n} = {count};", *body]
                 )
         entry = [f"const array *a{value} = arrays[{n}];" for n, value in enumerate(self.arguments)]
-        entry += [f"if ({' || '.join(self.checks)}) return {OTHER_STRIDES};"] * bool(self.checks)
+        entry.append(f"static const long literals[] = {{{', '.join(map(str, [*self.checks, -1]))}}};")
+        entry.append(f"if (have_other_strides(arrays, literals)) return {OTHER_STRIDES};")
         extents = [*(f"n{loop}" for loop in range(len(self.block))), *self.long_extents.values()]
         entry += [f"const long {name} = {self.parameters[name][1]};" for name in extents]
         entry.append("long bytes = 0;")

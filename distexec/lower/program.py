@@ -113,7 +113,7 @@ class Wait(NamedTuple):
     message: int
 
 
-class Wave(NamedTuple):
+class Convoy(NamedTuple):
     """Consecutive tasks that go through the cache together. A rank forms these itself, so none is shipped."""
 
     tasks: Sequence[Run]
@@ -125,7 +125,7 @@ class Wave(NamedTuple):
     """Takes the storages, and returns how many threads it used."""
 
 
-Instruction = Allocate | Free | Run | Send | Receive | Wait | Wave
+Instruction = Allocate | Free | Run | Send | Receive | Wait | Convoy
 
 
 @dataclass(frozen=True)

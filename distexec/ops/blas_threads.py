@@ -10,12 +10,14 @@ from typing import Any
 
 _SPIN_VARIABLE, _SPIN_CYCLES_LOG2 = "OPENBLAS_THREAD_TIMEOUT", 20
 _RESTART = "openblas_read_env", "blas_thread_shutdown_"
+_SCIPYS = "scipy.linalg._fblas"
 _shortened: set[str] = set()
+"""The libraries' paths, and "numpy" if that was imported so."""
 
 
 def blas_libraries() -> list[Any]:
     """Those that are loaded. SciPy's wheels bring one apart from NumPy's."""
-    return _libraries("scipy.linalg._fblas" in sys.modules)
+    return _libraries(_SCIPYS in sys.modules)
 
 
 @cache
@@ -35,8 +37,10 @@ def spinning_briefly() -> Iterator[None]:
     """For an OpenBLAS that starts its threads within the block, unless the user has said otherwise."""
     if is_ours := _SPIN_VARIABLE not in os.environ:
         os.environ[_SPIN_VARIABLE] = str(_SPIN_CYCLES_LOG2)
+    was_loaded = "numpy" in sys.modules
     try:
         yield
+        _shortened.update(["numpy"] * (not was_loaded and "numpy" in sys.modules))
     finally:
         if is_ours:
             del os.environ[_SPIN_VARIABLE]
@@ -47,6 +51,8 @@ def shorten_spinning() -> None:
 
     It reads that setting when it starts them. So they are stopped once, as at a fork, and start again when needed.
     """
+    if "numpy" in _shortened and _SCIPYS not in sys.modules:
+        return  # without looking for the libraries, which takes 10 ms
     for library in blas_libraries():
         if library.filepath in _shortened:
             continue

@@ -18,7 +18,7 @@ from distexec.planning.plan import Plan
 from distexec.planning.planner import Planner, Resident
 from distexec.planning.settings import CallContext, Settings, largest_stored
 from distexec.report.statistics import CallStatistics
-from distexec.runtime.waves import foreseen_waves
+from distexec.runtime.convoys import foreseen_convoys
 from distexec.trace.segment import Segment
 from distexec.trace.structure import Structure
 from distexec.trace.values import Value
@@ -46,7 +46,7 @@ def plan_segment(structure: Structure, planner: Planner, call: CallContext) -> P
     """Its results are then taken to lie where the plan would leave them."""
     planned = planner.plan(structure, call.plans.family(structure, call.number), call)
     planned.add_to(call.statistics, len(structure.segment.steps))
-    call.statistics.predicted_seconds -= _saved_by_waves(planned.plan)
+    call.statistics.predicted_seconds -= _saved_by_convoys(planned.plan)
     call.statistics.segments += 1
     results = planned.plan.lowered.results
     for value, residence in zip(structure.values_of(planned.plan.graph, results), results.values()):
@@ -55,14 +55,14 @@ def plan_segment(structure: Structure, planner: Planner, call: CallContext) -> P
 
 
 @functools.lru_cache(maxsize=64)
-def _saved_by_waves(plan: Plan) -> float:
+def _saved_by_convoys(plan: Plan) -> float:
     """A placement's times are of tasks that each stream through memory."""
     if list(plan.ranks) != [0] or 0 not in plan.lowered.written:
         return 0.0
     profile, saved = plan.network.profile, 0.0
     rank = profile.ranks[0] if plan.uses_other_cores else profile.alone
     cached = replace(rank, rates={**rank.rates, "memory": rank.rates["cache"], "cache outer": rank.rates["cache"]})
-    for tasks, nbytes in foreseen_waves(plan.lowered.written[0], threads=1):
+    for tasks, nbytes in foreseen_convoys(plan.lowered.written[0], threads=1):
         loads = [plan.placement.load(run.task) for run in tasks if run.task is not None]
         together = math.hypot(sum(profile.seconds(cached, load) for load in loads), nbytes * rank.rates["memory"])
         saved += max(sum(profile.seconds(rank, load) for load in loads) - together, 0)

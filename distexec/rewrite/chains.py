@@ -54,8 +54,8 @@ def strides_of(base: Shape, view: View) -> tuple[int, ...]:
     return stride_classes(view.strides(dense_strides(base)), view.shape)
 
 
-def block_for_cache(graph: Graph, has_waves: bool = False) -> Graph:
-    """If the rank `has_waves`, those take kernels through the cache at less cost, unless that would store much more."""
+def block_for_cache(graph: Graph, has_convoys: bool = False) -> Graph:
+    """If the rank `has_convoys`, those take kernels through the cache at less cost, unless that would store much more."""
     grouping = Grouping(graph, lambda op: op.follows_signature and not op.can_raise and not isinstance(op, Update))
 
     def traffic(group: Group) -> tuple[list[tuple[int, set[int]]], int]:
@@ -83,7 +83,7 @@ def block_for_cache(graph: Graph, has_waves: bool = False) -> Graph:
             if merged and 2 * _BLOCK_OVER_FIXED * traffic(merged)[1] <= nbytes:
                 grouping.commit(merged)
 
-    def is_left_to_waves(group: Group) -> bool:
+    def is_left_to_convoys(group: Group) -> bool:
         nodes = [graph.nodes[n] for n in group.loops]
         if not all(type(node.op) is Kernel and node.op.compiled for node in nodes):
             return False
@@ -93,7 +93,7 @@ def block_for_cache(graph: Graph, has_waves: bool = False) -> Graph:
         return passed <= sum(chain.types[value].nbytes for value in chain.results)
 
     def fuse(group: Group) -> Node | list[Node] | None:
-        if has_waves and is_left_to_waves(group):
+        if has_convoys and is_left_to_convoys(group):
             return [graph.nodes[n] for n in group.loops]
         if len(group.loops) == 1:
             return None

@@ -103,9 +103,9 @@ def _without_gpus(name: str, fit: Callable[[int, bool], Run], otherwise: Run = l
     return Pass(name, "fuse", "fast_run", otherwise, fitted=fitted)
 
 
-def _blocking_beside_waves(profile: Profile, must_share: bool) -> Run | None:
+def _blocking_beside_convoys(profile: Profile, must_share: bool) -> Run | None:
     is_local = len(profile.ranks) == 1 and not must_share and _has_compiler(profile)
-    return partial(chains.block_for_cache, has_waves=True) if is_local else None
+    return partial(chains.block_for_cache, has_convoys=True) if is_local else None
 
 
 PASSES = [
@@ -141,7 +141,7 @@ PASSES = [
     _without_gpus("scatters", lambda ranks, tight: partial(calls.scatters, ranks=ranks, is_memory_short=tight)),
     _without_gpus("join_copies", lambda *_: each_node(updates.join_copies)),
     Pass("write_into_place", "fuse", "fast_run", updates.write_into_place),
-    Pass("block_for_cache", "fuse", "fast_run", chains.block_for_cache, fitted=_blocking_beside_waves),
+    Pass("block_for_cache", "fuse", "fast_run", chains.block_for_cache, fitted=_blocking_beside_convoys),
     Pass("overwrite_operands", "fuse", "fast_run", updates.overwrite_operands),
 ]
 

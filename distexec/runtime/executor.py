@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distexec.graph import Array, Source
-from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Wave, Window
+from distexec.lower.program import Allocate, Convoy, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.ops.call import Call
 from distexec.ops.exchange import Exchange
 from distexec.ops.parallel import run_on_threads
@@ -93,10 +93,10 @@ def execute(
                 outcome.busy_seconds += seconds
                 if learns:
                     outcome.timed.append((*learns, seconds))
-            elif type(instruction) is Wave:
+            elif type(instruction) is Convoy:
                 storages.update([(heir, storages[storage]) for heir, storage in instruction.heirs.items()])
                 if outcome.is_complete:
-                    _run_wave(instruction, storages, outcome)
+                    _run_convoy(instruction, storages, outcome)
             elif type(instruction) is Allocate:
                 storage, nbytes, result = instruction
                 # After a failure the pool is left alone: fresh pages that nothing touches cost nothing.
@@ -148,16 +148,16 @@ def _run(task: Run, storages: dict[int, Any], threads: int) -> int:
     return used
 
 
-def _run_wave(wave: Wave, storages: dict[int, Any], outcome: Outcome) -> None:
+def _run_convoy(convoy: Convoy, storages: dict[int, Any], outcome: Outcome) -> None:
     start = time.perf_counter()
     try:
-        if (used := wave.launch(storages)) > 1:
+        if (used := convoy.launch(storages)) > 1:
             outcome.threads = max(outcome.threads, used)
-            outcome.threaded.update([task.source.step for task in wave.tasks])
+            outcome.threaded.update([task.source.step for task in convoy.tasks])
     except Exception as error:
-        outcome.error, outcome.source, outcome.is_complete = error, wave.tasks[0].source, False
+        outcome.error, outcome.source, outcome.is_complete = error, convoy.tasks[0].source, False
     outcome.busy_seconds += (seconds := time.perf_counter() - start)
-    for begun, ended in itertools.pairwise([0.0, *wave.ends]):
+    for begun, ended in itertools.pairwise([0.0, *convoy.ends]):
         outcome.spans += start + begun * seconds, start + ended * seconds
 
 

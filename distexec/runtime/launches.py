@@ -29,7 +29,7 @@ from distexec.runtime.calls import (
     sliced,
     through,
 )
-from distexec.runtime.waves import with_waves
+from distexec.runtime.convoys import with_convoys
 
 Storages = dict[int, Any]
 Launch = Callable[[Storages], int]
@@ -65,9 +65,9 @@ class Launches:
         return (threads, compiler().revision) == (self._threads, self._revision)
 
     def program(self) -> Program:
-        """With its waves, from when all its kernels are ready."""
+        """With its convoys, from when all its kernels are ready."""
         if self._awaited and all(map(compiler().loaded, self._awaited)):
-            self._program, self._awaited = with_waves(self._program, self._threads), []
+            self._program, self._awaited = with_convoys(self._program, self._threads), []
         return self._program
 
     def run(self, task: Run, storages: Storages) -> int:

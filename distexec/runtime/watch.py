@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 
-from distexec.lower.program import Instruction, Program, Receive, Run, Send, Wait, Wave
+from distexec.lower.program import Convoy, Instruction, Program, Receive, Run, Send, Wait
 from distexec.runtime import lookout
 from distexec.runtime.launcher import abort_request
 from distexec.runtime.transport import Transport
@@ -101,7 +101,7 @@ def _notes(program: Program) -> list[str]:
     receives = {receive.message: receive for receive in program.instructions if type(receive) is Receive}
     notes, purpose = [], "for the results"
     for instruction in reversed(program.instructions):
-        instruction = instruction.tasks[0] if type(instruction) is Wave else instruction
+        instruction = instruction.tasks[0] if type(instruction) is Convoy else instruction
         if type(instruction) is Run and instruction.source.line:
             name = instruction.op.name
             name = name if len(name) <= _LONGEST_NAME else name[:_LONGEST_NAME] + "..."

@@ -45,8 +45,7 @@ LARGEST_SNAPSHOT = 1 << 20
 """Bytes. A real array up to this size is copied when it meets a lazy one. A larger one is used at once."""
 _BYTES_A_STEP = 1 << 18
 """Copies and adopted arrays count towards a segment's length, so that a long loop cannot pile them up."""
-_MOST_CELLS_UNSWEPT = 2048
-_BOUNDARY = Rules.BOUNDARY
+_MOST_CELLS_UNSWEPT, _MOST_TRUSTED = 2048, 4096
 
 
 class Tracer(Recording):
@@ -102,8 +101,8 @@ class Tracer(Recording):
         """An error that NumPy would have raised earlier. No `try` entered since then may swallow it."""
         self.outermost = outermost
         self._frame: FrameType | None = None
-        self._trusted: CodeType | None = None
-        """The code of the latest operation, which was not foreign."""
+        self._trusted: dict[int, CodeType] = {}
+        """By its identity, the code that has been found not to be foreign."""
         self._depth = self._length = 0
         self._cutter = Cutter()
         self._piled: tuple[Site, int] | None = None
@@ -154,13 +153,14 @@ class Tracer(Recording):
                 return self._attempt(function, args, keywords)
             if self.sticky_error is not None:
                 raise self.sticky_error
-            if (frame := sys._getframe(2)).f_code is not self._trusted:
+            if not (is_trusted := id((frame := sys._getframe(2)).f_code) in self._trusted):
                 frame = calling_frame(self.outermost)
             self._frame, self.site = frame, (frame.f_code, frame.f_lasti)
-            if frame.f_code is not self._trusted:
+            if not is_trusted and id(frame.f_code) not in self._trusted:
                 if self.is_foreign(frame):
                     return self._call_for_library(function, args, keywords)
-                self._trusted = frame.f_code
+                if self.rules >= Rules.BOUNDARY and len(self._trusted) < _MOST_TRUSTED:
+                    self._trusted[id(frame.f_code)] = frame.f_code
             if (ledger := self.ledger).is_alert:
                 if is_too_small(self, line_at(*self.site), args, keywords) and self.pins[-1] is None:
                     self._frame = None
@@ -199,8 +199,7 @@ class Tracer(Recording):
     def index(self, array: LazyArray, key: Any) -> Any:
         """A view records nothing, so in code that is known to be the user's it needs none of the care of `call`."""
         is_plain = not (self._depth or self._running or self.ledger.is_alert or self.sticky_error)
-        is_plain = is_plain and self.rules >= _BOUNDARY and sys._getframe(2).f_code is self._trusted
-        if not is_plain or (view := sliced(array, key)) is None:
+        if not is_plain or id(sys._getframe(2).f_code) not in self._trusted or (view := sliced(array, key)) is None:
             return self.call(operator.getitem, (array, key), {})
         self.operations += 1
         if disarmed:

@@ -6,7 +6,7 @@ from threaded import ranks
 
 from distexec import jit
 from distexec.planning.tiers import Tier
-from distexec.runtime import executor, waves
+from distexec.runtime import convoys, executor
 from distexec.runtime.wavefront import Footprint, Touch, Wavefront
 
 SIZE = 2400
@@ -110,11 +110,11 @@ def test_programs(function, threads, monkeypatch):
         results = run(u := np.random.default_rng(0).random((901, 402)))
         return [u, *(results if isinstance(results, tuple) else [] if results is None else [results])]
 
-    run_wave, lengths = executor._run_wave, []
+    run_convoy, lengths = executor._run_convoy, []
     monkeypatch.setattr(
-        executor, "_run_wave", lambda wave, *more: lengths.append(len(wave.tasks)) or run_wave(wave, *more)
+        executor, "_run_convoy", lambda convoy, *more: lengths.append(len(convoy.tasks)) or run_convoy(convoy, *more)
     )
-    monkeypatch.setattr(waves, "BLOCK_BYTES", 10_000)
+    monkeypatch.setattr(convoys, "BLOCK_BYTES", 10_000)
     with ranks(1, lowest_tier=Tier.LOCAL) as session:
         session.cluster.local.threads_alone = threads
         first, second = outcome(step := jit(function, reproducible=True)), outcome(step)
@@ -122,3 +122,32 @@ def test_programs(function, threads, monkeypatch):
     for ours, again, numpys in zip(first, second, outcome(function), strict=True):
         assert ours.tobytes() == again.tobytes()
         np.testing.assert_allclose(ours, numpys, rtol=1e-9, atol=1e-12, strict=True)
+
+
+def growing(price, total, alive, shock):
+    price *= np.exp(0.1 * shock)
+    total += price
+    alive &= price > 0.3
+
+
+def exchanging(a, b, alive, shock):
+    """Each old array is still needed after the other's new one is made."""
+    total = (a * b).sum(1)
+    a[...], b[...] = b * 2 + shock, a - b + total[:, None]
+    alive ^= a > b
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("function", [growing, exchanging])
+def test_a_chain_writes_over_its_operands(function, size):
+    def outcome(run):
+        a, b, c, shock = np.random.default_rng(0).random((4, 3001, 100))
+        run(*(arrays := [a.copy(), b.copy(), c > 0.5, shock.copy()]))
+        return arrays
+
+    with ranks(size, lowest_tier=Tier.LOCAL):
+        got = outcome(step := jit(function, reproducible=True, spread=size > 1))
+    for ours, numpys in zip(got, outcome(function), strict=True):
+        np.testing.assert_allclose(ours, numpys, rtol=1e-13)
+    if function is growing and size == 1:
+        assert step.stats["ranks"][0]["peak_bytes"] < got[0].nbytes

@@ -1,6 +1,6 @@
-"""Joining consecutive tasks of kernels and copies into waves, which make one pass over memory where they made several.
+"""Joining consecutive tasks of kernels and copies into convoys, which make one pass over memory where they made several.
 
-What a wave is depends on the program and the number of threads alone, so results do too.
+What a convoy is depends on the program and the number of threads alone, so results do too.
 """
 
 import itertools
@@ -18,14 +18,14 @@ from distexec.kernels import team
 from distexec.kernels.compiler import compiler
 from distexec.kernels.kernel import Kernel
 from distexec.kernels.team import PARTIAL, Call, Extract
-from distexec.lower.program import Allocate, Free, Instruction, Program, Run, Wave, Window, reach
+from distexec.lower.program import Allocate, Convoy, Free, Instruction, Program, Run, Window, reach
 from distexec.ops.update import CACHE_LINE, Update
 from distexec.runtime.calls import calls_of, is_compiled, is_native, owners_of, through
 from distexec.runtime.pool import LARGEST_OWNING_RESULT
 from distexec.runtime.wavefront import Footprint, Phase, Touch, Wavefront
 
 SMALLEST_SHARE = 128 << 10
-"""Bytes of a task, for each thread. A smaller task may go along with a wave, but is no reason for one."""
+"""Bytes of a task, for each thread. A smaller task may go along with a convoy, but is no reason for one."""
 BLOCK_BYTES = 48 << 10
 """Of one array. Several such blocks, and the rows by which calls lag, then stay in the second-level cache."""
 _LARGEST_REPEATED = 32 << 10
@@ -36,7 +36,7 @@ _LEAST_IN_LANES, _MOST_UNEVEN = 0.7, 1.3
 _SCRATCH = -1
 
 
-def with_waves(program: Program, threads: int) -> Program:
+def with_convoys(program: Program, threads: int) -> Program:
     instructions: list[Instruction] = []
     for taken, former in _groups(program, threads):
         with suppress(team.NotCompiled):
@@ -45,13 +45,13 @@ def with_waves(program: Program, threads: int) -> Program:
     return replace(program, instructions=tuple(instructions))
 
 
-def foreseen_waves(program: Program, threads: int) -> list[tuple[Sequence[Run], int]]:
+def foreseen_convoys(program: Program, threads: int) -> list[tuple[Sequence[Run], int]]:
     """The tasks of each, and the bytes that it brings through the cache. Nothing is compiled."""
     return [(former.tasks, former.nbytes) for _, former in _groups(program, threads) if former]
 
 
 def _groups(program: Program, threads: int) -> Iterator[tuple[Sequence[Instruction], "_Former | None"]]:
-    """All its instructions, some at a time, with the wave that they make. A program with messages has none."""
+    """All its instructions, some at a time, with the convoy that they make. A program with messages has none."""
     if any(type(x) not in (Allocate, Run, Free) for x in program.instructions):
         yield program.instructions, None
         return
@@ -84,7 +84,7 @@ class _Sum(NamedTuple):
 
 
 class _Former:
-    """Of one wave. Its memory is held from start to end, so a new storage takes that of one which is freed."""
+    """Of one convoy. Its memory is held throughout, so a new storage takes that of one which is freed."""
 
     def __init__(self, program: Program, threads: int, sizes: Counter[int], held: dict[int, int]) -> None:
         """`held` has the bytes of each storage that the program has allocated, and not yet freed."""
@@ -112,7 +112,7 @@ class _Former:
         return sum(self._sizes[memory] for memory, _ in touched)
 
     def take(self, instructions: Iterator[Instruction]) -> int:
-        """As many as make a wave. Returns how many."""
+        """As many as make a convoy. Returns how many."""
         allocations: list[Allocate] = []
         count = 0
         for instruction in instructions:
@@ -199,7 +199,7 @@ class _Former:
         assert self._front is not None
         ends = [weight / sum(self._weights) for weight in itertools.accumulate(self._weights)]
         launch = _launch(self._calls, self._front.phases(), self._sums, self._threads)
-        return [*self._allocations.values(), Wave(self.tasks, ends, self._memories, launch), *self._frees]
+        return [*self._allocations.values(), Convoy(self.tasks, ends, self._memories, launch), *self._frees]
 
 
 def _sliceable_calls(task: Run, inputs: Sequence[Window], outputs: Sequence[Window]) -> list[Call] | None:
