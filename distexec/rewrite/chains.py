@@ -55,7 +55,7 @@ def strides_of(base: Shape, view: View) -> tuple[int, ...]:
 
 
 def block_for_cache(graph: Graph, has_convoys: bool = False) -> Graph:
-    """If the rank `has_convoys`, those take kernels through the cache at less cost, unless that would store much more."""
+    """If the rank `has_convoys`, kernels alone are left to those, unless that would store much more."""
     grouping = Grouping(graph, lambda op: op.follows_signature and not op.can_raise and not isinstance(op, Update))
 
     def traffic(group: Group) -> tuple[list[tuple[int, set[int]]], int]:

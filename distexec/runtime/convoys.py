@@ -1,4 +1,4 @@
-"""Joining consecutive tasks of kernels and copies into convoys, which make one pass over memory where they made several.
+"""Joining consecutive tasks of kernels and copies into convoys, which make one pass over memory between them.
 
 What a convoy is depends on the program and the number of threads alone, so results do too.
 """

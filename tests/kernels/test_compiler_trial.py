@@ -85,7 +85,8 @@ def test_a_compiler_that_was_out_of_order_is_tried_again(wrapper, tmp_path):
 
 def test_a_kernel_that_fails_leaves_the_others_compiled(wrapper, caplog, monkeypatch):
     compiler = wrapper('sed "s/= tanh(/= syntax error(/" | gcc "$@"')
-    monkeypatch.setattr("distexec.runtime.launches.compiler", lambda: compiler)
+    for module in ("runtime.launches", "kernels.team"):
+        monkeypatch.setattr(f"distexec.{module}.compiler", lambda: compiler)
     x = np.linspace(0, 1, 50_000)
     with ranks(1):
         for function in (lambda x: np.tanh(x) + 1, lambda x: x * x + 1):
