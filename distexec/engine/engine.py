@@ -14,7 +14,7 @@ from distexec.cost.profile import Profile
 from distexec.engine.stepwise import run_stepwise
 from distexec.engine.stretches import run_in_stretches
 from distexec.planning.cache import Family, PlanCache
-from distexec.planning.estimate import TRIVIAL_SECONDS, estimate
+from distexec.planning.estimate import TRIVIAL_SECONDS, estimate, needs_search
 from distexec.planning.rounds import Stretch, stretches_of
 from distexec.planning.settings import CallContext, Settings, largest_stored
 from distexec.planning.tiers import Means, Tier, seconds_saved
@@ -59,7 +59,7 @@ class CallRunner(NamedTuple):
 
     def savings(self, pending: Sequence[Step]) -> Savings:
         ahead = estimate(pending)
-        if self.needs_tracing or ahead.demands or any(step.pin is not None for step in pending):
+        if self.needs_tracing or needs_search(pending, ahead):
             return Savings(self.call.statistics.promised_seconds, math.inf)
         hoped = seconds_saved(ahead, Tier.LOCAL, self.call.means) if pending else 0.0
         means = self.call.means

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from distexec.graph import Array
-from distexec.planning.estimate import estimate
+from distexec.planning.estimate import estimate, needs_search
 from distexec.planning.rounds import Stretch
 from distexec.planning.routine import Routine
 from distexec.planning.tiers import Kin, Standing
@@ -26,8 +26,7 @@ class Family:
     def __init__(self, structure: Structure, kin: Kin) -> None:
         steps = structure.segment.steps
         self.standing = Standing(estimate(steps), kin)
-        is_pinned = any(step.pin is not None for step in steps)
-        self.demands_search = is_pinned or not steps or self.standing.estimate.demands > 0
+        self.demands_search = not steps or needs_search(steps, self.standing.estimate)
         self.mean_bytes = self.standing.estimate.nbytes / max(len(steps), 1)
         self.is_a_loop = 3 * len({step.form for step in steps}) < len(steps)
         self.can_raise = any(step.op.can_raise for step in steps)

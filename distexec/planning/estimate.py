@@ -52,6 +52,11 @@ def estimate(steps: Iterable[Step]) -> Estimate:
     return Estimate(*map(sum, zip(*map(of_step, steps))))
 
 
+def needs_search(steps: Iterable[Step], together: Estimate) -> bool:
+    """Whether only a plan on measured times can place them."""
+    return together.demands > 0 or any(step.pin is not None for step in steps)
+
+
 def load_of(step: Step) -> Load:
     types = _operand_types(step)
     if (traffic := step.op.traffic(types, True)) is None:

@@ -12,7 +12,7 @@ from distexec.cost.profile import Profile
 from distexec.errors import UsageError
 from distexec.graph import Source
 from distexec.planning.cache import PlanCache
-from distexec.planning.estimate import estimate
+from distexec.planning.estimate import estimate, needs_search
 from distexec.planning.peek import DryTracer
 from distexec.planning.plan import Plan
 from distexec.planning.planner import Planner, Resident
@@ -80,8 +80,8 @@ class _PlanningTracer(DryTracer):
     def see(self, segment: Segment, is_last: bool) -> None:
         if not segment.steps and not segment.outputs:
             return
-        work, is_pinned = estimate(segment.steps), any(step.pin is not None for step in segment.steps)
-        self.needs_ranks |= is_pinned or work.demands > 0 or work.serial > _MOST_SERIAL * work.seconds
+        work = estimate(segment.steps)
+        self.needs_ranks |= needs_search(segment.steps, work) or work.serial > _MOST_SERIAL * work.seconds
         self.plans.append(plan_segment(Structure(segment), self.planner, self.context))
         if not is_last:
             self.stored(segment)

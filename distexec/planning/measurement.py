@@ -13,7 +13,7 @@ from distexec.cost.fitting import grouped
 from distexec.cost.profile import Profile, Rates
 from distexec.graph import Line
 from distexec.planning.cache import PlanCache
-from distexec.planning.estimate import estimate
+from distexec.planning.estimate import estimate, needs_search
 from distexec.planning.forecast import Forecast, plan_segment
 from distexec.planning.plan import Plan
 from distexec.planning.planner import Planner
@@ -155,7 +155,7 @@ class Forecaster:
             elif standing.tier is not Tier.STEPWISE:
                 saved = standing.saved(Tier.LOCAL, means) - standing.saved(Tier.STEPWISE, means)
                 later = latest * (1 - min(max(saved / standing.estimate.seconds, 0), _MOST_SAVED))
-            is_demanded = standing.estimate.demands > 0 or any(step.pin is not None for step in steps)
+            is_demanded = needs_search(steps, standing.estimate)
             is_asked = call.demands_search or self._searches_all
             outlooks[runs[0].family] = _Outlook(standing.tier is Tier.SEARCHED or is_demanded or is_asked, later)
         return outlooks
