@@ -16,7 +16,8 @@ from figures import Figures, Target
 from whole_programs import PEERS, Race
 from whole_sections import SLOWEST_PEER
 
-TRIES = 2
+TURNS = ("cpu", "auto", "auto", "cpu") * 2
+"""The best of each counts. Neither always follows the other, so that a drift of the machine favours none."""
 
 
 def main() -> int:
@@ -29,7 +30,7 @@ def main() -> int:
         for name in options.programs:
             race = Race(Bench(Path(folder), [], [], scale=1), name)
             row = {"NumPy": (numpy := race.on_numpy())}
-            for devices in ("cpu", "auto") * TRIES:
+            for devices in TURNS:
                 if (run := race.on_distexec(options.ranks, f"--devices={devices}")).problem:
                     sys.exit(f"{name}, on {devices}: {run.problem}")
                 row[devices] = min(run, row.get(devices, run), key=lambda run: run.seconds)
