@@ -30,7 +30,7 @@ _SAVED_BY_FINISHING = 0.05
 _STEP, _FUSED_STEP, _SEGMENT, _PLANNED_SEGMENT = 12e-6, 4e-6, 150e-6, 300e-6
 _PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
 _SEARCH, _SEARCH_A_STEP_AND_RANK, _CALIBRATION = 0.1, 0.3e-3, 2.0
-_GPU_START = 4.0
+_GPU_START, _LONG_LOOP = 4.0, 0.13
 _SCIPY, _COMPILER, _COMPILER_A_STEP, _MOST_STEPS_COMPILED = 0.22, 0.06, 0.003, 60
 _MOST_RANKS_PRICED, _MOST_COMPILERS = 16, 4
 
@@ -78,7 +78,7 @@ class Standing:
     runs_ahead: int = 1
     """Those that are certain to come, with the present one."""
     is_looping: bool = False
-    """Whether it keeps recurring in this call. A loop is expected to go on for as long as it has."""
+    """Whether it keeps recurring in a first call."""
     may_use_scipy: bool = False
     _saved: dict[Tier, float] = field(default_factory=dict)
 
@@ -102,8 +102,9 @@ class Standing:
         return self.expected_seconds * self.runs_ahead
 
     @property
-    def _seconds_in_all(self) -> float:
-        return self.seconds * (1 + self.is_looping) + self.seconds_ahead
+    def _seconds_hoped_for(self) -> float:
+        """A loop is expected to go on for as long as it has, once it is too long for a short program's."""
+        return self.seconds * (self.is_looping and self.seconds >= _LONG_LOOP)
 
     @property
     def is_cheap_to_plan(self) -> bool:
@@ -123,7 +124,7 @@ class Standing:
         so_far = (self.seconds + self.seconds_ahead) * budget.weight
         if self._earns_search(means, budget, so_far):
             self.tier, self.latest_seconds = Tier.SEARCHED, 0.0
-        elif self.tier is Tier.STEPWISE and self._earns_plan(budget, self._seconds_in_all * budget.weight):
+        elif self.tier is Tier.STEPWISE and self._earns_plan(budget, so_far):
             self.tier, self.kin.has_kernels = Tier.LOCAL, True
 
     def _earns_search(self, means: Means, budget: Budget, so_far: float) -> bool:
@@ -148,7 +149,8 @@ class Standing:
         price = margin * (_PLAN + _PLAN_A_STEP * estimate.steps) + compiling
         paid_by_kin = min(compiling, share * (self.kin.seconds - self.seconds) / 2)
         repaid = share * max(self.seconds_ahead - waiting, 0)
-        return price - paid_by_kin <= so_far * share and budget.spend(price - repaid, so_far)
+        in_all = so_far + self._seconds_hoped_for
+        return price - paid_by_kin <= in_all * share and budget.spend(price - repaid, so_far)
 
     def earns_gpus(self, budget: Budget) -> bool:
         """Their start. Work that has not run yet is priced as NumPy's, which fused threads may do far sooner."""
@@ -171,7 +173,8 @@ class Standing:
     @property
     def waits_for_drafts(self) -> bool:
         """Work without its kernels is worth less than the cores are to the compiler, if there is enough of it."""
-        fusible = self._seconds_in_all * self.estimate.fusible / max(self.estimate.seconds, 1e-9)
+        in_all = self.seconds + self.seconds_ahead + self._seconds_hoped_for
+        fusible = in_all * self.estimate.fusible / max(self.estimate.seconds, 1e-9)
         return _SAVED_BY_FUSING * fusible >= self._price_of_compiling * max(self.threads / _MOST_COMPILERS, 1)
 
     @property
@@ -188,7 +191,7 @@ class Budget:
     """Of one call. A short program is not to wait for plans that only a longer one would repay."""
 
     def __init__(self, earlier_calls: float) -> None:
-        self.is_unlimited = earlier_calls >= len(_BUDGETS)
+        self.is_first, self.is_unlimited = not earlier_calls, earlier_calls >= len(_BUDGETS)
         self.weight = _HABIT if self.is_unlimited else 1
         self._left, self._share = (math.inf, 0.0) if self.is_unlimited else _BUDGETS[int(earlier_calls)]
 
