@@ -15,6 +15,7 @@ from distexec.calibration.samples import Action, benchmarks
 from distexec.cost.fitting import Sample, Timings, banded, grouped
 from distexec.cost.profile import BLAS_KINDS, CACHED_BYTES, COMPILED_KINDS
 from distexec.files.memory import usable_memory
+from distexec.kernels import stock
 from distexec.kernels.compiler import compiler, processor
 from distexec.ops.cores import usable_cores
 from distexec.ops.threads import share_out
@@ -82,7 +83,7 @@ def _time(action: Action, seconds: float) -> float:
 
 
 def _compile(worker: Worker, thorough: bool) -> None:
-    compiler().prepare(benchmark.kernel.source for benchmark in benchmarks(thorough) if benchmark.kernel)
+    compiler().prepare([*(x.kernel.source for x in benchmarks(thorough) if x.kernel), *stock.sources()])
 
 
 def _run_benchmark(worker: Worker, thorough: bool, number: int, alone: bool = False) -> float:

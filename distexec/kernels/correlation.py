@@ -55,7 +55,7 @@ int kernel(array **arrays, int parity, double outside) {
     return 0;
 }
 """
-_SOURCES = {np.dtype(real): _SOURCE.replace("REAL", name) for real, name in (("f8", "double"), ("f4", "float"))}
+SOURCES = {np.dtype(real): _SOURCE.replace("REAL", name) for real, name in (("f8", "double"), ("f4", "float"))}
 
 
 class Pass(NamedTuple):
@@ -76,7 +76,7 @@ def compiled(dtype: np.dtype[np.generic]) -> Function | None:
     """`None` until the compiler, which this starts in the background, has built it."""
     from distexec.kernels.compiler import compiler  # a short program does not wait for this import
 
-    return compiler().if_ready(_SOURCES[dtype]) if dtype in _SOURCES else None
+    return compiler().if_ready(SOURCES[dtype]) if dtype in SOURCES else None
 
 
 def correlate(kernel: Function, given: Array, result: Array, how: Pass) -> None:

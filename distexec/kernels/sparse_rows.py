@@ -28,7 +28,7 @@ int kernel(array **arrays, long first_entry, long first_column) {
 
 
 @cache
-def _source(index: np.dtype[np.generic], real: np.dtype[np.generic]) -> str:
+def source(index: np.dtype[np.generic], real: np.dtype[np.generic]) -> str:
     return _SOURCE.replace("INDEX", C_TYPES[index]).replace("REAL", C_TYPES[real])
 
 
@@ -38,5 +38,5 @@ def multiply(pointers: Array, columns: Array, entries: Array, x: Array, result: 
     is_alike = pointers.dtype == columns.dtype and entries.dtype == x.dtype == result.dtype and x.dtype.char in "fd"
     if not is_alike or not all(array.ndim == 1 and array.flags.c_contiguous for array in arrays):
         return False
-    kernel = compiler().if_ready(_source(columns.dtype, x.dtype))
+    kernel = compiler().if_ready(source(columns.dtype, x.dtype))
     return kernel is not None and not kernel(as_pointers(arrays), ctypes.c_long(entry), ctypes.c_long(column))

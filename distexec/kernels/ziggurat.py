@@ -28,7 +28,7 @@ class Fields(NamedTuple):
     rejects: int
 
 
-_FIELDS = {
+FIELDS = {
     "uniform": Fields(0, 11, 53, 0, 0),
     "normal": Fields(0, 9, 52, 1 << 8, 1),
     "exponential": Fields(3, 11, 53, 0, 1),
@@ -107,17 +107,17 @@ _lock = threading.Lock()
 
 
 @cache
-def _source(family: str) -> str:
-    source = _SOURCE.replace("NAME", family)
-    for name, value in _FIELDS[family]._asdict().items():
-        source = source.replace(name.upper(), str(value))
-    return source
+def source(family: str) -> str:
+    text = _SOURCE.replace("NAME", family)
+    for name, value in FIELDS[family]._asdict().items():
+        text = text.replace(name.upper(), str(value))
+    return text
 
 
 def compiled(family: str) -> Fill | None:
     """`None` until the compiler, which this starts in the background, has built it."""
     with _lock:
-        return _bound(family) if compiler().if_ready(_source(family)) else None
+        return _bound(family) if compiler().if_ready(source(family)) else None
 
 
 @cache
@@ -125,7 +125,7 @@ def _bound(family: str) -> Fill | None:
     from numpy.random import _generator  # NumPy's manual has cffi open it for these functions
 
     numpys = getattr(ctypes.CDLL(_generator.__file__), f"random_standard_{family}", None)
-    if numpys is None or (kernel := compiler().function(_source(family))) is None:
+    if numpys is None or (kernel := compiler().function(source(family))) is None:
         return None
     kernel.argtypes = [ctypes.c_void_p] * 4 + [ctypes.c_double] * 2  # type: ignore[attr-defined]
     limits, widths = (ctypes.c_uint64 * 256)(), (ctypes.c_double * 256)()

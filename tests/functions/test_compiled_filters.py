@@ -32,7 +32,7 @@ def options_of(name, ndim, chance):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("name", separable._TRIALS)
 def test_any_options(name, dtype):
-    compiler().prepare(correlation._SOURCES.values())
+    compiler().prepare(correlation.SOURCES.values())
     chance, function = random.Random(name + dtype), Public("scipy.ndimage", name)
     if not separable.is_ready(function, np.dtype(dtype)):
         pytest.skip("this SciPy fuses products with sums, so it is left to itself")
@@ -49,7 +49,7 @@ def test_any_options(name, dtype):
 
 
 def test_the_trial_passes_where_scipy_is_built_without_fused_products():
-    compiler().prepare(correlation._SOURCES.values())
+    compiler().prepare(correlation.SOURCES.values())
     x, weights = np.sin(np.arange(400.0)), np.sqrt([2.0, 3])
     is_unfused = np.array_equal(ndimage.correlate1d(x, weights)[1:], x[1:] * weights[1] + x[:-1] * weights[0])
     assert all(separable.is_ready(Public("scipy.ndimage", name), x.dtype) for name in separable._TRIALS) == is_unfused

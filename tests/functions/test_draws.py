@@ -57,7 +57,7 @@ def test_over_seeds_and_sizes(call):
 
 @pytest.mark.parametrize("call", CALLS[:6])
 def test_the_kernel_draws_the_same(call, monkeypatch):
-    compiler().prepare(map(ziggurat._source, ziggurat._FIELDS))
+    compiler().prepare(map(ziggurat.source, ziggurat.FIELDS))
     monkeypatch.setattr(draws, "STEPS_TO_EARN_A_KERNEL", 0)
     function = drawing(call)
     for seed in range(3):
@@ -134,7 +134,7 @@ SERIAL = [
 
 @pytest.mark.parametrize("call", SERIAL)
 def test_smaller_and_legacy_draws_by_their_kernels(call, monkeypatch):
-    compiler().prepare([twister.SOURCE, *map(ziggurat._source, ziggurat._FIELDS)])
+    compiler().prepare([twister.SOURCE, *map(ziggurat.source, ziggurat.FIELDS)])
     monkeypatch.setattr(draws, "STEPS_TO_EARN_A_KERNEL", 0)
     monkeypatch.setattr(draws.large, "FEWEST_ELEMENTS", 1 << 20)
     restored, twisted, restore, fill = [], [], draws.restore, twister.fill

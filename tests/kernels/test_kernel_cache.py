@@ -9,7 +9,7 @@ import pytest
 
 from distexec.files import cache, temporary
 from distexec.kernels import compiler as compiling
-from distexec.kernels import library
+from distexec.kernels import library, stock
 from distexec.kernels.compiler import Compiler
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no compiler")
@@ -144,3 +144,8 @@ def test_a_draft_serves_until_the_final_code_is_asked_for(tmp_path, monkeypatch)
     assert (draft := first.function(SEVEN))() == 7 and builds_needed() == 1
     first.prepare([SEVEN])
     assert first.function(SEVEN) is not draft and (first.builds, first.revision) == (1, 1)
+
+
+def test_the_stock_loops_build_as_one_text():
+    text = "".join(compiling._renamed(source, f"stock_{n}") for n, source in enumerate(stock.sources()))
+    assert compiling.compiler()._compile(text, "", as_draft=True).startswith(b"\x7fELF")
