@@ -79,8 +79,7 @@ def _made_up(reads: Sequence[Window], writes: Sequence[Window], op_may_refuse: b
     """Operands that share a storage share memory here too. Pages that no window shows cost nothing."""
     ends: dict[int, int] = {}
     for window in (*reads, *writes):
-        reach = sum((extent - 1) * max(stride, 0) for extent, stride in zip(window.shape, window.strides))
-        ends[window.storage] = max(ends.get(window.storage, 0), window.offset + reach + window.dtype.itemsize)
+        ends[window.storage] = max(ends.get(window.storage, 0), window.reach[1])
     storages = {storage: np.zeros(end, np.uint8) for storage, end in ends.items()}
     inputs, outputs = (
         [np.ndarray(w.shape, w.dtype, storages[w.storage], *w[3:]) for w in ws] for ws in (reads, writes)

@@ -110,7 +110,7 @@ def check_memory(rank: int, program: Program) -> None:
             case Run(op, inputs, outputs, _, in_place):
                 for window in inputs + outputs:
                     touch(window)
-                overwritten = [outputs[n] for n in op.overwritable if outputs[n] in inputs] + [*outputs[:in_place]]
+                overwritten = [outputs[n] for n in op.overwritable if outputs[n] in inputs] + list(outputs[:in_place])
                 require(all(x.storage not in lent for x in overwritten), "overwrites what it is still sending")
             case Send(window, _, _, packed):
                 touch(window)

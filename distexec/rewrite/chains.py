@@ -93,10 +93,10 @@ def block_for_cache(graph: Graph, has_convoys: bool = False) -> Graph:
         return passed <= sum(chain.types[value].nbytes for value in chain.results)
 
     def fuse(group: Group) -> Node | list[Node] | None:
-        if has_convoys and is_left_to_convoys(group):
-            return [graph.nodes[n] for n in group.loops]
         if len(group.loops) == 1:
             return None
+        if has_convoys and is_left_to_convoys(group):
+            return [graph.nodes[n] for n in group.loops]
         (chain, operands, results), (streamed, fixed) = grouping.chain(group), traffic(group)
         block = block_shape(chain, streamed, max(SMALLEST_BLOCKED // 2, _BLOCK_OVER_FIXED * fixed * 5 // 4))
         return Node(_blocked(chain, block), operands, results, graph.nodes[max(group.loops)].source)

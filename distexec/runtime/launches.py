@@ -19,7 +19,7 @@ from distexec.lower.program import Program, Run, Window
 from distexec.ops import parallel
 from distexec.ops.elementwise import Cast
 from distexec.ops.splitting import Key, Layout, Part, cut_for_threads
-from distexec.ops.update import Piece, Update
+from distexec.ops.update import CACHE_LINE, Piece, Update
 from distexec.runtime.calls import (
     calls_of,
     is_compiled,
@@ -35,7 +35,7 @@ Storages = dict[int, Any]
 Launch = Callable[[Storages], int]
 """Returns how many threads it used."""
 
-_MOST_PIECES_COMPARED, _ALIGNMENT = 32, 64
+_MOST_PIECES_COMPARED = 32
 
 
 class _Join(NamedTuple):
@@ -179,6 +179,6 @@ def _job(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: bool, thread
                 strides = np.empty(result.shape, result.dtype).strides
                 results[-1] = result._replace(storage=len(windows), offset=scratch_bytes, strides=strides)
                 joins.append(_Join(n, key, join, results[-1]))
-                scratch_bytes += math.ceil(result.nbytes / _ALIGNMENT) * _ALIGNMENT
+                scratch_bytes += math.ceil(result.nbytes / CACHE_LINE) * CACHE_LINE
         parts.append(list(calls_of(own or op, [sliced(windows[n], key) for n, key in reads], results, in_place)))
     return _Job(team.whole_calls(parts), cut.threads if cut else 1, joins, scratch_bytes)

@@ -10,7 +10,7 @@ from distexec.trace.lazy import NUMPY_NUMBERS, ArrayRecorder, LazyArray
 
 NUMBERS = NUMPY_NUMBERS | {bool, int, float, complex}
 _LITERALS = frozenset({bool, int, str, NoneType, EllipsisType})
-_BOUNDS = frozenset({int, NoneType})
+BOUNDS = frozenset({int, NoneType})
 _MOST_FORMS, _MOST_ITEMS = 1 << 14, 64
 
 _forms: dict[Hashable, object] = {}
@@ -36,14 +36,14 @@ def form_of(t: ArrayRecorder, x: Any, arrays: list[Any]) -> Hashable:
     if (kind is tuple or kind is list) and len(x) <= _MOST_ITEMS:
         items: list[Hashable] = [kind]
         for item in x:
-            if type(item) is slice and item.step is None and type(item.start) in _BOUNDS and type(item.stop) in _BOUNDS:
+            if type(item) is slice and item.step is None and type(item.start) in BOUNDS and type(item.stop) in BOUNDS:
                 items.append((item.start, item.stop))  # the commonest of all, and no other form begins with a bound
             else:
-                items.append(item if type(item) in _BOUNDS else form_of(t, item, arrays))
+                items.append(item if type(item) in BOUNDS else form_of(t, item, arrays))
         return tuple(items)
     if kind is slice:
         start, stop, step = x.start, x.stop, x.step
-        if type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS:
+        if type(start) in BOUNDS and type(stop) in BOUNDS and type(step) in BOUNDS:
             return kind, start, stop, step
     elif kind in _LITERALS:
         return kind, x

@@ -1,17 +1,15 @@
 """Basic indexing, which only makes a view. It is half of a stencil's operations, so it asks NumPy nothing."""
 
-from types import NoneType
 from typing import Any
 
 from distexec.graph import FIXED, View
-from distexec.trace.forms import form_of_array
+from distexec.trace.forms import BOUNDS, form_of_array
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import REJECTIONS, Untraceable
 
 Key = tuple[Any, ...]
 
 _ALL = slice(None)
-_BOUNDS = frozenset({int, NoneType})
 _MOST_KNOWN = 1 << 14
 
 _known: dict[Key, tuple[View, object]] = {}
@@ -24,10 +22,10 @@ def sliced(array: LazyArray, key: Any) -> LazyArray | None:
     for index in (key := key if type(key) is tuple else (key,)):
         if type(index) is slice:
             start, stop, step = bounds = index.start, index.stop, index.step
-            if type(start) not in _BOUNDS or type(stop) not in _BOUNDS or type(step) not in _BOUNDS:
+            if type(start) not in BOUNDS or type(stop) not in BOUNDS or type(step) not in BOUNDS:
                 return None
             question.append(bounds)
-        elif type(index) in _BOUNDS or index is ...:
+        elif type(index) in BOUNDS or index is ...:
             question.append(index)
         else:
             return None
