@@ -26,6 +26,7 @@ def on_ranks(cases, counts):
 
 
 @pytest.mark.parametrize(("name", "count"), on_ranks(behaviour_cases.CASES, (2, 3, 5)))
+@pytest.mark.slow
 def test_behaviour(name, count):
     with ranks(count):
         behaviour_cases.check(name, spread)

@@ -109,7 +109,8 @@ def test_constant_powers(dtype):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype"), [((3, 70), "f8"), ((300, 3), "i2"), ((5, 9, 261), "f4"), ((70, 2100), "f8")]
+    ("shape", "dtype"),
+    [((3, 70), "f8"), ((300, 3), "i2"), pytest.param((5, 9, 261), "f4", marks=pytest.mark.slow), ((70, 2100), "f8")],
 )
 def test_reductions_along_every_axis(shape, dtype):
     x = np.random.default_rng(0).integers(-9, 9, shape).astype(dtype)

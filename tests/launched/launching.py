@@ -21,6 +21,7 @@ _ENVIRONMENT = {
     "MPIEXEC_TIMEOUT": str(SECONDS + 5),  # in case pytest itself is killed
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "^ofi",  # looking for a fabric takes a second at each start; `.ci/installs` runs the default
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
 _OPEN_MPI_BANNER = re.compile(r"^-{70,}\n.*?^-{70,}\n", re.DOTALL | re.MULTILINE)

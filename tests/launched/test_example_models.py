@@ -27,7 +27,7 @@ sys.exit(max(main(call) for call in json.loads(sys.argv[1])))
 """
 
 
-@pytest.mark.parametrize("ranks", [None, 2, pytest.param(5, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("ranks", [2, *(pytest.param(x, marks=pytest.mark.slow) for x in (None, 5))])
 def test_models_pass_the_check_with_every_rank_at_work(ranks, tmp_path):
     flags = ["--check", "--spread"] if ranks else ["--check"]
     calls = [

@@ -99,7 +99,10 @@ def test_a_chain_of_products_is_reordered():
     assert [graph.types[node.outputs[0]].shape for node in graph.nodes] == [(40, 6), (40, 6)]
 
 
-@pytest.mark.parametrize(("order", "dtype"), [(40, "f8"), (403, "f8"), (50, "f4"), (33, "c16")])
+@pytest.mark.parametrize(
+    ("order", "dtype"),
+    [(40, "f8"), *(pytest.param(*x, marks=pytest.mark.slow) for x in [(403, "f8"), (50, "f4"), (33, "c16")])],
+)
 def test_blocked_factorisations(order, dtype, monkeypatch):
     def solve_and_factor(a, b):
         return (

@@ -39,7 +39,7 @@ def play(footprints, slices):
     return memories
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 15)) for seed in range(40)])
 def test_any_order_of_the_parts_is_as_good_as_call_after_call(seed):
     rng, footprints = np.random.default_rng(seed), []
     front = Wavefront(int(rng.integers(1, 6)), int(rng.integers(1, 9)), dict.fromkeys(range(4), SIZE))

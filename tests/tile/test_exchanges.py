@@ -48,7 +48,7 @@ def short_segments(monkeypatch):
     monkeypatch.setattr(tracer, "WATCHED_FROM", 16)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_rows_in_a_loop(seed, monkeypatch, short_segments):
     def sweep(x):
         x, total = x * 2, 0

@@ -12,8 +12,10 @@ from threaded import ranks
 
 from distexec import jit
 
+slow = pytest.mark.slow
 
-@pytest.mark.parametrize("seed", range(100))
+
+@pytest.mark.parametrize("seed", [pytest.param(seed, marks=[slow] * (seed >= 40)) for seed in range(100)])
 def test_random_program(seed, monkeypatch):
     rng = random.Random(seed)
     place_at_random(rng, monkeypatch)
@@ -70,7 +72,7 @@ def random_numerics(rng):
 @pytest.mark.parametrize(
     ("seed", "count", "placement"),
     [
-        pytest.param(seed, count, placement, id=f"{seed}-{count} ranks-{placement}")
+        pytest.param(seed, count, placement, id=f"{seed}-{count} ranks-{placement}", marks=[slow] * (seed >= 5))
         for seed, (count, placement) in zip(range(16), cycle(product((1, 2, 4, 6), ("planned", "random"))))
     ],
 )
