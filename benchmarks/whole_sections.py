@@ -20,7 +20,10 @@ TEN_TIMES_THE_WORK = {
     **{"decoder": {"new": 150}, "gaussian_process": {"n": 7500}, "imaging": {"count": 1100}},
     **{"lattice_boltzmann": {"nx": 8000}, "option_paths": {"paths": 20_000_000}, "patterns": {"steps": 500}},
     **{"sensor_cleaning": {"n": 200_000_000}, "shallow_water": {"end": 0.12}, "soft_spheres": {"n": 6300, "box": 16.1}},
-    **{"sparse_solver": {"n": 3160}},
+    **{"sparse_solver": {"n": 3160}, "association": {"variants": 160_000}, "groundwater": {"steps": 220}},
+    **{"ising": {"n": 3800}, "seismic": {"n": 345}, "tomography": {"views": 2400}, "landscape": {"n": 3160}},
+    **{"plasma": {"particles": 20_000_000}, "recommender": {"users": 30_000}, "waveguide": {"n": 3160}},
+    **{"renderer": {"width": 3480, "height": 2530}},
 }
 """Roughly: by the size, where that fits in memory and NumPy's time follows it, and else by the rounds."""
 
