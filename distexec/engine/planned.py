@@ -140,7 +140,7 @@ class PlanRunner:
         finally:
             cluster.local.forget(name for name, resident in zip(results, residents) if resident is None)
         self.planner.learn(planned, call.settings, outcomes, ended - started)
-        spare = [value for n in hosted if holdings[n].is_spare and (value := structure.inputs[n]).owner]
+        spare = [value for n in hosted if holdings[n].may_be_overwritten and (value := structure.inputs[n]).owner]
         self._move_out(results, spare)
         arrived = [value for value in segment.outputs if value.host is not None] if spare else []
         in_place = [(new, old) for old in spare for new in arrived if np.may_share_memory(new.host, old.host)]
@@ -189,7 +189,9 @@ class PlanRunner:
             failures.clear()
             for outcome in outcomes:  # a frame in the traceback has it, and that cycle would keep every array alive
                 outcome.error = None
-            raise StepFailed(segment.steps[step] if source.line else None, error)
+            # Memory may run out in a kernel that has the line of a checked gather, after inputs have been overwritten.
+            is_late = type(error) is MemoryError and any(x.is_spare_once_checked for x in plan.boundary.inputs.values())
+            raise StepFailed(segment.steps[step] if source.line and not is_late else None, error)
 
     def _keep(
         self, segment: Segment, plan: Plan, values: list[Value], names: list[int], residents: list[Resident | None]

@@ -22,8 +22,8 @@ class Storage:
     buffers: list[Buffer] = field(default_factory=list)
     allocation: int | None = None
     """The instruction that allocates it, unless it comes from an earlier segment or from the user."""
-    is_spare: bool = True
-    """Whether a result may overwrite it after its last use."""
+    spare_from: float = 0
+    """The first turn at which a result may overwrite it, after its last use."""
 
 
 @dataclass(eq=False)
@@ -37,6 +37,8 @@ class Buffer:
     """A send reads it directly, for as long as the receiver takes."""
     storage: Storage | None = None
     offset: int = 0
+    within: Place | None = None
+    """Its place in a concatenation, where it is made."""
 
     @property
     def nbytes(self) -> int:
@@ -67,6 +69,11 @@ class Place(NamedTuple):
     view: View
     """Of the whole value."""
 
+    @property
+    def layout(self) -> tuple[int, tuple[int, ...]]:
+        """Its offset in the buffer and its strides, in elements."""
+        return _place_in(self.buffer.box, self.view, 1)
+
 
 def share_memory(op: Op, inputs: Sequence[Place], outputs: Sequence[Place], turn: int, is_on_cpu: bool) -> set[Buffer]:
     """Give a task's results their operands' memory, where the operation and everyone else allow it. Returns those."""
@@ -93,7 +100,7 @@ def _is_done_with(old: Buffer, turn: int) -> bool:
     storage = old.storage
     assert storage is not None
     ends_here = all(other.last_use <= turn and not other.is_kept and not other.is_lent for other in storage.buffers)
-    return ends_here and storage.is_spare and old.nbytes == storage.nbytes
+    return ends_here and turn >= storage.spare_from and old.nbytes == storage.nbytes
 
 
 def _try_to_view(operand: Place, result: Place, turn: int) -> bool:

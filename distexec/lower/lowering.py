@@ -1,6 +1,7 @@
 """Writing one rank's program: when memory is allocated and freed, and when receives are posted."""
 
 import itertools
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,7 +9,9 @@ from distexec.graph import Alias, Region, Source, View
 from distexec.lower.binding import Binding, BoundEvent, BoundReceive, BoundSend, BoundTask
 from distexec.lower.blueprint import Blueprint
 from distexec.lower.buffers import Buffer, Place, Storage, share_memory
+from distexec.lower.lodging import with_parts_lodged
 from distexec.lower.program import Allocate, Free, Instruction, Program, Receive, Run, Send, Wait, Window
+from distexec.ops.update import Update
 
 _ANSWERED_BYTES = 8 << 10
 """From about here on, MPI sends a message only once its receive is posted."""
@@ -29,7 +32,9 @@ def _buffers_of(event: BoundEvent) -> list[Buffer]:
 class _Writer:
     def __init__(self, blueprint: Blueprint, rank: int) -> None:
         self.blueprint, self.rank, self.binding = blueprint, rank, Binding(blueprint, rank)
-        self.events, self.is_cpu = self.binding.events, rank < blueprint.cpus
+        self.is_cpu = rank < blueprint.cpus
+        has_room = self.is_cpu and blueprint.prefetches  # a concatenation is then allocated with its first part
+        self.events = with_parts_lodged(self.binding) if has_room else self.binding.events
         self.instructions: list[Instruction] = []
         self.posted: set[int] = set()
         self.storages = itertools.count(1)
@@ -99,9 +104,11 @@ class _Writer:
         return 1 + serial % self.blueprint.tags
 
     def _bind_inputs(self) -> Iterator[tuple[int, int, int]]:
+        checks = [turn for turn, event in enumerate(self.events) if isinstance(event, BoundTask) and event.op.can_raise]
         for value, shard, buffer in self.binding.inputs:
-            storage = self._new_storage(buffer)
-            storage.is_spare = self.blueprint.inputs[value].is_spare
+            storage, holding = self._new_storage(buffer), self.blueprint.inputs[value]
+            if not holding.is_spare:
+                storage.spare_from = max(checks, default=-1) + 1 if holding.is_spare_once_checked else math.inf
             yield storage.number, value, shard
 
     def _prefetched(self) -> Iterator[int]:
@@ -134,6 +141,9 @@ class _Writer:
 
     def _run(self, task: BoundTask, turn: int, prefetched: Iterable[int]) -> None:
         op, inputs, outputs, source, number, learns = task
+        for place in outputs:
+            if place.buffer.within:
+                self._window(place)
         shared = share_memory(op, inputs, outputs, turn, self.is_cpu)
         shares = bool(shared) and op.alias is not Alias.NONE
 
@@ -144,7 +154,8 @@ class _Writer:
             return not event.message.is_passing and event.buffer not in shared
 
         self._post([*itertools.takewhile(may_arrive_meanwhile, self._arrivals_from(turn + 1)), *prefetched], turn)
-        if not (shares and op.alias is Alias.SAME_BYTES):
+        is_lodged = type(op) is Update and not inputs
+        if not (shares and op.alias is Alias.SAME_BYTES) and not is_lodged:
             reads, writes = (tuple(map(self._window, places)) for places in (inputs, outputs))
             self.instructions.append(Run(op, reads, writes, source, shares, learns, number))
 
@@ -164,6 +175,10 @@ class _Writer:
 
     def _window(self, place: Place) -> Window:
         buffer, view = place
+        if buffer.storage is None and buffer.within:
+            offset, whole = self._window(buffer.within).offset, buffer.within.buffer
+            assert whole.storage is not None
+            buffer.move_into(whole.storage, offset)
         if buffer.storage is None:
             storage = self._new_storage(buffer)
             storage.allocation = len(self.instructions)

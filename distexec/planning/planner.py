@@ -145,7 +145,7 @@ class Planner:
 
     def _find(self, structure: Structure, family: Family, call: CallContext, tier: Tier) -> Planned:
         settings, scalars = call.settings, structure.scalars()
-        holdings = _holdings(structure, scalars, may_overwrite=not family.can_raise)
+        holdings = _holdings(structure, scalars, family.can_raise, tier)
         family.note_changes(structure, scalars)
         stays = tier is Tier.SEARCHED and any(x.remote or (x.reader and x.holders) for x in structure.inputs)
         if family.lacks_scipy and _may_use_scipy(family.standing, call):
@@ -264,8 +264,8 @@ def _may_use_scipy(standing: Standing, call: CallContext) -> bool:
     return standing.may_use_scipy or call.settings.reproducible or call.settings.chosen_passes is not None
 
 
-def _holdings(structure: Structure, scalars: Mapping[int, Array], may_overwrite: bool) -> dict[int, Holding]:
-    """After an error the program may go on, with its arrays as they were. So not every segment `may_overwrite`."""
+def _holdings(structure: Structure, scalars: Mapping[int, Array], can_raise: bool, tier: Tier) -> dict[int, Holding]:
+    """After an error the program may go on, with its arrays as they were. Only a lone rank knows that none has come."""
     segment, holdings = structure.segment, {}
     for n, value in enumerate(structure.inputs):
         if n not in scalars:
@@ -274,6 +274,7 @@ def _holdings(structure: Structure, scalars: Mapping[int, Array], may_overwrite:
             reader = value.reader if value.host is None else None
             default = Residence.nowhere if reader else Residence.on_host
             residence = value.remote.residence if value.remote else default(value.type.shape)
-            is_spare = (may_overwrite or value in segment.expendable) and is_writable and not is_kept
-            holdings[n] = Holding(residence, is_kept, is_spare, reader)
+            is_dead = is_writable and not is_kept
+            is_spare = is_dead and (not can_raise or value in segment.expendable)
+            holdings[n] = Holding(residence, is_kept, is_spare, reader, is_dead and not is_spare and tier is Tier.LOCAL)
     return holdings

@@ -17,7 +17,7 @@ _TINY = 4096
 _PAGE, _OFFSETS = 4096, (1024, 2048, 3072, 512, 1536, 2560, 3584)
 """Blocks start at different places in a page. A load waits for any recent store to the same place in another."""
 _LARGEST_REUSED_BY_MALLOC = 31 << 20
-_SLACK = 1.25
+_SLACK, _MOST_SPARE = 1.25, 128 << 20
 _IDLE_SECONDS = 10
 
 
@@ -41,7 +41,8 @@ class Pool:
         block = self._reuse(nbytes)
         if block is None:
             # Spare blocks pay only if sizes recur. Those of a factorisation shrink and never do.
-            limit = (_SLACK if nbytes in self._missed else 1) * max(self._most_leased, self._leased + nbytes)
+            limit: float = max(self._most_leased, self._leased + nbytes)
+            limit += min((_SLACK - 1) * limit, _MOST_SPARE) if nbytes in self._missed else 0
             self._missed.add(nbytes)
             limit = min(limit, self.limit or limit)
             while self._free and self._leased + nbytes + sum(len(free) for free, _ in self._free) > limit:

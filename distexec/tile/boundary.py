@@ -17,6 +17,12 @@ class Holding(NamedTuple):
     """Its memory may be overwritten."""
     reader: Op | None = None
     """Makes any region of it, from a file."""
+    is_spare_once_checked: bool = False
+    """Its memory may be overwritten after the last task that can raise."""
+
+    @property
+    def may_be_overwritten(self) -> bool:
+        return self.is_spare or self.is_spare_once_checked
 
 
 class Boundary(NamedTuple):

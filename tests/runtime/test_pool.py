@@ -20,6 +20,18 @@ def test_blocks_of_shrinking_sizes_take_no_more_than_the_most_that_was_in_use():
         tracemalloc.stop()
 
 
+def test_spare_blocks_are_bounded_however_much_is_in_use():
+    pool = Pool()
+    tracemalloc.start()
+    try:
+        held = [pool.take(2000 * MB)]  # never touched
+        for size in (400, 300, 400, 300):
+            pool.take(size * MB)
+        assert len(held[0]) == 2000 * MB and tracemalloc.get_traced_memory()[1] < 1.03 * 2528 * MB
+    finally:
+        tracemalloc.stop()
+
+
 def test_sizes_that_recur_get_their_blocks_back():
     pool, seen = Pool(), []
     for _ in range(4):

@@ -1,0 +1,67 @@
+"""Results that are made in a concatenation's memory, or in an input's after the last check."""
+
+import numpy as np
+import pytest
+from case_tools import assert_same
+from threaded import ranks
+
+from distexec import jit
+from distexec.planning.tiers import Tier
+
+X = np.random.default_rng(0).standard_normal((60, 50))
+PARTS = "a, b, c = np.sort(x), np.sort(-x, 0), np.sort(x * x)"
+JOINS = [
+    "np.stack([a, b, c]), a.sum(0) + b[3]",
+    "np.concatenate([a, x, a, b[::-1], c.astype('f4')])",
+    "np.stack([a, b], 1), np.vstack([c[:9], c[9:]]), np.vstack([a.T, b.T])",
+    "np.stack([np.vstack([a, b]), np.vstack([c, a])]).reshape(-1), b",
+    "(s := np.stack([a, b]), s.__setitem__((0, 1), 7), np.add(s, 1, out=s), a + s[0].max(), np.stack([b, c]))",
+    "(s := np.empty((2, 60, 50)), s.__setitem__(0, a), s.__setitem__(1, b), s.__setitem__(0, c), a.max(1))",
+]
+
+
+def model(expression):
+    scope = {"np": np}
+    exec(f"def model(x):\n    {PARTS}\n    return {expression}", scope)
+    return scope["model"]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("expression", JOINS)
+def test_joined_parts_have_numpys_values(expression, count):
+    with ranks(count):
+        assert_same(jit(model(expression), spread=True)(X), model(expression)(X))
+
+
+def test_stacked_parts_take_no_memory_of_their_own():
+    with ranks(1):
+        step = jit(lambda x: np.stack([np.sort(x), np.sort(x, 0), np.cumsum(x, 1)]))
+        step(X)
+    assert (step.stats["ranks"][0]["tasks"], step.stats["ranks"][0]["peak_bytes"]) == (3, 3 * X.nbytes)
+
+
+def kick(velocity, field, cell):
+    velocity += field[cell]
+
+
+def test_an_input_is_overwritten_only_after_the_last_check():
+    velocity, field, cell = np.ones(100_000), np.arange(5.0), np.arange(100_000) % 5
+    with ranks(1, lowest_tier=Tier.LOCAL):
+        step = jit(kick)
+        step(velocity, field, cell)
+        assert step.stats["ranks"][0]["peak_bytes"] < velocity.nbytes
+        cell[-1] = 5
+        with pytest.raises(IndexError, match="index 5 is out of bounds"):
+            step(velocity, field, cell)
+    np.testing.assert_array_equal(velocity, 1 + np.arange(100_000) % 5)
+
+
+def test_an_update_before_a_failing_check_is_made_once():
+    def damp_and_look_up(velocity, field, cell):
+        velocity *= 0.5
+        return field[cell]
+
+    velocity = np.ones(100_000)
+    with ranks(1, lowest_tier=Tier.LOCAL), pytest.raises(IndexError):
+        jit(damp_and_look_up)(velocity, np.arange(5.0), np.arange(100_000))
+    assert set(velocity) == {0.5}
