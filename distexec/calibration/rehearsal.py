@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distexec.cost.profile import CACHED_BYTES, Load
-from distexec.graph import Array, ArrayType, Op, Region
+from distexec.graph import Array, ArrayType, Op, Region, without_broadcast
 from distexec.lower.program import Run, Window
 from distexec.ops.parallel import run_on_threads
 from distexec.runtime.worker import Worker
@@ -86,7 +86,7 @@ def _made_up(reads: Sequence[Window], writes: Sequence[Window], op_may_refuse: b
     )
     rng = np.random.default_rng(0)
     for array in inputs:
-        distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+        distinct = without_broadcast(array)
         shape = distinct.shape[-2 if op_may_refuse else -1 :]  # equal rows are quick to make, but singular
         distinct[...] = rng.uniform(0.5, 1, shape) if array.dtype.kind in "fc" else array.ndim > 0
     return inputs, outputs

@@ -204,3 +204,8 @@ class View(NamedTuple):
 def dense_strides(shape: Shape) -> tuple[int, ...]:
     """The strides, in elements, of a C-ordered array."""
     return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def without_broadcast(array: NDArray[Any]) -> NDArray[Any]:
+    """A real array, with its broadcast axes cut to length one."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]

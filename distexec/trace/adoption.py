@@ -12,7 +12,7 @@ import numpy as np
 
 from distexec.graph import Array
 from distexec.trace.containers import rebuilt
-from distexec.trace.lazy import is_traceable
+from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.tracer import Tracer
 
 SMALLEST_ADOPTED = 1 << 18
@@ -80,6 +80,16 @@ def lazy_if_growing(tracer: Tracer, operands: tuple[Any, ...], is_outer: bool = 
     if not tracer.pays_here(size * a.itemsize):
         return operands
     return tuple([tracer.adopt_foreign(x.copy("K")) for x in operands])
+
+
+def lazy_if_looked_up(tracer: Tracer, table: Array, key: Any) -> Any:
+    """A lazy copy of a real table that is indexed by a lazy array of more elements. NumPy has no protocol for that."""
+    indices = [x for x in (key if type(key) is tuple else (key,)) if type(x) is LazyArray and x.dtype.kind in "iu"]
+    picks = max((x.size for x in indices if x.ndim), default=0)
+    if picks * table.itemsize < SMALLEST_ADOPTED or picks < table.size or not is_traceable(table):
+        return table
+    is_traced = tracer.is_adopting and tracer.pays_here(picks * table.itemsize)
+    return tracer.adopt_foreign(table.copy("K")) if is_traced else table
 
 
 def is_large(x: Any) -> bool:

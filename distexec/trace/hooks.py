@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from distexec.trace import compilers, estimators
-from distexec.trace.adoption import adopt_fresh, is_worth_tracing, lazy_if_growing
+from distexec.trace.adoption import adopt_fresh, is_worth_tracing, lazy_if_growing, lazy_if_looked_up
 from distexec.trace.arming import Hook, arm_hooks
 from distexec.trace.cell import Cell
 from distexec.trace.containers import lazy_arrays_in
@@ -126,12 +126,13 @@ class _Multiplier(functools.partial[Any]):
 
 
 class _OperatorHook(_ExportingHook):
-    __slots__ = ("_finish", "_methods", "_receivers", "_stores")
+    __slots__ = ("_finish", "_methods", "_receivers", "_stores", "_subscripts")
 
     def __init__(self, operator: Operator) -> None:
         super().__init__()
         self._receivers, self._stores, self._methods = operator.receivers, operator.stores, operator.methods
         self._finish = () if operator.stores else (_arrive,)
+        self._subscripts = operator.operands == 2 and operator.receivers == (0,) and not operator.stores
 
     def __call__(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         if len(operands) == 2 and not self._stores:
@@ -160,6 +161,8 @@ class _OperatorHook(_ExportingHook):
             self.note_idle()
         if first is np.ndarray is type(operands[1]) and self._receivers[1:] and tracer:
             operands = lazy_if_growing(tracer, operands)
+        elif first is np.ndarray and self._subscripts and tracer and type(operands[1]) in (LazyArray, tuple):
+            operands = lazy_if_looked_up(tracer, *operands), operands[1]
         return operands[::-1] + self._finish
 
     def _cross(self, operands: tuple[Any, ...], receiver: Any, origin: Origin) -> tuple[Any, ...]:
@@ -240,6 +243,8 @@ class _CallHook(_ExportingHook):
             flags = sys._getframe(2).f_code.co_flags & __future__.annotations.compiler_flag
             code = _compiled(first, callee.__name__, flags) if type(first) is str else first
             return (patcher.instrumented(code) if is_users_file(code.co_filename) else code, *given[1:])
+        if callee is np.take and type(first) is np.ndarray and given[1:] and this_thread.tracer:
+            return lazy_if_looked_up(this_thread.tracer, first, given[1]), *given[1:]
         if tuple(map(type, given)) == (np.ndarray, np.ndarray) and this_thread.tracer:
             is_outer = callee is np.outer or (type(callee) is BuiltinFunctionType and callee.__name__ == "outer")
             if is_outer or (type(callee) is np.ufunc and callee.nin == 2):

@@ -82,6 +82,12 @@ def flags_of(shape: Shape, strides: tuple[int, ...]) -> Any:
     return _ghost(shape, strides).flags
 
 
+def overlaps_itself(array: Array) -> bool:
+    """Whether its elements are more than its memory could hold, as those of sliding windows are."""
+    low, high = np.lib.array_utils.byte_bounds(array)
+    return array.nbytes > high - low
+
+
 def in_memory_order(array: Array) -> tuple[Array, View]:
     """The array with its axes sorted by stride, and the view of that which is the array."""
     if array.flags.c_contiguous:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from distexec.errors import UsageError
-from distexec.graph import Array, ArrayType, Op, Pin, Types, View
+from distexec.graph import Array, ArrayType, Op, Pin, Types, View, without_broadcast
 from distexec.ops.elementwise import Pointwise
 from distexec.trace import registry
 from distexec.trace.arming import arm_hooks, disarmed
@@ -31,10 +31,10 @@ from distexec.trace.frames import Site, calling_frame, is_guarded, is_our_file, 
 from distexec.trace.lazy import LazyArray, tracer_of
 from distexec.trace.ledger import DERIVATION_WEIGHT, OPERATIONS_PER_REVIEW, Ledger
 from distexec.trace.origins import Trust, origin_of_frame
-from distexec.trace.probe import in_memory_order
+from distexec.trace.probe import in_memory_order, overlaps_itself
 from distexec.trace.recipe import DECLINED
 from distexec.trace.recording import Recording
-from distexec.trace.registry import REJECTIONS
+from distexec.trace.registry import REJECTIONS, Untraceable
 from distexec.trace.replay import replay
 from distexec.trace.rules import LATEST, Rules
 from distexec.trace.segment import Runner, Segment, StepFailed, ancestry, select
@@ -319,11 +319,17 @@ class Tracer(Recording):
             return Value.of(array.copy()), View.whole(())
         if aliased := [cell for cell in self.arguments if not cell.is_settled and cell.overlaps(array)]:
             self.release(aliased, reason="an argument reached under another name")
+        if array.nbytes > LARGEST_SNAPSHOT and self.rules >= Rules.BOUNDARY and overlaps_itself(array):
+            if (distinct := without_broadcast(array)).size == array.size:
+                raise Untraceable  # a copy would cost as much as NumPy's operation, and might not fit
+            value, selection = self.capture(distinct)
+            return value, selection.broadcast(array.shape)
         array, selection = in_memory_order(array)
         borrowed = array.nbytes > LARGEST_SNAPSHOT and array.flags.c_contiguous and array.flags.aligned
         value = Value.of(array if borrowed else array.copy())
         value.borrowed = borrowed
-        self._length += 0 if borrowed else array.nbytes // _BYTES_A_STEP
+        if not borrowed:
+            self._pile(self.site, array.nbytes)
         return value, selection
 
     def adopt(self, array: Array) -> LazyArray:
@@ -331,7 +337,8 @@ class Tracer(Recording):
         home, selection = in_memory_order(array)
         cell = Cell.at(self, home)
         self.cells.append(weakref.ref(cell))
-        self._length += array.nbytes // _BYTES_A_STEP if self._depth else 0  # arguments do not pile up
+        if self._depth:  # arguments do not pile up
+            self._pile(self.site, array.nbytes)
         return LazyArray(cell, selection, writable=array.flags.writeable)
 
     def adopt_foreign(self, array: Array) -> LazyArray:
@@ -339,12 +346,17 @@ class Tracer(Recording):
         with self.lock:
             self._forwarding.stop()
             frame = calling_frame(self.outermost)
-            if self._cutter.is_piling_up(site := (frame.f_code, frame.f_lasti), array.nbytes):
-                self._piled = site, array.nbytes
+            self._pile((frame.f_code, frame.f_lasti), array.nbytes)
             self._surcharge += DERIVATION_WEIGHT
-            self._length += array.nbytes // _BYTES_A_STEP
             arm_hooks()
             return self.adopt(array)
+
+    def _pile(self, site: Site, nbytes: int) -> None:
+        """Note real memory that is held until the segment runs."""
+        if nbytes >= _BYTES_A_STEP:
+            self._length += nbytes // _BYTES_A_STEP
+            if self.rules >= Rules.BOUNDARY and self._cutter.is_piling_up(site, nbytes):
+                self._piled = site, nbytes
 
     def adopt_callback_argument(self, array: Array) -> LazyArray:
         """Adopt an array that stays the library's, until it is released. Writes go straight to its memory."""

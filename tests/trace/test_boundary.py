@@ -74,6 +74,41 @@ def test_a_large_array_is_traced_whatever_made_it(name):
     assert WEIGHTS is weights and not lazy_arrays_in(SETTINGS)
 
 
+TABLE = np.arange(12.0).reshape(3, 4)
+
+
+@pytest.mark.parametrize("look_up", [lambda i: TABLE[i], lambda i: TABLE.T[1:, i], lambda i: np.take(TABLE, i)])
+def test_a_small_real_table_is_looked_up_lazily(look_up):
+    def program(i):
+        found = look_up(i % 3)
+        TABLE[...] = -TABLE
+        return np.tanh(found)
+
+    expected = np.tanh(look_up((i := np.arange(N * N)) % 3))
+    result, graphs = traced(program, i)
+    TABLE[...] = -TABLE
+    np.testing.assert_array_equal(result, expected, strict=True)
+    assert len(graphs) == 1 and "remainder" in operations(graphs) and "tanh" in operations(graphs)
+
+
+def test_real_views_that_repeat_their_elements_are_not_copied():
+    line = np.random.default_rng(0).random(1000)
+    windows, rows = np.lib.stride_tricks.sliding_window_view(line, 500), np.broadcast_to(line[:500], (501, 500))
+    result, graphs = traced(lambda x: np.tanh(windows * x) + rows, taper := np.hanning(500))
+    np.testing.assert_array_equal(result, np.tanh(windows * taper) + rows)
+    assert operations(graphs) == ["tanh", "add"]
+    assert sorted(graphs[0].types[value].size for value in graphs[0].inputs) == [500, 501 * 500]
+
+
+def test_results_that_numpy_made_do_not_pile_up():
+    def program(x):
+        return sum(np.tanh(windows * x).sum() for _ in range(5))
+
+    windows = np.lib.stride_tricks.sliding_window_view(np.ones(4500), 500)
+    _, graphs = traced(program, np.ones(500))
+    assert max(operations([graph]).count("tanh") for graph in graphs) <= 2
+
+
 def test_a_small_one_is_not():
     assert traced(lambda: np.tanh(np.random.default_rng(0).random(N)))[1] == []
 
