@@ -212,7 +212,8 @@ def _rows(shape: Shape, margin: int) -> tuple[int, Shape]:
     if not margin and _SHORTEST_ROW <= count // shape[0] <= count // _FEWEST_ROWS:
         return shape[0], shape[1:]
     most = max(1, count // max(large.BLOCK, 16 * margin))
-    rows = next((n for n in range(most, most // 2, -1) if count % n == 0), most)
+    fewest = min(most // 2, max(most // 8, _FEWEST_ROWS))  # rows that do not divide the count cost a copy
+    rows = next((n for n in range(most, fewest, -1) if count % n == 0), most)
     return rows, (math.ceil(count / rows),)
 
 

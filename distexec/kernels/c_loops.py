@@ -84,6 +84,20 @@ def nested(loops: Sequence[Loop], body: Lines) -> Lines:
     return body
 
 
+def array_variables(n: int, ndim: int, dtype: DType) -> Lines:
+    """Of the argument `a<n>`: its data `p<n>`, and for each dimension its extent and its stride in elements."""
+    lines = [f"{C_TYPES[dtype]} *const p{n} = a{n}->data;"]
+    for dim in range(ndim):
+        lines.append(f"const long n{n}_{dim} = a{n}->shape[{dim}];")
+        lines.append(f"const long s{n}_{dim} = a{n}->strides[{dim}] / {dtype.itemsize};")
+    return lines
+
+
+def element(n: int, subscripts: Sequence[str]) -> str:
+    """In terms of `array_variables`."""
+    return f"p{n}[{' + '.join(f'{x} * s{n}_{dim}' for dim, x in enumerate(subscripts))}]"
+
+
 def _unrolled(loops: Sequence[Loop], body: Lines) -> Lines:
     for loop in reversed(loops):
         body = [line for n in range(loop.typical) for line in block("", [f"const long {loop.variable} = {n};", *body])]
@@ -248,7 +262,8 @@ class Stage:
             fold = nested(reduced, self._element() + self._fold(""))
             return block("", [*self._declare(""), *self._start(""), *fold, self._finish("")])
         vectors = 4 if vector.typical >= 256 else 1
-        width = min(vectors * _VECTOR_BYTES // max(self.dtype.itemsize, 4), 1 << (vector.typical.bit_length() - 1))
+        width = max(vectors * _VECTOR_BYTES // max(self.dtype.itemsize, 4), self._fewest_lanes(vector))
+        width = min(width, 1 << (vector.typical.bit_length() - 1))
         has_rest = not isinstance(vector.rounds, int) or vector.rounds % width != 0
         is_long = math.prod(n.typical for n in self.loops if n.reduced) > width * _ROUNDS_IN_LANES
         is_wide = (is_long or is_first is not None) and sums_floats(self.nest, self.dtype)
@@ -279,6 +294,10 @@ class Stage:
                 f"{self.result} = total;",
             ],
         )
+
+    def _fewest_lanes(self, vector: Loop) -> int:
+        """They fill a vector of the narrowest operand. With fewer, GCC leaves a sum under a mask scalar."""
+        return _VECTOR_BYTES // min((x.dtype.itemsize for x in self.inputs if x.stride(vector)), default=_VECTOR_BYTES)
 
     def _join_lanes(self, width: int, has_rest: bool, is_unrolled: bool) -> Lines:
         """Pairwise, into `total`. Unrolled, that is quicker to run but takes long to compile."""

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from distexec.graph import WHOLE, Alias, Array, Arrays, ArrayType, Op, Signature, Types, Work
+from distexec.graph import WHOLE, Alias, Array, Arrays, ArrayType, Op, Signature, Types, Work, without_broadcast
 from distexec.kernels import c_complex
 from distexec.kernels.c_expressions import C_TYPES, DType, apply_ufunc, is_expressible, variable_type
-from distexec.kernels.c_loops import Lines, Loop, block, nested
+from distexec.kernels.c_loops import Lines, Loop, array_variables, block, element, nested
 from distexec.kernels.compiler import compiler
 from distexec.kernels.kernel import Compiled, Kernel
 from distexec.ops.call import Call
@@ -129,16 +129,7 @@ class Scatter(Compiled):
         index = self.types[-2]
         picks, last = len(index.shape), count + 1
         arrays = [ArrayType(self.call.types[0].shape, dtype), *[index] * count, values]
-        lines = []
-        for n, (shape, own) in enumerate(arrays):
-            lines.append(f"{C_TYPES[own]} *const p{n} = a{n}->data;")
-            for dim in range(len(shape)):
-                lines.append(f"const long n{n}_{dim} = a{n}->shape[{dim}];")
-                lines.append(f"const long s{n}_{dim} = a{n}->strides[{dim}] / {own.itemsize};")
-
-        def element(n: int, subscripts: Sequence[str]) -> str:
-            return f"p{n}[{' + '.join(f'{x} * s{n}_{dim}' for dim, x in enumerate(subscripts))}]"
-
+        lines = [line for n, (shape, own) in enumerate(arrays) for line in array_variables(n, len(shape), own)]
         loops = [Loop(axis, f"n{last}_{axis}", 0, False) for axis in range(len(values.shape))]
         variables, locate = [loop.variable for loop in loops], []
         for n in range(count):
@@ -183,4 +174,4 @@ def _stored(target: str, ufunc: np.ufunc | None, dtype: DType) -> Lines:
 
 def _copy(x: Array) -> Array:
     """It stays broadcast."""
-    return np.broadcast_to(x[(*(slice(None if stride else 1) for stride in x.strides), ...)].copy(), x.shape)
+    return np.broadcast_to(without_broadcast(x).copy(), x.shape)

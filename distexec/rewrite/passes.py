@@ -17,6 +17,7 @@ from distexec.rewrite import (
     nests,
     products,
     reshapes,
+    rolls,
     simplify,
     updates,
 )
@@ -137,8 +138,10 @@ PASSES = [
     _without_gpus("gathers", lambda ranks, _: partial(calls.gathers, ranks=ranks)),
     _without_gpus("form_nests", lambda *_: partial(nests.form_nests, with_complex=True), nests.form_nests),
     Pass("read_through_concatenations", "fuse", "fast_run", each_node(nests.read_through_concatenations)),
+    _without_gpus("share_rolls", lambda *_: rolls.share_rolls),
     Pass("form_kernels", "fuse", "fast_run", chains.form_kernels),
     _without_gpus("scatters", lambda ranks, tight: partial(calls.scatters, ranks=ranks, is_memory_short=tight)),
+    _without_gpus("scans", lambda *_: each_node(calls.scans)),
     _without_gpus("join_copies", lambda *_: each_node(updates.join_copies)),
     Pass("write_into_place", "fuse", "fast_run", updates.write_into_place),
     Pass("block_for_cache", "fuse", "fast_run", chains.block_for_cache, fitted=_blocking_beside_convoys),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from case_tools import assert_same
 from threaded import described, ranks
 
 from distexec import UsageError, jit, register_rewrite
@@ -92,6 +93,20 @@ def test_the_edges_of_a_rolled_array_take_the_kernel_of_its_interior():
     (node,) = optimised(laplacian, u := noise(500, 400)).nodes
     assert len(node.op.pieces) == 9 and len(set(node.op.parts)) == 1
     np.testing.assert_array_equal(jit(laplacian, check_passes=True)(u), laplacian(u))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_rolls_along_one_axis_share_a_copy(count):
+    def sums(u):
+        across = sum(n * np.roll(u, n, 1) for n in (1, -2, 3))
+        down = np.roll(u, -1, 0) * np.roll(u, -2, 0) * np.roll(np.roll(u, 1, 1), 1, 0) * np.roll(np.roll(u, 1, 1), 2, 0)
+        return (across * down).max(0), np.roll(u, 2, 1), (np.roll(u, 15, 1) * np.roll(u[::-1], 1, 1)).max()
+
+    u = noise(24, 30)
+    graph = passes.optimise(peek(sums, (u,), {}).graph, passes.usable(passes.USUAL, described(["here"])))
+    assert {(24, 35), (26, 30)} <= {graph.types[node.outputs[0]].shape for node in graph.nodes}
+    with ranks(count):
+        assert_same(jit(sums, spread=True, check_passes=True)(u), sums(u))
 
 
 def test_a_chain_of_products_is_reordered():
