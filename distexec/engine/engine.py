@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from distexec.cost.nominal import nominal_profile
 from distexec.cost.profile import Profile
+from distexec.engine.known_indices import acquit
 from distexec.engine.stepwise import run_stepwise
 from distexec.engine.stretches import run_in_stretches
 from distexec.planning.cache import Family, PlanCache
 from distexec.planning.estimate import TRIVIAL_SECONDS, estimate, needs_search
-from distexec.planning.rounds import Stretch, stretches_of
+from distexec.planning.rounds import Stretch, steady_stretch_of, stretches_of
 from distexec.planning.settings import CallContext, Settings, largest_stored
 from distexec.planning.tiers import Means, Tier, seconds_saved
 from distexec.report.statistics import CallStatistics, RankStatistics
@@ -150,6 +151,8 @@ class Engine:
 
     def run(self, segment: Segment, call: CallContext) -> list[tuple[Value, Value]]:
         with self.lock:
+            if segment.fallible and not call.demands_search and self.lowest_tier is not Tier.SEARCHED:
+                acquit(segment.fallible)  # a plan that is saved must serve any indices
             return self._run(call, segment)
 
     def _run(self, call: CallContext, segment: Segment, runs_ahead: int | None = None) -> list[tuple[Value, Value]]:
@@ -206,7 +209,10 @@ class Engine:
         if self._demands_search(structure, family, call) or any(value.step is None for value in segment.outputs):
             return []
         if family.stretches is None:
-            family.stretches = stretches_of(segment.steps, call.means.threads, self._needing_a_plan, call.plans.marking)
+            steps, kin = segment.steps, family.standing.kin
+            family.stretches = stretches_of(steps, call.means.threads, self._needing_a_plan, call.plans.marking)
+            family.stretches = family.stretches or steady_stretch_of(steps, kin.forms)
+            kin.forms = [step.form for step in steps]
         return family.stretches
 
     def _demands_search(self, structure: Structure, family: Family, call: CallContext) -> bool:

@@ -13,6 +13,7 @@ from distexec.graph import Array, Arrays, ArrayType, Op, View, dense_strides
 from distexec.ops.elementwise import Elementwise
 from distexec.ops.parallel import run_on_threads
 from distexec.ops.powers import WholePower, is_real_power
+from distexec.ops.reduction import Accumulate
 from distexec.planning.cache import Family
 from distexec.planning.routine import Claim, Routine, Way, routine_for
 from distexec.planning.settings import CallContext
@@ -72,7 +73,7 @@ def _follow(
     most_threads, step, clock = 1, steps[0], time.perf_counter
     tick = (ended := clock()) + (sheet.until_tick if sheet else math.inf)
     try:
-        for position, reads, way, donor, result, frees, is_small, is_function in routine.moves:
+        for position, reads, way, donor, result, frees, is_small, is_slow in routine.moves:
             step, inputs, threads, started = steps[position], [], 1, ended
             for (label, is_whole), (value, view) in zip(reads, step.inputs):
                 inputs.append(arrays[label] if is_whole else _window(arrays[label], value.type, view))
@@ -90,7 +91,7 @@ def _follow(
                 outputs = [inputs[0] if inputs[0].shape == types[0].shape else inputs[0].reshape(types[0].shape)]
             if len(types) > 1:
                 outputs += [np.empty(*type) for type in types[1:]]
-            op, operands = _quicker(step.op, inputs, call) if is_function else (step.op, inputs)
+            op, operands = _quicker(step.op, inputs, call) if is_slow else (step.op, inputs)
             if way is _AS_IT_IS:
                 pass
             elif is_small:
@@ -116,16 +117,18 @@ def _follow(
 
 
 def _quicker(op: Op, inputs: Arrays, call: CallContext) -> tuple[Op, Arrays]:
-    """Than NumPy's loop for a mathematical function, with its operands."""
+    """Than NumPy's loop, with its operands. C must be earned by the elements that the call has given the operation."""
     if is_real_power(op):
         return WholePower.in_place_of(op, inputs)
-    if type(op) is Elementwise and len(inputs) == 1 and inputs[0].dtype == op.dtypes[0] == np.float64:
-        call.evaluations[op.ufunc] += inputs[0].size
-        if call.evaluations[op.ufunc] >= _EVALUATIONS_TO_COMPILE and not call.settings.reproducible:
-            from distexec.kernels.lone_functions import compiled_if_ready  # a short program does without the compiler
+    is_function = type(op) is Elementwise and len(inputs) == 1 and inputs[0].dtype == op.dtypes[0] == np.float64
+    if call.settings.reproducible or not (is_function or type(op) is Accumulate or (inputs and inputs[0].ndim > 2)):
+        return op, inputs
+    call.evaluations[op.name] += inputs[0].size
+    if call.evaluations[op.name] < _EVALUATIONS_TO_COMPILE:
+        return op, inputs
+    from distexec.kernels.lone_functions import compiled_if_ready  # a short program does without the compiler
 
-            return compiled_if_ready(op), inputs
-    return op, inputs
+    return compiled_if_ready(op, tuple([ArrayType(x.shape, x.dtype) for x in inputs])), inputs
 
 
 def _window(array: Array, type: ArrayType, view: Any) -> Array:

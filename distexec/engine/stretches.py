@@ -35,7 +35,7 @@ def run_in_stretches(segment: Segment, stretches: Sequence[Stretch], run: Callab
     try:
         for (start, stop, runs_ahead), own in zip(stretches, outputs):
             read = last_reads(steps[start:stop])
-            kept = {x for x in read if needed_until[x] >= stop or (start <= last_fallible and x not in makers)}
+            kept = {x for x in read if needed_until[x] >= stop or (stop <= last_fallible and x not in makers)}
             gathered = {value for value in own if value in segment.gathered or is_always_gathered(value)}
             part = Segment(steps[start:stop], in_order(own), gathered, kept | segment.needed_later, stored - wanted)
             stored.update(own)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from distexec.functions import large
 from distexec.functions.axes import lift_unless_weak, reshaped, sliced, with_extent
 from distexec.functions.basics import FUSED, cast
 from distexec.functions.orders import ordered_as
@@ -33,12 +34,23 @@ def _diff(t: Tracer, a: Any, n: int = 1, axis: int = -1, **ends: Any) -> Any:
 def _gradient(t: Tracer, f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = t.lift(f)
     axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
-    if f.dtype == bool or edge_order not in (1, 2) or any(np.ndim(spacing) for spacing in spacings):
+    if f.dtype == bool or edge_order not in (1, 2):
         raise Untraceable
+    if any(np.ndim(x) for x in spacings):
+        spacings = tuple(_spacing(t, x, f, dim) if np.ndim(x) else x for x, dim in zip(spacings, axes, strict=True))
     f = cast(t, f, np.dtype(float)) if f.dtype.kind in "iu" else f
     spacings = spacings if len(spacings) > 1 else (spacings or (1.0,)) * len(axes)
-    slopes = tuple(_slope(t, f, dim, lift_unless_weak(t, h), edge_order) for dim, h in zip(axes, spacings, strict=True))
+    slopes = tuple(_slope(t, f, dim, h, edge_order) for dim, h in zip(axes, spacings, strict=True))
     return slopes[0] if len(slopes) == 1 else slopes
+
+
+def _spacing(t: Tracer, coordinates: Any, f: Any, axis: int) -> Any:
+    """Their differences, or one for all if those are equal. That takes their values, which only a large `f` repays."""
+    if np.shape(coordinates) != (f.shape[axis],) or not large.is_large(t, f.size) or f.ndim == 1:
+        raise Untraceable
+    (x,) = large.awaited(t, "coordinates may be evenly spaced", t.lift(coordinates))
+    steps = np.diff(x.astype(float) if x.dtype.kind in "iu" else x)
+    return steps[0] if (steps == steps[0]).all() else steps
 
 
 def _slope(t: Tracer, f: Any, axis: int, h: Any, edge_order: int) -> Any:
@@ -47,9 +59,18 @@ def _slope(t: Tracer, f: Any, axis: int, h: Any, edge_order: int) -> Any:
 
     if type(h) in (int, float) and h == 0:
         raise Untraceable
-    middle = (sliced(f, axis, 2, None) - sliced(f, axis, 0, -2)) / (2.0 * h)
+    before, here, after = (sliced(f, axis, start, start - 2 or None) for start in range(3))
+    if not np.ndim(h):
+        h = lift_unless_weak(t, h)
+        middle, ends = (after - before) / (2.0 * h), (h, h)
+    elif edge_order == 1:  # the slope of the parabola through three points
+        left, right = (x.reshape(with_extent((1,) * f.ndim, axis, -1)) for x in (h[:-1], h[1:]))
+        middle = -right / (left * (left + right)) * before + (right - left) / (left * right) * here
+        middle, ends = middle + left / (right * (left + right)) * after, (h[0], h[-1])
+    else:
+        raise Untraceable
     if edge_order == 1:
-        first, last = (at(1) - at(0)) / h, (at(-1) - at(-2)) / h
+        first, last = (at(1) - at(0)) / ends[0], (at(-1) - at(-2)) / ends[1]
     else:
         first = -1.5 / h * at(0) + 2.0 / h * at(1) + -0.5 / h * at(2)
         last = 0.5 / h * at(-3) + -2.0 / h * at(-2) + 1.5 / h * at(-1)

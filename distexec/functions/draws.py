@@ -46,6 +46,15 @@ class _Appetite(NamedTuple):
 
 
 _UNIFORM, _NORMAL, _EXPONENTIAL = _Appetite(1, 0, 1.5), _Appetite(1.02204, 0.2, 6), _Appetite(1.03358, 0.25, 4)
+_INVERTED = _Appetite(1, 0, 10)
+"""It rejects one word in 2**53, so it too finds its place."""
+_TRANSFORMED = {
+    **dict.fromkeys(("gumbel", "laplace", "logistic"), (("loc", "scale"), (0.0, 1.0), _INVERTED)),
+    **{name: (("a",), (), _EXPONENTIAL._replace(steps=14)) for name in ("pareto", "weibull", "power")},
+    "lognormal": (("mean", "sigma"), (0.0, 1.0), _NORMAL._replace(steps=10)),
+    "rayleigh": (("scale",), (1.0,), _EXPONENTIAL._replace(steps=6)),
+}
+"""Functions of one simple draw: their parameters, the defaults of those, and their appetites."""
 _APPETITES = {"random": _UNIFORM, "uniform": _UNIFORM, "normal": _NORMAL, "exponential": _EXPONENTIAL}
 
 
@@ -133,7 +142,7 @@ def earned_kernel(method: str, parameters: Sequence[float], count: int) -> _Fill
 
 
 def _filler(op: Draw, parameters: Sequence[Any], count: int) -> _Fill:
-    if op.dtype == _DOUBLE and (fill := earned_kernel(op.method, parameters, count)):
+    if op.dtype == _DOUBLE and op.method not in _TRANSFORMED and (fill := earned_kernel(op.method, parameters, count)):
         return fill
     rng = np.random.default_rng(0)
 
@@ -302,6 +311,20 @@ def _spell_standard(name: str, appetite: _Appetite) -> None:
 _spell_standard("random", _UNIFORM)
 _spell_standard("standard_normal", _NORMAL)
 _spell_standard("standard_exponential", _EXPONENTIAL)
+
+
+def _spell_transformed(name: str, names: tuple[str, ...], defaults: tuple[float, ...], appetite: _Appetite) -> None:
+    @_spells_method(name, len(names))
+    def record(t: Tracer, method: Any, /, *args: Any, **keywords: Any) -> Any:
+        given = dict(zip((*names, "size"), args))
+        if len(given) < len(args) or not keywords.keys() <= {*names, "size"} - given.keys():
+            raise Untraceable
+        given = dict(zip(names, defaults)) | given | keywords
+        return _of_floats(t, method, appetite, given["size"], *map(given.get, names))
+
+
+for _name, _form in _TRANSFORMED.items():
+    _spell_transformed(_name, *_form)
 
 
 @_spells_method("uniform", 2)

@@ -29,6 +29,7 @@ from distexec.ops.elementwise import Cast, Where
 from distexec.ops.picking import ByIndex
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
+from distexec.trace.rules import Rules
 from distexec.trace.slicing import Key, select, spelt_out
 from distexec.trace.tracer import Tracer
 
@@ -91,6 +92,8 @@ def _setitem(t: Tracer, array: LazyArray, key: Any, value: Any) -> None:
         masks.fill_selected(t, array, mask, value)
     elif len(key) == 1 and type(key[0]) in (LazyArray, np.ndarray) and key[0].dtype == bool:
         _fill_where(t, array, t.lift(key[0]), value)
+    elif not _has_axes(value) and (found := _lone_mask(t, array, key)) is not None:
+        _fill_where(t, *found, value)
     else:
         picks = _Picks.of(t, array, key)
         _scatter(t, picks, None, assigned(t, value, array.dtype, picks.shape))
@@ -120,6 +123,21 @@ def _leading_mask(t: Tracer, array: LazyArray, key: Key) -> Any:
         return None
     rest = spelt_out(key[1:], array.ndim - key[0].ndim)
     return key[0] if all(type(index) is slice and index == _ALL for index in rest) else None
+
+
+def _lone_mask(t: Tracer, array: LazyArray, key: Key) -> tuple[LazyArray, LazyArray] | None:
+    """If the key is slices and one mask that is lazy: what the slices select, with the mask's axes first; and it."""
+    others = [n for n, index in enumerate(key) if type(index) is not slice and index is not ...]
+    if len(others) != 1 or type(mask := key[others[0]]) is not LazyArray or not _is_mask(mask):
+        return None
+    before, after = key[: others[0]], key[others[0] + 1 :]
+    selection = select(array.selection, (*before, *[_ALL] * mask.ndim, *after))
+    if t.rules < Rules.BOUNDARY or 0 in selection.shape:
+        return None
+    first = array.ndim - len(after) - mask.ndim if EllipsisType in map(type, before) else len(before)
+    own = range(first, first + mask.ndim)
+    order = (*own, *(axis for axis in range(array.ndim) if axis not in own))
+    return LazyArray(array.cell, selection, False, array.writable).permuted(order), mask
 
 
 def _fill_where(t: Tracer, array: LazyArray, mask: LazyArray, value: Any) -> None:

@@ -9,7 +9,7 @@ checks a graph's types and interprets it node by node, which defines what it mea
 from distexec.graph.graph import NO_LINE, Graph, Line, Node, Operand, Pin, Source
 from distexec.graph.op import WHOLE, Access, Alias, Array, Arrays, ArrayType, Op, Signature, Tile, Types, Work
 from distexec.graph.region import Region, Shape
-from distexec.graph.view import FIXED, View, dense_strides, without_broadcast
+from distexec.graph.view import FIXED, View, dense_strides, innermost_run, without_broadcast
 
 __all__ = [
     "FIXED",
@@ -35,5 +35,6 @@ __all__ = [
     "View",
     "Work",
     "dense_strides",
+    "innermost_run",
     "without_broadcast",
 ]

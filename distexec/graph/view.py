@@ -206,6 +206,17 @@ def dense_strides(shape: Shape) -> tuple[int, ...]:
     return tuple(math.prod(shape[dim + 1 :]) for dim in range(len(shape)))
 
 
+def innermost_run(shape: Shape, strides: Sequence[Sequence[int]]) -> int:
+    """How many elements NumPy's innermost loop takes, in C order, of arrays with these strides."""
+    dims = [dim for dim, extent in enumerate(shape) if extent > 1]
+    run = shape[dims[-1]] if dims else 1
+    for outer in dims[-2::-1]:
+        if any(own[outer] != run * own[dims[-1]] for own in strides):
+            break
+        run *= shape[outer]
+    return run
+
+
 def without_broadcast(array: NDArray[Any]) -> NDArray[Any]:
     """A real array, with its broadcast axes cut to length one."""
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]

@@ -1,5 +1,6 @@
 """NumPy's elementwise operations in C, with NumPy's results: wrapping, flooring, NaN and signed zeros."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -80,6 +81,8 @@ _TEMPLATES: dict[str, dict[str, str]] = {
     "invert": {"b": "!{a}", "iu": "~{a}"},
     "left_shift": {"iu": _SHIFT_FITS + " ? (uint64_t){a} << {b} : 0"},
     "right_shift": {"u": _SHIFT_FITS + " ? {a} >> {b} : 0", "i": _SHIFT_FITS + " ? {a} >> {b} : -({a} < 0)"},
+    **{name: {"f": f"{{a}} * (180.0{{f}} / {math.pi}{{f}})"} for name in ("degrees", "rad2deg")},
+    **{name: {"f": f"{{a}} * ({math.pi}{{f}} / 180.0{{f}})"} for name in ("radians", "deg2rad")},
     "expit": {"f": "1 / (1 + exp{f}(-{a}))"},
     **{name: {"f": f"__builtin_{name}{{f}}({{a}})"} for name in ("sqrt", "fabs", "floor", "ceil", "trunc", "rint")},
     **{

@@ -1,101 +1,25 @@
 """The C loops of one nest: their order, which of them is vectorised, and how a reduction accumulates."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from distexec.kernels.c_expressions import C_TYPES, DType, apply_ufunc, expression, identity, suffix, variable_type
+from distexec.kernels.c_lines import UNROLLED, Access, Lines, Loop, block, nested
 from distexec.kernels.nest import Nest
 from distexec.ops.elementwise import Where
 from distexec.ops.picking import Pick
 from distexec.ops.reduction import ArgReduce, Reduce, may_regroup
 
-Lines = list[str]
-
-UNROLLED = 4
-"""A loop this short goes inside the vectorised one."""
 _VECTOR_BYTES = 64
 """An AVX-512 register, the widest that the compiler is asked for. Fixed, since every host gets the same source."""
 _FEWEST_FOR_LANES = 24
 """Cheap terms. Joining the lanes takes as long as adding so many one by one."""
+_STRIP = 512
+"""Elements of a mask that are widened at a time."""
+_MOST_LEFT_OVER = 1 / 12
 _ROUNDS_IN_LANES = 128
 """A sum moves from its lanes to a wider total this often, which keeps it as accurate as NumPy's pairwise sum."""
-
-
-class Loop(NamedTuple):
-    axis: int
-    rounds: int | str
-    """A number, or the C variable that holds it."""
-    typical: int
-    """The rounds that choices are made for, where the true number is known only at run time."""
-    reduced: bool
-
-    @property
-    def variable(self) -> str:
-        return f"i{self.axis}"
-
-    @property
-    def is_tiny(self) -> bool:
-        return isinstance(self.rounds, int) and self.rounds <= UNROLLED
-
-
-class Stride(NamedTuple):
-    text: str
-    typical: int
-
-
-class Access(NamedTuple):
-    """An array as a nest sees it."""
-
-    pointer: str
-    dtype: DType
-    offset: str
-    strides: dict[int, Stride]
-    """In elements, by the axes along which it varies."""
-    picked: tuple[tuple[int | str, str], ...] = ()
-    """For a table: the extent and the stride of each axis that an index picks from."""
-
-    def __str__(self) -> str:
-        steps = [f"i{axis}" + ("" if text == "1" else f" * {text}") for axis, (text, _) in self.strides.items()]
-        return f"{self.pointer}[{' + '.join(filter(None, [self.offset, *steps])) or 0}]"
-
-    def pick(self, indices: Sequence[str]) -> str:
-        """An index out of range, which a check has already refused, would read the first element."""
-        steps = [self.offset] * bool(self.offset)
-        for index, (extent, stride) in zip(indices, self.picked):
-            place = f"((long){index} + ((long){index} < 0 ? {extent} : 0))"
-            steps.append(f"((uint64_t){place} < (uint64_t){extent} ? {place} : 0) * {stride}")
-        return str(self._replace(offset=" + ".join(steps)))
-
-    def stride(self, loop: Loop) -> int:
-        return self.strides[loop.axis].typical if loop.axis in self.strides else 0
-
-    def size(self, loops: Iterable[Loop]) -> int:
-        return math.prod(loop.typical for loop in loops if loop.axis in self.strides)
-
-
-def block(head: str, body: Lines) -> Lines:
-    return [f"{head} {{".lstrip(), *("    " + line for line in body), "}"]
-
-
-def nested(loops: Sequence[Loop], body: Lines) -> Lines:
-    for loop in reversed(loops):
-        body = block(f"for (long {loop.variable} = 0; {loop.variable} < {loop.rounds}; {loop.variable}++)", body)
-    return body
-
-
-def array_variables(n: int, ndim: int, dtype: DType) -> Lines:
-    """Of the argument `a<n>`: its data `p<n>`, and for each dimension its extent and its stride in elements."""
-    lines = [f"{C_TYPES[dtype]} *const p{n} = a{n}->data;"]
-    for dim in range(ndim):
-        lines.append(f"const long n{n}_{dim} = a{n}->shape[{dim}];")
-        lines.append(f"const long s{n}_{dim} = a{n}->strides[{dim}] / {dtype.itemsize};")
-    return lines
-
-
-def element(n: int, subscripts: Sequence[str]) -> str:
-    """In terms of `array_variables`."""
-    return f"p{n}[{' + '.join(f'{x} * s{n}_{dim}' for dim, x in enumerate(subscripts))}]"
 
 
 def _unrolled(loops: Sequence[Loop], body: Lines) -> Lines:
@@ -120,6 +44,7 @@ def vector_loop(nest: Nest, loops: Sequence[Loop], accesses: Sequence[Access], r
     The weights only rank the loops: contiguous before reversed before gathered. They are estimates, not timings.
     """
     rounds = math.prod(loop.typical for loop in loops if loop.reduced)
+    has_functions = any(term.op.effort == "function" for term in nest.terms)
 
     def stride_cost(stride: int) -> float:
         return 0 if stride in (0, 1) else 0.5 if stride == -1 else 1 if abs(stride) <= UNROLLED else 6
@@ -127,7 +52,8 @@ def vector_loop(nest: Nest, loops: Sequence[Loop], accesses: Sequence[Access], r
     def cost(loop: Loop) -> float:
         gathers = sum(stride_cost(x.stride(loop)) for x in accesses) + stride_cost(result.stride(loop)) / rounds
         joining = (20 if _is_serial(nest, result.dtype) else 1) * 48 / loop.typical + 0.01 if loop.reduced else 0
-        return (1 + gathers) * max(1, 8 / loop.typical) + joining + 100 * loop.is_tiny
+        one_by_one = 6 * (loop.typical % 8) / loop.typical * (has_functions and loop.typical > 8)
+        return (1 + gathers) * max(1, 8 / loop.typical) + one_by_one + joining + 100 * loop.is_tiny
 
     return min(reversed(loops), key=cost, default=None)
 
@@ -167,10 +93,56 @@ class Stage:
             return block("", body)
         inside = [loop for loop in self.parallel if loop.is_tiny and self._reach(loop) < self._reach(vector)][-1:]
         vectorised = ["#pragma omp simd", *nested([vector], _unrolled(inside, body))]
+        has_masks = self._masks(vector) or (self._mask_type and self.dtype.kind == "b")
+        if has_masks and not (inside or self.nest.reduction):
+            vectorised = self._with_wide_masks(vector)
         return nested([loop for loop in self.parallel if loop not in inside], vectorised)
 
-    def _element(self) -> Lines:
-        lines = [f"const {variable_type(x.dtype)} t{n} = {x};" for n, x in enumerate(self.inputs) if not x.picked]
+    # A mask's bytes make GCC take 64 elements at once, and any that are left one by one.
+    # So where many would be, masks pass through arrays of wide integers, in short loops of their own.
+
+    @cached_property
+    def _mask_type(self) -> str | None:
+        narrowest = min((dtype.itemsize for dtype in self.dtypes if dtype.kind != "b"), default=0)
+        has_floats, rounds = any(dtype.kind in "fc" for dtype in self.dtypes), self.vector.typical if self.vector else 0
+        leaves_many = rounds % _VECTOR_BYTES > _MOST_LEFT_OVER * rounds
+        return f"int{8 * min(narrowest, 8)}_t" if narrowest >= 4 and has_floats and leaves_many else None
+
+    def _masks(self, vector: Loop) -> list[int]:
+        """The operands that are to be widened."""
+        found = [n for n, x in enumerate(self.inputs) if x.dtype.kind == "b" and x.stride(vector) and not x.picked]
+        return found if self._mask_type else []
+
+    def _fewest_lanes(self, vector: Loop) -> int:
+        """They fill a vector of the narrowest operand."""
+        masks = self._masks(vector)
+        sizes = [x.dtype.itemsize for n, x in enumerate(self.inputs) if x.stride(vector) and n not in masks]
+        return _VECTOR_BYTES // min(sizes, default=_VECTOR_BYTES)
+
+    def _with_wide_masks(self, vector: Loop) -> Lines:
+        if self.dtype.kind == "b":
+            narrowing = _lanes("count", [f"const long {vector.variable} = first + l;", f"{self.result} = wide[l];"])
+            lanes = self._in_lanes("count", _STRIP, [f"wide[l] = {self.value};"])
+            strip = [f"{self._mask_type} wide[{_STRIP}];", *lanes, *narrowing]
+        else:
+            strip = self._in_lanes("count", _STRIP, [f"{self.result} = {self.value};"])
+        count = f"const long count = {vector.rounds} - first < {_STRIP} ? {vector.rounds} - first : {_STRIP};"
+        return block(f"for (long first = 0; first < {vector.rounds}; first += {_STRIP})", [count, *strip])
+
+    def _in_lanes(self, count: int | str, most: int, use: Lines) -> Lines:
+        """So many elements of the vector loop from `first` on, each followed by its use."""
+        assert self.vector is not None
+        index, masks = f"const long {self.vector.variable} = first + l;", self._masks(self.vector)
+        lanes = _lanes(count, [index, *self._element(masks), *use])
+        widening = _lanes(count, [index, *(f"wide{n}[l] = {self.inputs[n]};" for n in masks)])
+        return block("", [f"{self._mask_type} wide{n}[{most}];" for n in masks] + widening + lanes) if masks else lanes
+
+    def _element(self, widened: Sequence[int] = ()) -> Lines:
+        lines = [
+            f"const {variable_type(x.dtype)} t{n} = {f'wide{n}[l]' if n in widened else x};"
+            for n, x in enumerate(self.inputs)
+            if not x.picked
+        ]
         for n, (op, arguments, dtype) in enumerate(self.nest.terms, len(self.inputs)):
             names = [f"t{argument}" for argument in arguments]
             if isinstance(op, Pick):
@@ -247,7 +219,7 @@ class Stage:
             return [
                 *self._declare(f"[{count if isinstance(count, int) else width}]"),
                 *_lanes(count, self._start("[l]")),
-                *nested(self.reduced, _lanes(count, [index, *self._element(), *self._fold("[l]")])),
+                *nested(self.reduced, self._in_lanes(count, width, self._fold("[l]"))),
                 *_lanes(count, [index, *earlier, self._finish("[l]")]),
             ]
 
@@ -274,12 +246,7 @@ class Stage:
         spill = block(f"if (++rounds == {_ROUNDS_IN_LANES})", ["rounds = 0;", *join, *clear]) * (is_long and is_wide)
 
         def chunk(into: str) -> Callable[[int | str], Lines]:
-            body = [
-                f"const long {vector.variable} = first + l;",
-                *self._element(),
-                self._join(f"{into}[l]", self.value),
-            ]
-            return lambda count: _lanes(count, body) + spill
+            return lambda count: self._in_lanes(count, width, [self._join(f"{into}[l]", self.value)]) + spill
 
         start = f"{is_first} ? {self._identity} : {self.result}" if is_first else self._identity
         return block(
@@ -294,10 +261,6 @@ class Stage:
                 f"{self.result} = total;",
             ],
         )
-
-    def _fewest_lanes(self, vector: Loop) -> int:
-        """They fill a vector of the narrowest operand. With fewer, GCC leaves a sum under a mask scalar."""
-        return _VECTOR_BYTES // min((x.dtype.itemsize for x in self.inputs if x.stride(vector)), default=_VECTOR_BYTES)
 
     def _join_lanes(self, width: int, has_rest: bool, is_unrolled: bool) -> Lines:
         """Pairwise, into `total`. Unrolled, that is quicker to run but takes long to compile."""

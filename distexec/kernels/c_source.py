@@ -11,18 +11,8 @@ from distexec.graph import FIXED, WHOLE, Operand, Shape, View
 from distexec.kernels import c_complex
 from distexec.kernels.blocked import Chain, ChainMember
 from distexec.kernels.c_expressions import C_TYPES
-from distexec.kernels.c_loops import (
-    Access,
-    Lines,
-    Loop,
-    Stage,
-    Stride,
-    block,
-    nested,
-    sums_floats,
-    vector_loop,
-    wide_type,
-)
+from distexec.kernels.c_lines import Access, Lines, Loop, Stride, block, nested
+from distexec.kernels.c_loops import Stage, sums_floats, vector_loop, wide_type
 from distexec.kernels.nest import Nest
 from distexec.ops.reduction import ArgReduce
 

@@ -14,7 +14,7 @@ import numpy as np
 from distexec.graph import ArrayType, Shape, Types, dense_strides
 from distexec.kernels.blocked import ChainMember
 from distexec.kernels.c_expressions import C_TYPES, DType, variable_type
-from distexec.kernels.c_loops import Lines, block
+from distexec.kernels.c_lines import Lines, block
 from distexec.kernels.cuda_expressions import PREAMBLE, expression, identity
 from distexec.kernels.cuda_passes import Applied, Element, MemoryPass, Output, passes, stored_values
 from distexec.kernels.cuda_threads import THREADS, MergedLoop, Threads, share

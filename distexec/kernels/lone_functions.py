@@ -6,11 +6,12 @@ from functools import cache
 
 import numpy as np
 
-from distexec.graph import Arrays, Op
+from distexec.graph import Arrays, Op, Types
 from distexec.kernels.c_expressions import C_TYPES, MATH_FUNCTIONS, apply_ufunc, is_expressible
 from distexec.kernels.c_preamble import vector_functions
 from distexec.kernels.compiler import compiler
 from distexec.kernels.library import as_pointers
+from distexec.kernels.substitutes import compiled_substitute
 from distexec.ops.elementwise import Elementwise
 
 _DOUBLE = np.dtype(np.float64)
@@ -46,6 +47,8 @@ def _lone(op: Elementwise) -> LoneFunction | None:
     return LoneFunction(op.ufunc, op.dtypes, source)
 
 
-def compiled_if_ready(op: Elementwise) -> Op:
-    """For a function of one double. The first call starts the compiler."""
-    return lone if (lone := _lone(op)) and compiler().if_ready(lone.source) else op
+def compiled_if_ready(op: Op, inputs: Types) -> Op:
+    """For a function of one double, or an operation that has a substitute. The first call starts the compiler."""
+    is_function = type(op) is Elementwise and inputs[1:] == () and inputs[0].dtype == op.dtypes[0] == _DOUBLE
+    compiled = _lone(op) if isinstance(op, Elementwise) and is_function else compiled_substitute(op, inputs)
+    return compiled if compiled and compiler().if_ready(compiled.source) else op

@@ -13,7 +13,7 @@ import numpy as np
 from distexec.graph import WHOLE, Alias, Array, Arrays, ArrayType, Op, Signature, Types, Work, without_broadcast
 from distexec.kernels import c_complex
 from distexec.kernels.c_expressions import C_TYPES, DType, apply_ufunc, is_expressible, variable_type
-from distexec.kernels.c_loops import Lines, Loop, array_variables, block, element, nested
+from distexec.kernels.c_lines import Lines, Loop, array_variables, block, element, nested
 from distexec.kernels.compiler import compiler
 from distexec.kernels.kernel import Compiled, Kernel
 from distexec.ops.call import Call

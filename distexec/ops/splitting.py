@@ -13,7 +13,8 @@ import numpy as np
 
 from distexec.graph import WHOLE, ArrayType, Op, Region, Shape, Signature, Types
 from distexec.ops.blas import PREFIXES, SMALLEST_THREADED
-from distexec.ops.linalg import IN_SCIPY
+from distexec.ops.call import Call
+from distexec.ops.linalg import IN_SCIPY, Solve
 from distexec.ops.product import Gemm, MatMul
 from distexec.ops.rates import NOMINAL_RATES
 from distexec.ops.update import CACHE_LINE, Update
@@ -29,6 +30,7 @@ _ALIGNMENT = 16
 _INTERLEAVED_BYTES = 384 << 10
 """Of a result that is written in several passes: so much, and its operands, stay in the second-level cache."""
 _FREE_PARTIAL_BYTES = 1 << 20
+_LARGEST_TINY, _BRIEF_FACTORISATIONS = 5, (np.linalg.inv, np.linalg.det, np.linalg.slogdet, np.linalg.cholesky)
 
 Layout = tuple[Shape, tuple[int, ...], np.dtype[Any]]
 """An array's shape, strides and dtype."""
@@ -67,7 +69,7 @@ def cut_for_threads(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: b
         return Cut()
     traffic = op.traffic(types, in_place) or sum(map(_touched_bytes, layouts))
     seconds = traffic * NOMINAL_RATES["cache"] + sum(amount * NOMINAL_RATES[kind] for kind, amount in work)
-    threads = min(threads, int(seconds / SHORTEST_SHARE))
+    threads = 1 if _waits_for_blas(op, layouts[:arity]) else min(threads, int(seconds / SHORTEST_SHARE))
     whole = Cut((), 1, not kinds.isdisjoint(("product", "factor")), uses_scipy(op), threads > 1)
     if not op.parts and sum(amount for kind, amount in work if kind == "product") >= SMALLEST_THREADED:
         is_one = all(len(shape) <= 2 for shape, _, _ in layouts) or (type(op) is MatMul and not any(layouts[1][1][:-2]))
@@ -87,6 +89,15 @@ def cut_for_threads(op: Op, layouts: tuple[Layout, ...], arity: int, in_place: b
     apart = {(n, m) for m in places for part in parts for n, key in part.reads if (key, None) != part.writes[m]}
     apart.update(itertools.product(range(arity), set(range(len(layouts) - arity)) - places))
     return whole._replace(parts=parts, threads=min(threads, len(parts)), apart=frozenset(apart))
+
+
+def _waits_for_blas(op: Op, operands: Sequence[Layout]) -> bool:
+    """OpenBLAS takes a lock for each matrix of a stack. On tiny ones, threads would be slower than one."""
+    if type(op) is MatMul:
+        is_locked = any(operands[1][1][:-2]) and min(operands[0][0][-2], operands[1][0][-1]) > 1
+    else:
+        is_locked = type(op) is Solve or (type(op) is Call and op.function in _BRIEF_FACTORISATIONS)
+    return is_locked and all(max(shape[-2:]) <= _LARGEST_TINY for shape, _, _ in operands)
 
 
 def uses_scipy(op: Op) -> bool:

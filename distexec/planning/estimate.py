@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from distexec.cost.profile import BLAS_KINDS, Load, work_seconds
-from distexec.graph import ArrayType, Op, Types
+from distexec.graph import ArrayType, Op, Types, View, dense_strides, innermost_run
 from distexec.ops.call import Call
-from distexec.ops.elementwise import Pointwise
+from distexec.ops.elementwise import Elementwise, Pointwise
 from distexec.ops.layout import Reshape
 from distexec.ops.powers import is_real_power
 from distexec.ops.product import MatMul
@@ -24,6 +24,7 @@ _WAKING = 4 * SHORTEST_SHARE
 """The seconds of a step that threads gain nothing on."""
 _POWER = 20e-9
 """Seconds an element, in the C library. Most exponents are whole."""
+_INNERMOST_LOOP, _SINE, _FEW_ELEMENTS = 8e-9, 6e-9, 1000
 _FUSIBLE = (Pointwise, Reduce, ArgReduce, Update, Reshape)
 
 
@@ -75,11 +76,25 @@ def _is_fusible(op: Op) -> bool:
     return isinstance(op, _FUSIBLE)
 
 
+def _hidden_seconds(step: Step) -> float:
+    """What the rates leave out: NumPy's starting its innermost loop again and again, and its scalar sines."""
+    if not isinstance(op := step.op, (Pointwise, Reduce, Reshape)) or (size := step.inputs[0][1].size) < _FEW_ELEMENTS:
+        return 0.0
+    shape = step.inputs[0][1].shape
+    strides = [view.strides(dense_strides(value.type.shape)) for value, view in step.inputs]
+    if type(op) is Reduce:
+        kept = [1 if axis in op.axes else extent for axis, extent in enumerate(shape)]
+        strides.append(View.whole(tuple(kept)).broadcast(shape).strides(dense_strides(tuple(kept))))
+    is_sine = type(op) is Elementwise and op.ufunc in (np.sin, np.cos) and step.types[0].dtype.itemsize >= 8
+    return size * (_INNERMOST_LOOP / innermost_run(shape, strides) + _SINE * is_sine)
+
+
 def of_step(step: Step) -> Estimate:
     form = step.form or step.find_form()
     if form.estimate is None:
         op, load = step.op, load_of(step)
         seconds, kinds = work_seconds(NOMINAL_RATES, load, {}), {kind for kind, _ in load.work}
+        seconds += _hidden_seconds(step)
         is_demanding = op.touches_files or not kinds <= NOMINAL_RATES.keys()
         is_in_blas = not kinds.isdisjoint(BLAS_KINDS)
         is_threaded = seconds > _WAKING and not is_in_blas and op.signature(_operand_types(step)).extents

@@ -6,7 +6,7 @@ loop. The outermost loop is taken that leaves little to plan.
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from distexec.planning.estimate import of_step
@@ -17,9 +17,12 @@ _FEWEST_STEPS, _FEWEST_ROUNDS = 32, 3
 """A stretch takes several rounds if they are short, and those still fuse with each other."""
 _SECONDS_A_THREAD = 4e-3
 """The least that NumPy would take for a stretch. It then hardly pays for being a segment."""
+_SHORTEST_STEADY = 2e-3
 _LITTLE_TO_PLAN, _MOST_TO_PLAN, _MOST_REDUNDANT = 0.45, 0.7, 0.25
 """Shares of the segment."""
 _MOST_LOOPS = 8
+_MOST_KEPT = 2
+"""Times the bytes that are live anyway."""
 
 
 class Stretch(NamedTuple):
@@ -68,7 +71,9 @@ def stretches_of(steps: Sequence[Step], threads: int, most_bytes: float, marking
     cut = min(cuts, key=lambda cut: (cut.left_to_plan, cut.marker not in marking), default=None)
     if cut is None or cut.left_to_plan > _MOST_TO_PLAN:
         return []
-    if sum(itertools.compress(seconds, _are_redundant(steps))) > _MOST_REDUNDANT * elapsed[-1]:
+    firsts = _firsts(steps)
+    redundant = sum([own for step, own in zip(steps, seconds) if firsts[step] is not step])
+    if redundant > _MOST_REDUNDANT * elapsed[-1] and _kept_for_reuse(firsts) <= _MOST_KEPT * max(live):
         return []  # one plan would do that work once
     marking.add(cut.marker)
     ahead, stretches = Counter(kind for _, _, kind in cut.spans), []
@@ -76,6 +81,22 @@ def stretches_of(steps: Sequence[Step], threads: int, most_bytes: float, marking
         stretches.append(Stretch(start, stop, ahead[kind]))
         ahead[kind] -= 1
     return stretches
+
+
+def steady_stretch_of(steps: Sequence[Step], earlier: Sequence[object]) -> list[Stretch]:
+    """Where a mask decides some lengths in each round, the steps that it leaves alike, and those before and after.
+
+    `earlier` has the forms that the same lines had last. None, unless that stretch is most of the work.
+    """
+    if len(earlier) != len(steps):
+        return []
+    elapsed = [0.0, *itertools.accumulate([of_step(step).seconds for step in steps])]
+    changed = [-1, *(n for n, step in enumerate(steps) if step.form is not earlier[n]), len(steps)]
+    spans = [(before + 1, after) for before, after in itertools.pairwise(changed)]
+    start, stop = max(spans, key=lambda span: elapsed[span[1]] - elapsed[span[0]])
+    if len(spans) == 1 or elapsed[stop] - elapsed[start] < max(_SHORTEST_STEADY, elapsed[-1] / 2):
+        return []
+    return [Stretch(a, b, 1) for a, b in itertools.pairwise([0, start, stop, len(steps)]) if a < b]
 
 
 def _loops(kinds: Sequence[Hashable], live: Sequence[int], marking: set[Hashable]) -> list[list[int]]:
@@ -105,8 +126,15 @@ def last_reads(steps: Sequence[Step]) -> dict[Value, int]:
     return {value: position for position, step in enumerate(steps) for value, _ in step.inputs}
 
 
-def _are_redundant(steps: Sequence[Step]) -> list[bool]:
-    """Whether each computes what an earlier one has."""
+def _kept_for_reuse(firsts: Mapping[Step, Step]) -> int:
+    """The bytes of the results that a later round would read in place of its own."""
+    makers = {value.step for step, first in firsts.items() if first is step for value, _ in step.inputs}
+    reused = {firsts[maker] for maker in makers if maker is not None and firsts[maker] is not maker}
+    return sum([type.nbytes for step in reused for type in step.types])
+
+
+def _firsts(steps: Sequence[Step]) -> dict[Step, Step]:
+    """For each, the first that computes the same."""
     firsts: dict[Hashable, Step] = {}
     same: dict[Step, Step] = {}
 
@@ -118,4 +146,4 @@ def _are_redundant(steps: Sequence[Step]) -> list[bool]:
     for step in steps:
         key = step.form, target_of(step.op), *[(identity(value), view.starts) for value, view in step.inputs]
         same[step] = firsts.setdefault(key, step)
-    return [same[step] is not step for step in steps]
+    return same

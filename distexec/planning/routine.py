@@ -8,15 +8,20 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from distexec.graph import Alias, View, dense_strides
+from distexec.ops.call import Call
 from distexec.ops.elementwise import Cast, Pointwise
 from distexec.ops.layout import Reshape
+from distexec.ops.linalg import Solve
 from distexec.ops.parallel import SMALLEST_THREADED
+from distexec.ops.product import MatMul
+from distexec.ops.reduction import Accumulate
 from distexec.runtime.pool import LARGEST_OWNING_RESULT, SMALLEST_POOLED
 from distexec.trace.structure import Structure
 from distexec.trace.values import target_of
 
 _KEPT = 1 << 62
 """As the last use of an output."""
+_SUBSTITUTED = (Accumulate, Call, MatMul, Solve)
 
 
 class Claim(Enum):
@@ -50,7 +55,8 @@ class Move(NamedTuple):
     """The label of the first."""
     frees: Sequence[int]
     is_small: bool
-    is_function: bool
+    is_slow: bool
+    """Whether something may be quicker than NumPy's loop for it."""
 
 
 class Routine(NamedTuple):
@@ -103,8 +109,8 @@ class _Walk:
             frees = [label for label in (*read, *made) if self.last_use.get(label, position) < position + count]
             live -= sum([self.nbytes.pop(label, 0) for label in frees])
             is_small = isinstance(step.op, Pointwise) and 4 * step.types[0].nbytes < SMALLEST_THREADED
-            is_function = isinstance(step.op, Pointwise) and step.op.effort == "function"
-            moves.append(Move(position, self.reads[position], way, donor, made[0], frees, is_small, is_function))
+            is_slow = step.op.effort == "function" if isinstance(step.op, Pointwise) else type(step.op) in _SUBSTITUTED
+            moves.append(Move(position, self.reads[position], way, donor, made[0], frees, is_small, is_slow))
             position, result = position + count, made.stop
         return Routine(moves, [self._output(label) for label in self.outputs], peak)
 

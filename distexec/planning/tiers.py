@@ -6,7 +6,7 @@ As in renting skis: a tier is bought once it would have saved its price on the r
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -61,6 +61,8 @@ class Kin:
 
     seconds = 0.0
     has_kernels = False
+    forms: Sequence[object] = ()
+    """Of the latest one's steps."""
 
 
 @dataclass

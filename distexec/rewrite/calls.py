@@ -1,4 +1,4 @@
-"""Calls of NumPy that kernels can do themselves: the parts of complex numbers, gathers, scatters and scans."""
+"""Calls of NumPy that kernels can do themselves: the parts of complex numbers, gathers, scatters and some more."""
 
 from dataclasses import replace
 
@@ -9,13 +9,12 @@ from distexec.graph import ArrayType, Graph, Node, Operand, View
 from distexec.kernels import kernel
 from distexec.kernels.c_expressions import C_TYPES
 from distexec.kernels.kernel import Kernel
-from distexec.kernels.scan import Scan
 from distexec.kernels.scatter import Scatter
+from distexec.kernels.substitutes import compiled_substitute
 from distexec.ops.call import Call
 from distexec.ops.elementwise import Cast, Complex, Imaginary
 from distexec.ops.picking import ByIndex, CheckIndex, Pick, Picking
 from distexec.ops.rates import NOMINAL_RATES
-from distexec.ops.reduction import Accumulate
 from distexec.rewrite.builder import Builder, apply_rule
 
 _INTP = np.dtype(np.intp)
@@ -137,7 +136,6 @@ def _should_feed(op: Scatter, feeder: Kernel, inputs: tuple[ArrayType, ...]) -> 
     return not op.call.mutates or (is_cheap and values.size <= values.shape[0] * _WIDEST_FED_ROW)
 
 
-def scans(g: Builder, node: Node) -> Operand | None:
-    if type(node.op) is not Accumulate or (type_ := g.type_of(node.inputs[0])).size < kernel.SMALLEST_COMPILED:
-        return None
-    return None if (scan := Scan.of(node.op, type_)) is None else g.emit(scan, *node.inputs)
+def own_loops(g: Builder, node: Node) -> Operand | None:
+    substitute = compiled_substitute(node.op, tuple(map(g.type_of, node.inputs)))
+    return None if substitute is None else g.emit(substitute, *node.inputs)

@@ -1,8 +1,11 @@
-"""A reshape is cut only where both shapes divide alike. One with too few such places goes through a single axis."""
+"""Reshapes that would be slow to copy, or that could hardly be cut."""
 
 import math
 
-from distexec.graph import FIXED, ArrayType, Node, Operand, Region, Shape, View
+from distexec.graph import FIXED, ArrayType, Node, Operand, Region, Shape, View, dense_strides, innermost_run
+from distexec.kernels import kernel
+from distexec.kernels.c_expressions import C_TYPES
+from distexec.ops.elementwise import Cast
 from distexec.ops.layout import Reshape
 from distexec.ops.update import Piece, Update
 from distexec.rewrite.builder import Builder
@@ -11,7 +14,18 @@ SMALLEST_BYTES = 16 << 20
 _FEW = 32
 
 
+def copy_for_reshapes(g: Builder, node: Node) -> Operand | None:
+    """NumPy copies short runs slowly, as those of `repeat` are. A kernel does, and the reshape is then a view."""
+    if not isinstance(node.op, Reshape) or (x := node.inputs[0]).view.size < kernel.SMALLEST_COMPILED:
+        return None
+    type = g.types[x.value]
+    if type.dtype not in C_TYPES or innermost_run(x.view.shape, [x.view.strides(dense_strides(type.shape))]) > _FEW:
+        return None
+    return g.emit(node.op, g.emit(Cast(type.dtype), x))
+
+
 def cuttable_reshapes(g: Builder, node: Node) -> Operand | None:
+    """A reshape is cut only where both shapes divide alike. With too few such places, it goes through a single axis."""
     if not isinstance(node.op, Reshape) or (type := g.types[node.outputs[0]]).nbytes < SMALLEST_BYTES:
         return None
     (x,), parts = node.inputs, math.prod(node.op.signature((g.type_of(node.inputs[0]),)).extents)

@@ -16,17 +16,27 @@ class Forwarding(list[weakref.ref[LazyArray]]):
     """The lazy arrays that stand for lent memory."""
 
     def call(
-        self, tracer: ArrayRecorder, function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
+        self,
+        tracer: ArrayRecorder,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        keywords: dict[str, Any],
+        lazies: list[LazyArray],
     ) -> Any:
-        lazies = _lazy_operands(args, keywords)
         if lent := [x for x in lazies if x._real is None]:
             tracer.gather(lent, "its line is left to NumPy")
             for x in lent:
                 x._real = tracer.hand_out(x, to_write=True)
             self.extend(weakref.ref(x) for x in lent if not x.is_scalar)
-        args, keywords = nested_map(lambda x: x._real if type(x) is LazyArray else x, (args, keywords))
+        if _is_flat(args, keywords):
+            args = tuple([x._real if type(x) is LazyArray else x for x in args])
+        else:
+            args, keywords = nested_map(lambda x: x._real if type(x) is LazyArray else x, (args, keywords))
         result = (function if lazies else getattr(function, "_implementation", function))(*args, **keywords)
-        return next((x for x in lazies if x._real is result), result)
+        for x in lazies:
+            if x._real is result:
+                return x
+        return result
 
     def stop(self) -> None:
         """A cell can then be traced again, once the program has dropped the real views of it."""
@@ -35,17 +45,23 @@ class Forwarding(list[weakref.ref[LazyArray]]):
                 array._real = None
 
 
-def is_too_small(tracer: ArrayRecorder, line: Line, args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-    """For this line. What lies on other ranks or in a file never is."""
+def too_small(
+    tracer: ArrayRecorder, line: Line, args: tuple[Any, ...], keywords: dict[str, Any]
+) -> list[LazyArray] | None:
+    """The lazy operands, if they are too small for this line. What lies on other ranks or in a file never is."""
     if line not in tracer.ledger.plain_below and not tracer.ledger.is_watching:
-        return False
+        return None
+    lazies = [x for x in (args if _is_flat(args, keywords) else leaves((args, keywords))) if type(x) is LazyArray]
     nbytes, is_here = 0, True
-    for x in _lazy_operands(args, keywords):
-        nbytes, value = max(nbytes, x.nbytes), x.cell.root.value
-        is_here &= x.cell.tracer is tracer and not (value and (value.remote or is_out_of_reach(tracer, value)))
-    return not tracer.ledger.admits(line, nbytes) and is_here
+    for x in lazies:
+        if (real := x._real) is not None:
+            nbytes = max(nbytes, real.nbytes)
+        else:
+            nbytes, value = max(nbytes, x.nbytes), x.cell.root.value
+            is_here &= not (value and (value.remote or is_out_of_reach(tracer, value)))
+        is_here &= x.cell.tracer is tracer
+    return lazies if not tracer.ledger.admits(line, nbytes) and is_here else None
 
 
-def _lazy_operands(args: tuple[Any, ...], keywords: dict[str, Any]) -> list[LazyArray]:
-    is_flat = not keywords and _CONTAINERS.isdisjoint(map(type, args))
-    return [x for x in (args if is_flat else leaves((args, keywords))) if type(x) is LazyArray]
+def _is_flat(args: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    return not keywords and _CONTAINERS.isdisjoint(map(type, args))

@@ -30,6 +30,8 @@ class Segment:
     """Stored values that rematerialised ones read."""
     expendable: Set[Value] = frozenset()
     """Stored values that it may overwrite even if it then fails, since they can be made again."""
+    fallible: Sequence[Step] = ()
+    """Those of its steps that can raise, if it comes from the tracer."""
 
     def outlives(self, value: Value) -> bool:
         """Whether anything can still read a stored value after this segment."""
@@ -108,7 +110,8 @@ def select(wanted: list[Value], named: list[Value], must_run: list[Step], larges
         steps = ancestry([value.step for value in outputs] + [step for step in must_run if step not in failed])
     for step in steps if rematerialised and tires else ():
         step.reruns += step in rematerialised
-    return Segment(steps, in_order(outputs), {*wanted, *filter(is_always_gathered, outputs)}, needed_later)
+    gathered = {*wanted, *filter(is_always_gathered, outputs)}
+    return Segment(steps, in_order(outputs), gathered, needed_later, fallible=must_run)
 
 
 def in_order(outputs: Iterable[Value]) -> list[Value]:

@@ -26,7 +26,7 @@ from distexec.trace.errstate import error_settings, is_strict
 from distexec.trace.excerpts import excerpt, is_excerpt, take_over_files, view_between_calls
 from distexec.trace.export import Export
 from distexec.trace.fallback import call_on_real, leaves
-from distexec.trace.forwarding import Forwarding, is_too_small
+from distexec.trace.forwarding import Forwarding, too_small
 from distexec.trace.frames import Site, calling_frame, is_guarded, is_our_file, line_at
 from distexec.trace.lazy import LazyArray, tracer_of
 from distexec.trace.ledger import DERIVATION_WEIGHT, OPERATIONS_PER_REVIEW, Ledger
@@ -162,9 +162,10 @@ class Tracer(Recording):
                 if self.rules >= Rules.BOUNDARY and len(self._trusted) < _MOST_TRUSTED:
                     self._trusted[id(frame.f_code)] = frame.f_code
             if (ledger := self.ledger).is_alert:
-                if is_too_small(self, line_at(*self.site), args, keywords) and self.pins[-1] is None:
+                lazies = too_small(self, line_at(*self.site), args, keywords)
+                if lazies is not None and self.pins[-1] is None:
                     self._frame = None
-                    return self._forwarding.call(self, function, args, keywords)
+                    return self._forwarding.call(self, function, args, keywords, lazies)
                 if self._forwarding:
                     self._forwarding.stop()
             if disarmed:
@@ -348,6 +349,8 @@ class Tracer(Recording):
             frame = calling_frame(self.outermost)
             self._pile((frame.f_code, frame.f_lasti), array.nbytes)
             self._surcharge += DERIVATION_WEIGHT
+            if self.effort >= self._next_review and self.ledger.plain_below:  # all else may be left to NumPy
+                self._review()
             arm_hooks()
             return self.adopt(array)
 

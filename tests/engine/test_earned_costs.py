@@ -14,9 +14,11 @@ from distexec import jit
 from distexec.kernels import compiler as compiling
 from distexec.kernels import team
 from distexec.planning import tiers
-from distexec.planning.estimate import Estimate
+from distexec.planning.estimate import Estimate, estimate
+from distexec.planning.peek import peek
 from distexec.planning.tiers import Budget, Kin, Means, Standing, Tier
 from distexec.tile.search import Search
+from distexec.trace.tracer import Tracer
 
 ONE_HOST, TWO_HOSTS = Means(2, 2, 2, lambda: True), Means(4, 2, 4, lambda: True)
 
@@ -193,6 +195,25 @@ def test_a_small_loop_is_left_to_numpy_and_the_large_work_around_it_is_not(sessi
     np.testing.assert_allclose(step(x), function(x))
     assert len(step._latest.plain_lines) == 2 and step.stats["ranks"][0]["tasks"] < 4000
     assert "tanh" in " ".join(node.op.name for node in runs[-1].plan.graph.nodes)
+
+
+def test_a_loop_that_is_left_to_numpy_stops_adopting_its_results(session, monkeypatch):
+    def function(x):
+        for _ in range(1500):
+            x = np.array([-x, x, x[::-1]])[1]
+        return x
+
+    adopted, adopt = [], Tracer.adopt_foreign
+    monkeypatch.setattr(Tracer, "adopt_foreign", lambda *given: adopted.append(0) or adopt(*given))
+    np.testing.assert_array_equal(jit(function)(x := noise(12_000)), x)
+    assert len(adopted) < 500
+
+
+def test_short_rows_are_known_to_slow_numpy_down(session):
+    long, short = (
+        estimate(peek(lambda x: x.sum(1), (np.ones(n),), {}).structure.segment.steps) for n in [(3, 9999), (9999, 3)]
+    )
+    assert short.fusible > 3 * long.fusible
 
 
 def test_a_line_that_was_left_to_numpy_is_traced_again_for_large_arrays(session):

@@ -7,6 +7,7 @@ import pytest
 from threaded import described, ranks
 
 from distexec import UsageError, jit
+from distexec.engine import engine
 from distexec.planning import rounds
 from distexec.planning.tiers import Tier
 
@@ -114,3 +115,31 @@ def test_a_loop_that_ends_in_a_refusal_changes_nothing(monkeypatch):
     with ranks(1, profile, Tier.LOCAL), pytest.raises(UsageError):
         jit(model)(u)
     assert not u.any()
+
+
+def test_a_length_that_a_mask_decides_leaves_the_rest_of_the_round_one_plan(monkeypatch):
+    def model(u):
+        total = 0
+        for _ in range(8):
+            u = np.sin(np.exp(u) * 3 + u[::-1]) ** 2 / np.sqrt(1 + np.cos(u) ** 2)
+            total += u[u > 0.5].sum()
+        return total
+
+    monkeypatch.setattr(rounds, "_SHORTEST_STEADY", 0)
+    steady, find = [], rounds.steady_stretch_of
+    monkeypatch.setattr(engine, "steady_stretch_of", lambda *given: steady.append(find(*given)) or steady[-1])
+    np.testing.assert_allclose(jit(model)(noise(20_000)), model(noise(20_000)))
+    assert len({stretches[-1] for stretches in steady if stretches}) == 1 and sum(map(bool, steady)) >= 5
+
+
+def test_rounds_do_not_share_work_whose_results_would_pile_up():
+    def model(start, rates):
+        x = start
+        for sign in (1, -1):
+            for rate in rates:
+                x = np.sqrt(abs(x + sign * np.sin(np.cos(np.sin(start * rate))))) * 0.5 - 1
+        return x
+
+    start, rates, step = noise(3000), np.linspace(1, 2, 12).tolist(), jit(model)
+    np.testing.assert_allclose(step(start, rates), model(start, rates))
+    assert step.stats["ranks"][0]["peak_bytes"] < 6 * start.nbytes

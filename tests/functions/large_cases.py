@@ -60,6 +60,8 @@ stack[:, stack[0] > 0], stack[2, stack[1] > 0], stack[stack[..., 0] > 0, 1:], st
 stack[stack[..., 0] > 1, -1], written(stack, (3, stack[0] > 0), 7), written(stack, (..., stack[0] > 0), x[:33, None])
 np.nonzero(ties), (stack > 1).nonzero(), np.where(image.T > 0), np.flatnonzero(image.T > 1), np.flatnonzero(x > 9)
 np.argwhere(stack > 2), np.compress(ties, x), tall.compress(tall[0] > 0, 1), np.extract(image > 0, grey)
+written(stack, (slice(1, None), stack[0] > 0), 7), written(stack, (..., stack[0, 0] > 0), -1)
+written(stack.T, (slice(None, None, -2), stack[0, :, 0] > 0, slice(2)), x[3]), written(image, (..., image > 9), 1)
 # Order
 np.sort(x), np.sort(gaps), np.sort(ties), np.sort(rising[:5000][::-1]), np.sort(ties * 0), np.sort(stack, None)
 np.argsort(gaps, kind="stable"), ties.argsort(stable=True), np.argsort(np.round(x[:5000] / 4), kind="mergesort")
@@ -94,6 +96,8 @@ cdist(tall, tall[:9]), cdist(tall[:50], skewed[:9], "cosine"), cdist(tall.astype
 """
 ROUNDED = """
 np.convolve(x, v, "valid"), np.correlate(x * 1j, z[0], "full"), np.convolve(x.astype("f4"), s[0, :2], mode="same")
+np.gradient(image, rising[: len(image)], axis=0), np.gradient(grey.T, 3, [n * n for n in range(len(grey))])
+np.gradient(image.astype("f4"), [*range(len(image))], axis=0, edge_order=2), np.gradient(image, x[: len(image)], 2)
 fft.fft(s), fft.ifft(z, 5, 0), fft.rfft(f, norm="ortho", workers=2), fft.irfft(z, overwrite_x=False), fft.fft2(i)
 fft.ifft2(z.T, (8, 8)), fft.rfft2(stack, s=(8, 7)), fft.irfft2(stack, norm="forward"), fft.fftn(c), fft.ifftn(c, (4, 4))
 fft.rfftn(c, axes=(2, 0)), fft.irfftn(c), fft.dct(m), fft.idct(s, 1, axis=0), fft.dst(f, 4, 9), fft.idst(z)

@@ -21,6 +21,8 @@ CALLS = [
     *("standard_exponential(size=n)", "exponential(np.float32(0.3), [n])", "integers(2, size=n)"),
     *("integers(-5, 5000, n, 'i4', True)", "integers(0, 3 << 30, n)", "integers(1 << 32, size=n, dtype=np.uint32)"),
     *("integers(-1 << 62, 1 << 63, n)", "integers(1 << 40, size=n)"),
+    *("lognormal(size=n)", "gumbel(1, scale=2, size=n)", "weibull(1.5, n)"),
+    *("laplace(3, size=n)", "logistic(0, 2, n)", "pareto(size=n, a=2)", "power(0.7, n)", "rayleigh(2, n)"),
 ]
 
 

@@ -125,6 +125,18 @@ def test_reductions_along_every_axis(shape, dtype):
         np.testing.assert_array_equal(got, expected, str(n), strict=True)
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((9, 37), "f8"), pytest.param((5, 700), "f4", marks=pytest.mark.slow)])
+def test_masks_on_rows_that_fill_no_whole_vectors(shape, dtype):
+    x = np.random.default_rng(0).integers(-9, 9, shape).astype(dtype)
+
+    def masked(x, mask):
+        kept = [np.where(mask, x * n, x[::-1]) for n in range(5)]
+        return kept[0], kept[1].sum(1), kept[2].max(0), kept[3].argmin(0), (kept[4] > 3) ^ mask[:, ::-1]
+
+    for n, (got, expected) in enumerate(zip(jit(masked, spread=True)(x, x > 2), masked(x, x > 2), strict=True)):
+        np.testing.assert_array_equal(got, expected, str(n), strict=True)
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_long_sums_are_as_accurate_as_pairwise_ones(dtype):
     def totals(x):

@@ -41,7 +41,7 @@ def test_stacked_parts_take_no_memory_of_their_own():
 
 
 def kick(velocity, field, cell):
-    velocity += field[cell]
+    velocity += field[abs(cell)]
 
 
 def test_an_input_is_overwritten_only_after_the_last_check():
@@ -49,7 +49,7 @@ def test_an_input_is_overwritten_only_after_the_last_check():
     with ranks(1, lowest_tier=Tier.LOCAL):
         step = jit(kick)
         step(velocity, field, cell)
-        assert step.stats["ranks"][0]["peak_bytes"] < velocity.nbytes
+        assert step.stats["ranks"][0]["peak_bytes"] < cell.nbytes + velocity.nbytes
         cell[-1] = 5
         with pytest.raises(IndexError, match="index 5 is out of bounds"):
             step(velocity, field, cell)
@@ -65,3 +65,33 @@ def test_an_update_before_a_failing_check_is_made_once():
     with ranks(1, lowest_tier=Tier.LOCAL), pytest.raises(IndexError):
         jit(damp_and_look_up)(velocity, np.arange(5.0), np.arange(100_000))
     assert set(velocity) == {0.5}
+
+
+@pytest.mark.parametrize("tier", [Tier.STEPWISE, Tier.LOCAL])
+def test_indices_that_are_at_hand_need_no_check(tier):
+    def log_and_look_up(history, field, cell):
+        history[0] = 1
+        return field[cell] + field.take(cell)
+
+    history, field, cell = np.zeros((100, 1000)), np.arange(5.0), np.arange(-5, 5)
+    with ranks(1, lowest_tier=tier):
+        step = jit(log_and_look_up)
+        np.testing.assert_array_equal(step(history, field, cell), 2 * field[cell])
+        assert step.stats["ranks"][0]["peak_bytes"] < history.nbytes
+        for wrong in (5, -6):
+            cell[3] = wrong
+            with pytest.raises(IndexError, match=f"index {wrong} is out of bounds"):
+                step(history, field, cell)
+
+
+def test_a_chain_of_products_does_not_need_all_its_factors_at_once(small_limits):
+    def chain(x):
+        total = x
+        for n in range(10):
+            total = total @ np.sort(x * n, 0)
+        return total
+
+    with ranks(1):
+        step, x = jit(chain), X.reshape(30, 10, 10)
+        assert_same(step(x), chain(x))
+    assert step.stats["ranks"][0]["peak_bytes"] <= 6 * x.nbytes

@@ -109,6 +109,16 @@ def test_rolls_along_one_axis_share_a_copy(count):
         assert_same(jit(sums, spread=True, check_passes=True)(u), sums(u))
 
 
+def test_a_kernel_makes_the_copy_for_a_repeat():
+    def doubled(x):
+        return np.repeat(x + 1, 2, axis=1)
+
+    x = noise(300, 100)
+    graph = passes.optimise(peek(doubled, (x,), {}).graph, passes.usable(passes.USUAL, described(["here"])))
+    assert graph.nodes[-1].inputs[0] == graph.whole(graph.nodes[-2].outputs[0])
+    np.testing.assert_array_equal(jit(doubled, check_passes=True)(x), doubled(x))
+
+
 def test_a_chain_of_products_is_reordered():
     graph = optimised(lambda a, b, v: a @ b @ v, SQUARE, SQUARE.T.copy(), noise(40, 6))
     assert [graph.types[node.outputs[0]].shape for node in graph.nodes] == [(40, 6), (40, 6)]
