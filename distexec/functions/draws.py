@@ -109,7 +109,7 @@ class Draw(Op):
         rows[:, -margin:] = around_end[:, :margin]
 
     def draw(self, rng: np.random.Generator, parameters: Sequence[Any], count: int) -> Any:
-        return getattr(rng, self.method)(*parameters, count, *[self.dtype] * (self.method == "integers"))
+        return getattr(rng, self.method)(*parameters, count, *[self.dtype] * (self.dtype != _DOUBLE))
 
     def signature(self, inputs: Types) -> Signature:
         results = tuple((0, *[WHOLE] * len(type.shape[1:])) for type in self.result_types(inputs))
@@ -297,9 +297,11 @@ def _spells_method(name: str, place_of_size: int, is_light: bool = False) -> Cal
 
 
 def _of_floats(t: Tracer, method: Any, appetite: _Appetite, size: Any, *parameters: Any, dtype: Any = _DOUBLE) -> Any:
-    if np.dtype(dtype) != _DOUBLE:
+    if (dtype := np.dtype(dtype)) == np.float32:
+        appetite = appetite._replace(words=appetite.words / 2)
+    elif dtype != _DOUBLE:
         raise Untraceable
-    return _draw(t, method, [_number(t, x, "iuf") for x in parameters], size, _DOUBLE, appetite)
+    return _draw(t, method, [_number(t, x, "iuf") for x in parameters], size, dtype, appetite)
 
 
 def _spell_standard(name: str, appetite: _Appetite) -> None:

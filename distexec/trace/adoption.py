@@ -12,11 +12,9 @@ import numpy as np
 
 from distexec.graph import Array
 from distexec.trace.containers import rebuilt
-from distexec.trace.lazy import LazyArray, is_traceable
+from distexec.trace.lazy import SMALLEST_ADOPTED, LazyArray, is_traceable
 from distexec.trace.tracer import Tracer
 
-SMALLEST_ADOPTED = 1 << 18
-"""Bytes. NumPy takes about as long to pass over an array this large as the tracer to record that."""
 _LONG = 256
 """Members. A result with more is not searched for arrays."""
 _GROWTH = 8

@@ -35,6 +35,8 @@ warnings.filterwarnings("ignore", "you are shuffling a 'LazyArray'")  # `__getit
 _MUTATORS = frozenset({"sort", "fill", "put", "partition", "setfield", "byteswap"})
 _SETTABLE = frozenset({"real", "imag", "flat"})
 NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"])
+SMALLEST_ADOPTED = 1 << 18
+"""Bytes. NumPy takes about as long to pass over an array this large as the tracer to record that."""
 SMALLEST_SHARED = 1 << 20
 """Bytes. From this size on an array stays lazy in a library that can take it so."""
 
@@ -205,6 +207,8 @@ class LazyArray:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **keywords: Any) -> Any:
         if type(inputs[-1]) not in _USUAL_OPERANDS and _gives_way(self, inputs[-1]):
             return NotImplemented
+        if self._real is not None and method == "__call__" and not keywords and (real := _as_plain(self, *inputs)):
+            return ufunc(*real)
         return self.cell.tracer.call(ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
@@ -338,6 +342,19 @@ def _gives_way(array: LazyArray, other: Any) -> bool:
     return is_labelled(type(other)) and is_shared(array)
 
 
+def _as_plain(array: LazyArray, *operands: Any) -> list[Any] | None:
+    """The short way through a loop that is left to NumPy: the real operands, if no line could gain on the lazy ones."""
+    real = []
+    for x in operands:
+        if type(x) is LazyArray:
+            if (x := x._real) is None or x.nbytes >= SMALLEST_ADOPTED:
+                return None
+        elif type(x) not in _USUAL_OPERANDS and type(x) not in NUMPY_NUMBERS:
+            return None
+        real.append(x)
+    return real if tracer_of(array).ledger.plain_below else None
+
+
 def _forced(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *args: function(tracer_of(self).hand_out(self, to_write=False), *args)
 
@@ -350,14 +367,22 @@ def _binary(function: Callable[..., Any], reflected: bool) -> Callable[..., Any]
     def method(self: LazyArray, other: Any) -> Any:
         if type(other) not in _USUAL_OPERANDS and _gives_way(self, other):
             return NotImplemented
-        return self.cell.tracer.call(function, (other, self) if reflected else (self, other), {})
+        operands = (other, self) if reflected else (self, other)
+        if self._real is not None and (real := _as_plain(self, *operands)):
+            return function(*real)
+        return self.cell.tracer.call(function, operands, {})
 
     return method
 
 
 def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: LazyArray, other: Any) -> Any:
-        return NotImplemented if self.is_scalar else self.cell.tracer.call(function, (self, other), {})
+        if self.is_scalar:
+            return NotImplemented
+        if self._real is not None and (real := _as_plain(self, self, other)):
+            function(*real)
+            return self
+        return self.cell.tracer.call(function, (self, other), {})
 
     return method
 

@@ -22,6 +22,7 @@ CALLS = [
     *("integers(-5, 5000, n, 'i4', True)", "integers(0, 3 << 30, n)", "integers(1 << 32, size=n, dtype=np.uint32)"),
     *("integers(-1 << 62, 1 << 63, n)", "integers(1 << 40, size=n)"),
     *("lognormal(size=n)", "gumbel(1, scale=2, size=n)", "weibull(1.5, n)"),
+    *("random(n, 'f4')", "standard_normal(n, np.float32)", "standard_exponential(n, dtype='f4')"),
     *("laplace(3, size=n)", "logistic(0, 2, n)", "pareto(size=n, a=2)", "power(0.7, n)", "rayleigh(2, n)"),
 ]
 
