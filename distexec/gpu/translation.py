@@ -17,6 +17,7 @@ from distexec.lower.program import (
     SCALARS,
     SLOT_BYTES,
     Allocate,
+    Borrow,
     Convoy,
     Free,
     Program,
@@ -106,7 +107,7 @@ def _recorded(program: Program) -> Iterator[_Recorded]:
             landing, window = packed.pop(x.message)
             recorder.copy(landing, window)
             yield from (x, *taken(), Free(landing.storage))
-        elif not isinstance(x, Convoy):  # which only CPUs form
+        elif not isinstance(x, (Borrow, Convoy)):  # which only CPUs have
             yield x
 
 

@@ -34,7 +34,6 @@ MATH_FUNCTIONS = {
 BINARY = ("pow", "atan2", "hypot")
 
 _MAXIMUM, _MINIMUM = "(({a} > {b}) | ({a} != {a})) ? {a} : {b}", "(({a} < {b}) | ({a} != {a})) ? {a} : {b}"
-_FMOD = "__builtin_fmod{f}({a}, {b})"
 _SHIFT_FITS = "(uint64_t){b} < 8 * sizeof {a}"
 
 # For each ufunc, by the kinds of operand dtype. `{f}` is the suffix of single precision functions.
@@ -46,15 +45,17 @@ _TEMPLATES: dict[str, dict[str, str]] = {
     "floor_divide": {
         "u": "{b} ? {a} / {b} : 0",
         "i": "{b} == 0 ? 0 : {b} == -1 ? -{a} : {a} / {b} - ({a} % {b} != 0 && ({a} < 0) != ({b} < 0))",
+        "f": "float_floor_divide{f}({a}, {b})",
     },
     "remainder": {
         "u": "{b} ? {a} % {b} : 0",
         "i": "{a} >= 0 && {a} < {b} ? {a} : {b} == 0 || {b} == -1 ? 0"
         " : {a} % {b} + ({a} % {b} != 0 && ({a} < 0) != ({b} < 0) ? {b} : 0)",
-        "f": f"({{a}} > 0) & ({{a}} < {{b}}) ? {{a}} : {_FMOD} == 0 ? __builtin_copysign{{f}}(0, {{b}})"
-        f" : ({{b}} < 0) != ({_FMOD} < 0) ? {_FMOD} + {{b}} : {_FMOD}",
+        "f": "float_remainder{f}({a}, {b})",
     },
-    "fmod": {"f": _FMOD},
+    "fmod": {"f": "float_fmod{f}({a}, {b})"},
+    "logaddexp": {"f": "float_logaddexp{f}({a}, {b})"},
+    "heaviside": {"f": "{a} > 0 ? 1 : {a} < 0 ? 0 : {a} == 0 ? {b} : {a}"},
     "negative": {"iuf": "-{a}"},
     "positive": {"iuf": "{a}"},
     "conjugate": {"iuf": "{a}"},

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from distexec.kernels import float_functions
 from distexec.kernels.c_expressions import BINARY, MATH_FUNCTIONS
 from distexec.kernels.exact_points import wrappers
 
@@ -68,4 +69,4 @@ def preamble() -> str:
             lines.append(f"__attribute__(({attributes})) {real} {name}{suffix}({operands});")
     lines.append("#if defined __FMA__ || defined __ARM_FEATURE_FMA")
     lines += [_inline_exp("double", "", np.float64, 13), _inline_exp("float", "f", np.float32, 7), "#endif"]
-    return "\n".join([*lines, wrappers(INLINE)]) + "\n"
+    return "\n".join([*lines, wrappers(INLINE), float_functions.definitions(INLINE)]) + "\n"

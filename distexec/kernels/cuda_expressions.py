@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from distexec.graph import ArrayType, Op
-from distexec.kernels import c_expressions
+from distexec.kernels import c_expressions, float_functions
 from distexec.kernels.c_expressions import C_TYPES, DType
 from distexec.kernels.exact_points import wrappers
 from distexec.ops.elementwise import Cast, Elementwise
@@ -27,10 +27,11 @@ PREAMBLE = "\n".join(
         "#define __builtin_copysignf copysignf",
         *(
             f"#define __builtin_{name}{suffix} {name}{suffix}"
-            for name in ("sqrt", "fabs", "fmod", "floor", "ceil", "trunc", "rint")
+            for name in ("sqrt", "fabs", "fma", "fmod", "floor", "ceil", "trunc", "rint")
             for suffix in ("", "f")
         ),
         wrappers("static __device__ inline"),
+        float_functions.definitions("static __device__ inline"),
     ]
 )
 """The names that the C expressions use. NVRTC has no headers."""

@@ -67,9 +67,8 @@ class Substitute(kernel.Compiled):
 def compiled_substitute(op: Op, inputs: Types) -> Substitute | None:
     if not inputs or (body := _body(op, inputs)) is None:
         return None
-    shape, dtype = inputs[0]
-    arrays = range(len(inputs) + 1)
-    variables = [line for n in arrays for line in array_variables(n, len(shape), dtype)]
+    arrays, dtype = range(len(types := inputs + op.result_types(inputs))), inputs[0].dtype
+    variables = [line for n in arrays for line in array_variables(n, len(types[n].shape), dtype)]
     function = block(f"int kernel({', '.join(f'array *a{n}' for n in arrays)})", [*variables, *body, "return 0;"])
     return Substitute(op, c_complex.definitions() * (dtype.kind == "c") + "\n".join([*function, ""]))
 
@@ -84,8 +83,10 @@ def _body(op: Op, inputs: Types) -> Lines | None:
     if is_small and type(op) is MatMul and dtype in C_TYPES and dtype.kind in "fc":
         is_brief = shape[-2] * shape[-1] * inputs[1].shape[-1] <= _MOST_PRODUCTS
         return _for_each_matrix(shape, _product(*inputs)) if is_brief else None
-    is_solve = type(op) is Solve or (type(op) is Call and op.function is np.linalg.inv)
-    return _for_each_matrix(shape, _solution(*inputs)) if is_small and is_solve and dtype == np.float64 else None
+    function = op.function if type(op) is Call else np.linalg.solve if type(op) is Solve else None
+    if not is_small or dtype != np.float64 or function not in (np.linalg.solve, np.linalg.inv, np.linalg.det):
+        return None
+    return _for_each_matrix(shape, _determinant(*inputs) if function is np.linalg.det else _solution(*inputs))
 
 
 def _loops(count: int) -> list[Loop]:
@@ -136,12 +137,10 @@ FOR(k, 0, {terms}) {{
 FOR(i, 0, {rows}) FOR(j, 0, {columns}) AT(2, i, j) = sums[i][j];"""
 
 
-def _solution(a: ArrayType, sides: ArrayType | None = None) -> str:
-    """By elimination with partial pivoting, on rows that hold the sides too. Without any, it is the inverse."""
-    order = a.shape[-1]
-    columns, side, result = (sides.shape[-1], "AT(1, i, j)", 2) if sides else (order, "i == j", 1)
+def _elimination(order: int, columns: int = 0, side: str = "0") -> str:
+    """With partial pivoting, on rows `m` that hold so many right-hand sides too. It leaves their `determinant`."""
     width = order + columns
-    return f"""double m[{order}][{width}], largest = 0;
+    return f"""double m[{order}][{width}], largest = 0, determinant = 1;
 FOR(i, 0, {order}) {{
     FOR(j, 0, {order}) m[i][j] = AT(0, i, j);
     FOR(j, 0, {order}) largest = __builtin_fabs(m[i][j]) > largest ? __builtin_fabs(m[i][j]) : largest;
@@ -152,12 +151,26 @@ FOR(k, 0, {order}) {{
     FOR(i, k + 1, {order}) best = __builtin_fabs(m[i][k]) > __builtin_fabs(m[best][k]) ? i : best;
     if (!(__builtin_fabs(m[best][k]) > {_LEAST_PIVOT} * largest)) return 1;
     if (best != k) FOR(j, k, {width}) {{ const double x = m[k][j]; m[k][j] = m[best][j], m[best][j] = x; }}
+    determinant *= best == k ? m[k][k] : -m[k][k];
     FOR(i, k + 1, {order}) {{
         const double factor = m[i][k] / m[k][k];
         FOR(j, k + 1, {width}) m[i][j] -= factor * m[k][j];
     }}
 }}
-for (int i = {order - 1}; i >= 0; i--) FOR(j, {order}, {width}) {{
+"""
+
+
+def _solution(a: ArrayType, sides: ArrayType | None = None) -> str:
+    """Without any sides, it is the inverse."""
+    order = a.shape[-1]
+    columns, side, result = (sides.shape[-1], "AT(1, i, j)", 2) if sides else (order, "i == j", 1)
+    return f"""{_elimination(order, columns, side)}
+for (int i = {order - 1}; i >= 0; i--) FOR(j, {order}, {order + columns}) {{
     FOR(k, i + 1, {order}) m[i][j] -= m[i][k] * m[k][j];
     AT({result}, i, j - {order}) = m[i][j] /= m[i][i];
 }}"""
+
+
+def _determinant(a: ArrayType) -> str:
+    result = element(1, [loop.variable for loop in _loops(len(a.shape) - 2)])
+    return f"{_elimination(a.shape[-1])}if (!__builtin_isnormal({result} = determinant)) return 1;"

@@ -6,13 +6,14 @@ result is computed in the array that the user gets. Rows and the columns that cr
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
 from distexec.graph import Alias, ArrayType, Op, Region, View, dense_strides
-from distexec.lower.program import Window
+from distexec.lower.program import SCALARS, Window
 
 
 @dataclass(eq=False)
@@ -24,6 +25,7 @@ class Storage:
     """The instruction that allocates it, unless it comes from an earlier segment or from the user."""
     spare_from: float = 0
     """The first turn at which a result may overwrite it, after its last use."""
+    is_borrowed: bool = False
 
 
 @dataclass(eq=False)
@@ -91,9 +93,19 @@ def share_memory(op: Op, inputs: Sequence[Place], outputs: Sequence[Place], turn
     return shared
 
 
+def may_borrow(part: Place, result: Place) -> bool:
+    """Whether the result, which is a copy of that part, could lie in its memory for as long as it is needed."""
+    lender, new = part.buffer, result.buffer
+    if lender.storage is None or lender.storage.is_borrowed or new.storage or new.is_kept or new.is_lent:
+        return False
+    stays = lender.is_kept or lender.storage.spare_from == math.inf or lender.last_use > new.last_use
+    return stays and result.view.size == new.box.size and part.layout[1] == result.layout[1]
+
+
 def _could_take(old: Place, new: Buffer) -> bool:
     storage = old.buffer.storage
-    return bool(storage and storage.number) and new.storage is None and old.view == View.box(old.view.footprint())
+    is_own = storage is not None and storage.number != SCALARS and not storage.is_borrowed
+    return is_own and new.storage is None and old.view == View.box(old.view.footprint())
 
 
 def _is_done_with(old: Buffer, turn: int) -> bool:

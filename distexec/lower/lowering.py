@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from distexec.graph import Alias, Region, Source, View
 from distexec.lower.binding import Binding, BoundEvent, BoundReceive, BoundSend, BoundTask
 from distexec.lower.blueprint import Blueprint
-from distexec.lower.buffers import Buffer, Place, Storage, share_memory
+from distexec.lower.buffers import Buffer, Place, Storage, may_borrow, share_memory
 from distexec.lower.lodging import with_parts_lodged
-from distexec.lower.program import Allocate, Free, Instruction, Program, Receive, Run, Send, Wait, Window
+from distexec.lower.program import Allocate, Borrow, Free, Instruction, Program, Receive, Run, Send, Wait, Window
+from distexec.ops.layout import Fetch
 from distexec.ops.update import Update
 
 _ANSWERED_BYTES = 8 << 10
@@ -144,6 +145,8 @@ class _Writer:
         for place in outputs:
             if place.buffer.within:
                 self._window(place)
+        if type(op) is Fetch and self.is_cpu and self._borrow(op, inputs, outputs[0]):
+            return
         shared = share_memory(op, inputs, outputs, turn, self.is_cpu)
         shares = bool(shared) and op.alias is not Alias.NONE
 
@@ -158,6 +161,20 @@ class _Writer:
         if not (shares and op.alias is Alias.SAME_BYTES) and not is_lodged:
             reads, writes = (tuple(map(self._window, places)) for places in (inputs, outputs))
             self.instructions.append(Run(op, reads, writes, source, shares, learns, number))
+
+    def _borrow(self, op: Fetch, inputs: Sequence[Place], result: Place) -> bool:
+        """Unless it must be copied."""
+        (base, read), *offsets = inputs
+        starts = tuple(0 if dim in op.moving else start for dim, start in enumerate(op.view.starts))
+        part = Place(base, read.then(op.view._replace(starts=starts)))
+        if not may_borrow(part, result):
+            return False
+        strides = self._window(inputs[0]).strides
+        steps = tuple((self._window(offset), strides[dim]) for offset, dim in zip(offsets, op.moving))
+        storage = self._new_storage(result.buffer)
+        storage.is_borrowed = True
+        self.instructions.append(Borrow(storage.number, self._window(part), steps))
+        return True
 
     def _post(self, turns: Sequence[int], now: int) -> None:
         for turn in turns:

@@ -72,6 +72,16 @@ class Allocate(NamedTuple):
     """If it will be handed to the user, its type, so that it can be an array that owns its memory."""
 
 
+class Borrow(NamedTuple):
+    """In place of a copy: the storage is a run of another's memory, whose place some scalars decide."""
+
+    storage: int
+    lender: Window
+    """Where it would lie if they were 0."""
+    offsets: tuple[tuple[Window, int], ...]
+    """Each scalar, and the bytes that it counts in."""
+
+
 class Free(NamedTuple):
     """A send that is still under way keeps the memory until it is done, so this never waits."""
 
@@ -125,7 +135,7 @@ class Convoy(NamedTuple):
     """Takes the storages, and returns how many threads it used."""
 
 
-Instruction = Allocate | Free | Run | Send | Receive | Wait | Convoy
+Instruction = Allocate | Borrow | Free | Run | Send | Receive | Wait | Convoy
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
 from distexec.errors import InternalError
-from distexec.lower.program import SCALARS, Allocate, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.lower.program import SCALARS, Allocate, Borrow, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.ops.exchange import Exchange
 
 Channel = tuple[int, int, int]
@@ -85,6 +85,7 @@ def check_memory(rank: int, program: Program) -> None:
     sizes: dict[int, int | None] = dict.fromkeys([SCALARS, *(storage for storage, _, _ in program.bound)])
     arriving: dict[int, Window] = {}
     lent: set[int] = set()
+    lenders: dict[int, int] = {}
 
     def require(condition: bool, fault: str) -> None:
         if not condition:
@@ -103,15 +104,22 @@ def check_memory(rank: int, program: Program) -> None:
             case Allocate(storage, nbytes):
                 require(storage not in sizes, "allocates twice")
                 sizes[storage] = nbytes
+            case Borrow(storage, lender):
+                require(storage not in sizes, "allocates twice")
+                touch(lender)
+                sizes[storage], lenders[storage] = lender.nbytes, lender.storage
             case Free(storage):
                 require(storage in sizes, "frees memory that it does not hold")
                 require(all(window.storage != storage for window in arriving.values()), "frees a receive's buffer")
                 del sizes[storage]
+                lenders.pop(storage, None)
             case Run(op, inputs, outputs, _, in_place):
                 for window in inputs + outputs:
                     touch(window)
                 overwritten = [outputs[n] for n in op.overwritable if outputs[n] in inputs] + list(outputs[:in_place])
                 require(all(x.storage not in lent for x in overwritten), "overwrites what it is still sending")
+                borrowed = {*lenders, *lenders.values()}
+                require(all(x.storage not in borrowed for x in overwritten), "overwrites memory that is borrowed")
             case Send(window, _, _, packed):
                 touch(window)
                 lent.update(() if packed else [window.storage])

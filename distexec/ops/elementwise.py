@@ -16,6 +16,7 @@ _ARITHMETIC = {
     *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan", "isinf", "isfinite"),
     *("logical_and", "logical_or", "logical_xor", "logical_not", "bitwise_and", "bitwise_or", "bitwise_xor"),
     *("invert", "left_shift", "right_shift", "cast", "where", "imaginary", "complex"),
+    *("degrees", "radians", "rad2deg", "deg2rad", "heaviside"),
 }
 
 

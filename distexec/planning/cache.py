@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
@@ -12,7 +12,7 @@ from distexec.planning.rounds import Stretch
 from distexec.planning.routine import Routine
 from distexec.planning.tiers import Kin, Standing
 from distexec.trace.frames import line_at
-from distexec.trace.structure import Structure
+from distexec.trace.structure import Structure, Ties
 
 if TYPE_CHECKING:
     from distexec.planning.plan import Plan
@@ -31,6 +31,7 @@ class Family:
         self.is_a_loop = 3 * len({step.form for step in steps}) < len(steps)
         self.can_raise = any(step.op.can_raise for step in steps)
         self.moving: frozenset[int] = frozenset()
+        self.ties: Ties = ()
         self.varying: frozenset[int] = frozenset()
         self.plans: dict[Hashable, Plan] = {}
         self.routines: dict[Hashable, Routine] = {}
@@ -54,7 +55,11 @@ class Family:
             differing = {n for n, (first, now) in enumerate(zip(self._starts, structure.starts)) if first != now}
             if changed := differing - self.moving:
                 self.moving |= structure.with_kin(changed)
+                self.ties = _ties(self.moving, lambda entry: (self._starts[entry], structure.starts[entry]))
                 self.plans.clear()
+            elif any(structure.starts[entry] != structure.starts[leader] for entry, leader in self.ties):
+                leaders = dict(self.ties)
+                self.ties = _ties(self.moving, lambda entry: (leaders.get(entry, entry), structure.starts[entry]))
         if not self.plans:
             self.varying |= {n for n, scalar in scalars.items() if scalar.tobytes() != self._scalars.get(n)}
 
@@ -69,6 +74,12 @@ class Family:
         self.plans[key] = plan
         if len(self.plans) > _MOST_PLANS:
             del self.plans[next(iter(self.plans))]
+
+
+def _ties(entries: Iterable[int], history: Callable[[int], Hashable]) -> Ties:
+    firsts: dict[Hashable, int] = {}
+    leaders = [(entry, firsts.setdefault(history(entry), entry)) for entry in sorted(entries)]
+    return tuple([(entry, leader) for entry, leader in leaders if entry != leader])
 
 
 class PlanCache:

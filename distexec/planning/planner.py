@@ -150,7 +150,7 @@ class Planner:
         stays = tier is Tier.SEARCHED and any(x.remote or (x.reader and x.holders) for x in structure.inputs)
         if family.lacks_scipy and _may_use_scipy(family.standing, call):
             family.lacks_scipy, family.plans = False, {}
-        key = tuple(holdings.values()), tier, _REPEATS if stays else 1
+        key = (*holdings.values(), family.ties * (tier is Tier.LOCAL)), tier, _REPEATS if stays else 1
         plan = family.find(key, scalars)
         if plan is not None and tier is Tier.LOCAL:
             return Planned(plan, family, scalars, holdings)
@@ -186,8 +186,9 @@ class Planner:
         is_worthwhile: bool,
     ) -> Plan:
         started = time.perf_counter()
-        graph, network, settings = structure.graph(family.moving, family.varying), room.network, call.settings
+        network, settings = room.network, call.settings
         is_local = network is self._local_network
+        graph = structure.graph(family.moving, family.varying, family.ties * is_local)  # a saved plan assumes none
         if not is_local or settings.reproducible:
             compiler().problem  # noqa: B018  (the passes depend on it, and this plan waits for its kernels anyway)
         is_tight = _COPIES_TO_SOLVE * max((type.nbytes for type in graph.types), default=0) > min(room.limits)

@@ -10,6 +10,9 @@ import numpy as np
 from distexec.graph import Alias, ArrayType, Graph, Node, Op, Operand, Source, View
 from distexec.ops.elementwise import Cast, Elementwise
 
+LITTLE_MEMORY = 16 << 20
+"""Bytes, by which fusing may raise the peak without a second thought."""
+
 Rule = Callable[["Builder", Node], Operand | Sequence[Operand] | None]
 """Returns what stands for the node's results, or `None` to keep the node. The node's operands are already rebuilt."""
 

@@ -19,7 +19,6 @@ SMALLEST_BLOCKED = 2 << 20
 """Bytes. A smaller value stays in cache without help."""
 _BLOCK_OVER_FIXED = 4
 """A library call reads its other operands anew for each block, so a block is to be this much larger than those."""
-_MOST_HOARDED = 2
 
 
 def form_kernels(graph: Graph) -> Graph:
@@ -75,22 +74,13 @@ def block_for_cache(graph: Graph, has_convoys: bool = False) -> Graph:
                     fixed[Operand(value, view)] = nbytes
         return list(streamed.values()), sum(fixed.values())
 
-    def hoards(group: Group) -> bool:
-        """Whether it needs at once many operands that would otherwise be made and dropped in turn."""
-        nodes = [graph.nodes[n] for n in group.loops]
-        made = {value for node in nodes for value in node.outputs}
-        needed = [{value for value, _ in x.inputs if value in grouping.position} - made for x in nodes]
-        largest = max(graph.types[value].nbytes for values in (made, *needed) for value in values)
-        nbytes = [sum(graph.types[value].nbytes for value in values) for values in (set().union(*needed), *needed)]
-        return nbytes[0] > max(nbytes[1:]) + _MOST_HOARDED * largest
-
     for n in range(len(graph.nodes)):
         grouping.add(n)
         for value in grouping.producers(n) if n in grouping.signatures else ():
             nbytes = graph.types[value].nbytes
             first = grouping.group[grouping.position[value]]
             merged = grouping.merged(first, grouping.group[n]) if nbytes >= SMALLEST_BLOCKED else None
-            if merged and 2 * _BLOCK_OVER_FIXED * traffic(merged)[1] <= nbytes and not hoards(merged):
+            if merged and 2 * _BLOCK_OVER_FIXED * traffic(merged)[1] <= nbytes:
                 grouping.commit(merged)
 
     def is_left_to_convoys(group: Group) -> bool:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, field, replace
 
 from distexec.graph import FIXED, WHOLE, Graph, Node, Op, Operand, Shape, Signature, View
 from distexec.kernels.blocked import Chain, ChainMember
 from distexec.kernels.nest import Nest
-from distexec.rewrite.builder import overwritten_at
+from distexec.rewrite.builder import LITTLE_MEMORY, overwritten_at
 
 _MOST_MEMBERS, _MOST_TERMS = 12, 100
 """In one group. The C compiler takes more than its share of time over longer kernels."""
@@ -109,7 +109,20 @@ class Grouping:
             return None
         if first in second.successors or _has_detour(first, second) or _has_detour(second, first):
             return None
+        if self._hoards(loops.keys()):
+            return None
         return Group(dict(sorted(loops.items())), extents)
+
+    def _hoards(self, members: Set[int]) -> bool:
+        """Whether it would hold at once much that is now made and dropped in turn, as a loop's rounds do."""
+        first, last, types = min(members), max(members), self.graph.types
+        results = {value for n in members for value in self.nodes[n].outputs}
+        operands = {value for n in members for value, _ in self.nodes[n].inputs if value in self.position} - results
+        leaving = [x for x in results if not members >= set(self.readers[x]) and self.readers[x][-1] < last]
+        done_early = [x for x in operands if self.readers[x][-1] < last]
+        made_late = [x for x in operands if self.position[x] > first]
+        held_up, kept, awaited = (sum([types[x].nbytes for x in values]) for values in (leaving, done_early, made_late))
+        return max(held_up, min(kept, awaited)) > max(LITTLE_MEMORY, *[types[x].nbytes for x in results | operands])
 
     def commit(self, merged: Group) -> None:
         parts = {self.group[n] for n in merged.loops}

@@ -9,10 +9,11 @@ from distexec.kernels import kernel
 from distexec.kernels.c_expressions import REAL_DTYPES, is_expressible
 from distexec.kernels.nest import Nest, Term
 from distexec.ops.elementwise import Pointwise
+from distexec.ops.layout import Fetch, Reshape
 from distexec.ops.picking import Pick
 from distexec.ops.reduction import ArgReduce, Reduce
 from distexec.ops.update import Piece, Update
-from distexec.rewrite.builder import Builder, overwritten_at
+from distexec.rewrite.builder import LITTLE_MEMORY, Builder, overwritten_at
 
 _MOST_TERMS = 64
 _MOST_REPEATS = 8
@@ -21,6 +22,9 @@ _CELLS_TO_PAY = 5
 """Each cell is a call, so the array must be worth this many kernels."""
 _LONGEST_SEARCH = 128
 """A rule of thumb for the row from which NumPy's vectorised `argmin` gains more than fusing does."""
+
+_REARRANGING = (Update, Reshape, Fetch)
+"""Their results are often never stored."""
 
 Cells = list[tuple[Region, tuple[Operand, ...]]]
 
@@ -32,6 +36,8 @@ def form_nests(graph: Graph, with_complex: bool = False) -> Graph:
     stored = {operand.value for operand in graph.outputs}
     contents: dict[int, list[tuple[Node, View]]] = {}
     overwritten = overwritten_at(graph)
+    hoarded = Counter[int]()
+    """For each nest: the bytes of its operands that the later operations have to store."""
 
     def can_join(position: int, node: Node, places: dict[tuple[int, View], None]) -> bool:
         if not isinstance(node.op, Pointwise) or node.outputs[0] in stored or not 0 < len(places) <= _MOST_REPEATS:
@@ -43,6 +49,8 @@ def form_nests(graph: Graph, with_complex: bool = False) -> Graph:
         last = max(nest for nest, _ in places)
         if any(position < overwritten.get(value, -1) < last for value, _ in node.inputs):
             return False
+        if any(hoarded[nest] > max(LITTLE_MEMORY, graph.types[node.outputs[0]].nbytes) for nest, _ in places):
+            return False  # as in a sum over a loop's rounds, all of whose terms would be needed at once
         if len(places) == 1 and all(view.distinct_size == view.size for _, view in places):
             return True
         # Computing it again beats storing it, if it is cheap and made from much less.
@@ -51,7 +59,10 @@ def form_nests(graph: Graph, with_complex: bool = False) -> Graph:
 
     nodes: list[tuple[int, Node]] = []
     for position, node in reversed(list(enumerate(graph.nodes))):
-        if not _is_fusible(graph, node, with_complex):
+        if not (is_fusible := _is_fusible(graph, node, with_complex)) or not isinstance(node.op, Pointwise):
+            for value in () if isinstance(node.op, _REARRANGING) else node.outputs:
+                hoarded.update(dict.fromkeys({nest for nest, _ in readers.get(value, ())}, graph.types[value].nbytes))
+        if not is_fusible:
             stored.update(value for value, _ in node.inputs)
             nodes.append((position, node))
             continue

@@ -19,6 +19,7 @@ from distexec.rewrite import (
     reshapes,
     rolls,
     simplify,
+    slabs,
     updates,
 )
 from distexec.rewrite.builder import Builder, Rule, apply_rule
@@ -136,6 +137,7 @@ PASSES = [
     Pass("cuttable_reshapes", "specialise", "fast_run", each_node(reshapes.cuttable_reshapes), _has_a_grid),
     _without_gpus("complex_parts", lambda *_: each_node(calls.complex_parts)),
     _without_gpus("gathers", lambda ranks, _: partial(calls.gathers, ranks=ranks)),
+    _without_gpus("fetch_slabs", lambda *_: slabs.fetch_slabs),
     _without_gpus("copy_for_reshapes", lambda *_: each_node(reshapes.copy_for_reshapes)),
     _without_gpus("form_nests", lambda *_: partial(nests.form_nests, with_complex=True), nests.form_nests),
     Pass("read_through_concatenations", "fuse", "fast_run", each_node(nests.read_through_concatenations)),

@@ -18,7 +18,7 @@ from distexec.kernels import team
 from distexec.kernels.compiler import compiler
 from distexec.kernels.kernel import Kernel
 from distexec.kernels.team import PARTIAL, Call, Extract
-from distexec.lower.program import Allocate, Convoy, Free, Instruction, Program, Run, Window, reach
+from distexec.lower.program import Allocate, Borrow, Convoy, Free, Instruction, Program, Run, Window, reach
 from distexec.ops.update import CACHE_LINE, Update
 from distexec.runtime.calls import calls_of, is_compiled, is_native, owners_of, through
 from distexec.runtime.pool import LARGEST_OWNING_RESULT
@@ -52,7 +52,7 @@ def foreseen_convoys(program: Program, threads: int) -> list[tuple[Sequence[Run]
 
 def _groups(program: Program, threads: int) -> Iterator[tuple[Sequence[Instruction], "_Former | None"]]:
     """All its instructions, some at a time, with the convoy that they make. A program with messages has none."""
-    if any(type(x) not in (Allocate, Run, Free) for x in program.instructions):
+    if any(type(x) not in (Allocate, Borrow, Run, Free) for x in program.instructions):
         yield program.instructions, None
         return
     sizes: Counter[int] = Counter()
@@ -60,10 +60,13 @@ def _groups(program: Program, threads: int) -> Iterator[tuple[Sequence[Instructi
         for window in (*run.inputs, *run.outputs) if type(run) is Run else ():
             sizes[window.storage] = max(sizes[window.storage], window.reach[1])
     held: dict[int, int] = {}
+    # A wavefront cannot tell whose memory is borrowed, so none goes on to where the lender may change.
+    returns = {Free(x.storage) for x in program.instructions if type(x) is Borrow}
     position = 0
     while position < len(program.instructions):
         former = _Former(program, threads, sizes, held)
-        count = former.take(itertools.islice(program.instructions, position, None))
+        ahead = itertools.islice(program.instructions, position, None)
+        count = former.take(itertools.takewhile(lambda x: type(x) is not Free or x not in returns, ahead))
         taken = program.instructions[position : position + max(count, 1)]
         yield taken, former if former.passes > 1 else None
         for instruction in taken:

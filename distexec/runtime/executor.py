@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distexec.graph import Array, Source
-from distexec.lower.program import Allocate, Convoy, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.lower.program import Allocate, Borrow, Convoy, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.ops.call import Call
 from distexec.ops.exchange import Exchange
 from distexec.ops.parallel import run_on_threads
@@ -108,6 +108,10 @@ def execute(
                 storages[storage] = pool.take(nbytes)
             elif type(instruction) is Free:
                 del storages[instruction.storage]
+            elif type(instruction) is Borrow:
+                storage, lender, offsets = instruction
+                offset = lender.offset + sum([int(scalar.within(storages)) * step for scalar, step in offsets])
+                storages[storage] = ndarray(lender.nbytes, np.uint8, storages[lender.storage], offset)
             elif type(instruction) is Send:
                 window, peer, tag, packed = instruction
                 if not outcome.is_complete:

@@ -10,6 +10,9 @@ from distexec.trace.frames import line_of
 from distexec.trace.segment import Segment
 from distexec.trace.values import Step, Value, target_of
 
+Ties = tuple[tuple[int, int], ...]
+"""Entries of `starts`, each with an earlier one that it is taken to equal, so that their reads can be merged."""
+
 
 class Structure:
     """A segment with its values numbered. The values of scalars and the starts of slices are not part of its key."""
@@ -53,10 +56,11 @@ class Structure:
         """The inputs that travel with the command to run, by their numbers."""
         return {n: value.host for n, value in enumerate(self.inputs) if not value.type.shape and value.host is not None}
 
-    def graph(self, moving: Set[int] = frozenset(), varying: Set[int] = frozenset()) -> Graph:
+    def graph(self, moving: Set[int] = frozenset(), varying: Set[int] = frozenset(), ties: Ties = ()) -> Graph:
         """The `moving` entries of `starts` become inputs, after all others. Scalars not in `varying` are constants."""
         types = [value.type for value in self.inputs] + [ArrayType((), np.dtype(np.intp))] * len(moving)
         offset = {start: Operand(len(self.inputs) + n, View.whole(())) for n, start in enumerate(sorted(moving))}
+        offset |= {entry: offset[leader] for entry, leader in ties}
         inputs = tuple(range(len(types)))
         types += [type for step in self.segment.steps for type in step.types]
         nodes: list[Node] = []

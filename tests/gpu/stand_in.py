@@ -32,6 +32,8 @@ _RUNTIME = f"""
 #include <ucontext.h>
 extern "C" double fmod(double, double);
 extern "C" float fmodf(float, float);
+extern "C" double fma(double, double, double);
+extern "C" float fmaf(float, float, float);
 #define ldexp __builtin_ldexp
 #define ldexpf __builtin_ldexpf
 #define ilogb __builtin_ilogb

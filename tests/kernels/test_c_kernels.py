@@ -58,7 +58,7 @@ def assert_every_ufunc_on_edge_values(run, dtype):
         expected, name = ufunc(*(a, b)[: ufunc.nin]), ufunc.__name__
         if name in ("fmax", "fmin"):  # NumPy's own choice between 0.0 and -0.0 varies along the array
             got, expected = got + 0, expected + 0
-        is_approximate = name in (*c_expressions.MATH_FUNCTIONS, "expit")
+        is_approximate = name in (*c_expressions.MATH_FUNCTIONS, "expit", "logaddexp")
         assert_identical(got, expected, name, 8 * np.finfo(dtype).eps if is_approximate else 0)
 
 
@@ -89,6 +89,17 @@ def test_functions_are_right_without_vector_maths_or_fma(monkeypatch):
     assert "simd" not in plain
     for got, expected in zip(jit(functions, spread=True)(x), functions(x), strict=True):
         assert_identical(got, expected, "", 1e-15)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_division_with_a_remainder_is_exact_beside_multiples(dtype):
+    rng = np.random.default_rng(0)
+    b = (rng.standard_normal(20_000) * 10.0 ** rng.integers(-30, 20, 20_000)).astype(dtype)
+    multiple = b * np.rint(rng.standard_normal(20_000) * 10.0 ** rng.integers(0, 18, 20_000)).astype(dtype)
+    a = np.stack([multiple, np.nextafter(multiple, 0), np.nextafter(multiple, 2 * multiple), multiple + b / 3])
+    ufuncs = np.fmod, np.remainder, np.floor_divide
+    for ufunc, got in zip(ufuncs, jit(lambda a, b: [f(a, b) for f in ufuncs], spread=True)(a, b), strict=True):
+        assert_identical(got, ufunc(a, b), ufunc.__name__)
 
 
 def test_casts():

@@ -78,7 +78,7 @@ def test_solves_pivot():
 def model(x, stack):
     level = (x + 1).cumsum(0)
     scans = np.maximum.accumulate(level, 1) - level, np.subtract.accumulate(x), (x * 1j).cumsum(1)
-    return *scans, np.linalg.inv(stack @ stack.mT + np.eye(8)), np.linalg.solve(stack, x[:8, :2])
+    return *scans, np.linalg.inv(stack @ stack.mT + np.eye(8)), np.linalg.solve(stack, x[:8, :2]), np.linalg.det(stack)
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -88,7 +88,7 @@ def test_in_a_plan(count):
         graph = passes.optimise(peek(model, (x, stack), {}).graph, passes.usable(passes.USUAL, described(["here"])))
         assert_same(jit(model, spread=True)(x, stack), model(x, stack))
     names = {op.name for node in graph.nodes for op in (node.op, *node.op.parts) if type(op) is Substitute}
-    assert names == {"add.accumulate", "maximum.accumulate", "matmul", "inv", "solve"}
+    assert names == {"add.accumulate", "maximum.accumulate", "matmul", "inv", "solve", "det"}
 
 
 @pytest.mark.parametrize("tier", [Tier.STEPWISE, Tier.SEARCHED])

@@ -6,6 +6,7 @@ from case_tools import assert_same
 from threaded import ranks
 
 from distexec import jit
+from distexec.lower.program import Run
 from distexec.planning.tiers import Tier
 
 X = np.random.default_rng(0).standard_normal((60, 50))
@@ -84,14 +85,53 @@ def test_indices_that_are_at_hand_need_no_check(tier):
                 step(history, field, cell)
 
 
-def test_a_chain_of_products_does_not_need_all_its_factors_at_once(small_limits):
-    def chain(x):
+@pytest.mark.parametrize(
+    "round",
+    ["total @ np.sort(x * n, 0)", "total + np.sort(x * n, 0)", "total + (x + n).reshape(30, 10, 2, 5).max(2)[..., :1]"],
+)
+def test_fusing_does_not_make_all_rounds_operands_at_once(round, small_limits, monkeypatch):
+    def loop(x):
         total = x
-        for n in range(10):
-            total = total @ np.sort(x * n, 0)
+        for n in range(12):
+            total = advance(total, x, n)
         return total
 
+    for module in ("nests", "grouping"):
+        monkeypatch.setattr(f"distexec.rewrite.{module}.LITTLE_MEMORY", 0)
+    advance = eval(f"lambda total, x, n: {round}")
     with ranks(1):
-        step, x = jit(chain), X.reshape(30, 10, 10)
-        assert_same(step(x), chain(x))
+        step, x = jit(loop, spread=True), X.reshape(30, 10, 10)
+        assert_same(step(x), loop(x))
     assert step.stats["ranks"][0]["peak_bytes"] <= 6 * x.nbytes
+
+
+IN_ROUNDS = {
+    "u[t + 1, 1:-1] = u[t, 2:] + u[t, :-2] * u[t, 1:-1][::-1]": 0,
+    "total = total + u[t].T @ u[t] + u[t : t + 2].sum() + u[t, 1:].reshape(-1)[7]": 0,
+    "old = u[t]; u[t + 1] = old + 1; u *= 0.5; total = total + old": None,
+    "old = u[t] * 1; u[t] = u[t + 1]; u[t + 1] = old; total = u[t].copy(); total += 1": None,
+    "u[1:-1, :, t + 1] = u[2:, :, t] - u[:-2, :, t] + u[1:-1, ::-1, t]": 1,
+    "total = total * 0.5 + u[t] * u[min(t, 5)] - u[max(t, 3), :, t, None] + u[t, t]": None,
+    "total = total + u[t : t + 3 : 2].sum(0) + u[t + 1 : t : -1][0] + u[t:, t:][:2, :2].trace()": None,
+}
+"""With how many copies a round must fetch on one rank, where that is known."""
+
+
+@pytest.mark.parametrize("count", [1, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("statement", IN_ROUNDS)
+def test_slices_that_move_with_a_loop(statement, count, small_limits):
+    scope, runs = {"np": np}, []
+    lines = [
+        "total = 0",
+        "for t in range(9):",
+        f"    {statement}",
+        "    float(u[0, 0, 0] + np.sum(total))",
+        "return total, u",
+    ]
+    exec("\n    ".join(["def loop(u):", *lines]), scope)
+    u = np.random.default_rng(0).random((12, 11, 11))
+    with ranks(count, lowest_tier=Tier.LOCAL) as session:
+        session.engine.plan_runner.observers.append(runs.append)
+        assert_same(jit(scope["loop"], spread=count > 1)(u.copy()), scope["loop"](u.copy()))
+    tasks = [x.op.name for x in runs[5].plan.lowered.written[0].instructions if type(x) is Run]
+    assert count > 1 or IN_ROUNDS[statement] in (None, tasks.count("fetch"))

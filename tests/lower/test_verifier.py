@@ -11,7 +11,7 @@ from distexec import jit
 from distexec.errors import InternalError
 from distexec.graph import Source
 from distexec.lower import lowered
-from distexec.lower.program import Allocate, Free, Program, Receive, Run, Send, Wait, Window
+from distexec.lower.program import Allocate, Borrow, Free, Program, Receive, Run, Send, Wait, Window
 from distexec.lower.verify import verify
 from distexec.ops.elementwise import Cast
 
@@ -90,3 +90,12 @@ def test_a_read_before_the_wait_is_rejected_exactly_if_it_meets_the_message():
         with pytest.raises(InternalError, match="before it arrives") if verdicts[-1] else nullcontext():
             verify([Program(instructions, (), (), 0) for instructions in sides])
     assert 20 < sum(verdicts) < 180
+
+
+@pytest.mark.parametrize("overwritten", [1, 2])
+def test_neither_side_of_borrowed_memory_may_be_overwritten(overwritten):
+    window = Window(overwritten, (4,), np.dtype("f8"), 0, (8,))
+    write = Run(Cast(window.dtype), (window,), (window,), Source(), in_place=True)
+    program = Program((Allocate(1, 64), Borrow(2, window._replace(storage=1), ()), write), (), (), 64)
+    with pytest.raises(InternalError, match="memory that is borrowed"):
+        verify([program])
