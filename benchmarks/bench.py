@@ -20,9 +20,8 @@ EXAMPLES = {
     for name in ("kalman", "attention", "encoder", "black_scholes", "heat", "kmeans", "logistic", "nbody")
 }
 WORKLOADS = {path.stem: path for path in sorted(HERE.glob("workloads/[!_]*.py"))}
-PROGRAMS = {
-    path.stem: path for kind in ("tuned", "second", "unseen") for path in sorted(HERE.glob(f"programs/{kind}/*.py"))
-}
+FOLDERS = "tuned", "second", "third", "unseen"
+PROGRAMS = {path.stem: path for kind in FOLDERS for path in sorted(HERE.glob(f"programs/{kind}/*.py"))}
 MODELS = EXAMPLES | WORKLOADS | PROGRAMS
 TIME_LIMIT = 180
 """Seconds, for each launch."""

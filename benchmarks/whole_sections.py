@@ -8,7 +8,7 @@ from bench import PROGRAMS, Bench, WrongResult
 from figures import Figures, Target
 from whole_programs import PEERS, Race, Run
 
-MEANS = {"tuned": 2, "second": 1.6, "unseen": 1.6}
+MEANS = {"tuned": 2, "second": 1.6, "third": 1.6, "unseen": 1.6}
 """The target for each folder of `programs/`."""
 SLOWEST_PEER = 4
 """Times NumPy's seconds, at which a peer is stopped."""
@@ -23,7 +23,9 @@ TEN_TIMES_THE_WORK = {
     **{"sparse_solver": {"n": 3160}, "association": {"variants": 160_000}, "groundwater": {"steps": 220}},
     **{"ising": {"n": 3800}, "seismic": {"n": 345}, "tomography": {"views": 2400}, "landscape": {"n": 3160}},
     **{"plasma": {"particles": 20_000_000}, "recommender": {"users": 30_000}, "waveguide": {"n": 3160}},
-    **{"renderer": {"width": 3480, "height": 2530}},
+    **{"renderer": {"width": 3480, "height": 2530}, "absorption": {"lines": 30_000, "channels": 600_000}},
+    **{"condensate": {"n": 1536}, "phylogeny": {"taxa": 480}, "soap_film": {"rings": 253, "around": 1518}},
+    **{"survival": {"patients": 80_000}},
 }
 """Roughly: by the size, where that fits in memory and NumPy's time follows it, and else by the rounds."""
 
