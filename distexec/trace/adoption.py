@@ -86,8 +86,19 @@ def lazy_if_looked_up(tracer: Tracer, table: Array, key: Any) -> Any:
     picks = max((x.size for x in indices if x.ndim), default=0)
     if picks * table.itemsize < SMALLEST_ADOPTED or picks < table.size or not is_traceable(table):
         return table
-    is_traced = tracer.is_adopting and tracer.pays_here(picks * table.itemsize)
-    return tracer.adopt_foreign(table.copy("K")) if is_traced else table
+    if not table.ndim or not tracer.is_adopting or not tracer.pays_here(picks * table.itemsize):
+        return table
+    # An error must come at once, since writes to real arrays after it could not be taken back.
+    extent = min(table.shape) if type(key) is tuple else len(table)
+    is_safe = all(_lies_within(tracer, index, extent) for index in indices)
+    return tracer.adopt_foreign(table.copy("K")) if is_safe else table
+
+
+def _lies_within(tracer: Tracer, index: LazyArray, extent: int) -> bool:
+    value = index.cell.value
+    known: Any = index if value is None or value.host is None else index.selection.apply(value.host)
+    low, high = known.min(), known.max()
+    return -extent <= int(low) and int(high) < extent
 
 
 def is_large(x: Any) -> bool:

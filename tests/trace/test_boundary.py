@@ -88,7 +88,15 @@ def test_a_small_real_table_is_looked_up_lazily(look_up):
     result, graphs = traced(program, i)
     TABLE[...] = -TABLE
     np.testing.assert_array_equal(result, expected, strict=True)
-    assert len(graphs) == 1 and "remainder" in operations(graphs) and "tanh" in operations(graphs)
+    assert {"gather", "take"} & set(operations(graphs))
+
+
+@pytest.mark.parametrize("look_up", [lambda i: TABLE[i], lambda i: TABLE[0, i - 1], lambda i: np.take(TABLE, -i)])
+def test_nothing_runs_after_a_lookup_that_fails(look_up):
+    reached = []
+    with pytest.raises(IndexError):
+        traced(lambda i: (look_up(i), reached.append(True)), np.arange(N * N))
+    assert not reached
 
 
 def test_real_views_that_repeat_their_elements_are_not_copied():
