@@ -113,8 +113,9 @@ class Bench:
         letter = self.folder / "letter.pickle"
         letter.write_bytes(pickle.dumps(question))
         pin = functools.partial(os.sched_setaffinity, 0, {min(os.sched_getaffinity(0))})
+        launcher = ["mpirun", "--bind-to", "none", "-n", str(ranks)]  # or Open MPI would give two ranks two cores
         subprocess.run(
-            [*(["mpirun", "-n", str(ranks)] if ranks else []), sys.executable, str(HERE / script), str(letter)],
+            [*(launcher if ranks else []), sys.executable, str(HERE / script), str(letter)],
             env=self.environment(cache, threads),
             preexec_fn=pin if ranks == 1 else None,
             stdin=subprocess.DEVNULL,

@@ -16,7 +16,7 @@ from figures import Figures, Target
 from whole_programs import PEERS, Race
 from whole_sections import SLOWEST_PEER
 
-TURNS = "cpu", "auto", "auto", "cpu"
+TURNS = ("cpu", "auto", "auto", "cpu") * 2
 """The best of each counts. Neither always follows the other, so that a drift of the machine favours none."""
 
 
