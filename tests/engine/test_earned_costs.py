@@ -139,7 +139,7 @@ def test_a_loop_goes_over_to_its_kernel_when_that_is_ready(session, compiler, mo
 
     def open_the_gate(turn, _):
         if turn == 20:
-            assert compiler.given and not planned
+            assert compiler._drafting.queue and not planned
             compiler.gate.set()
             compiler._drafting._thread.join()
 

@@ -60,8 +60,6 @@ stack[:, stack[0] > 0], stack[2, stack[1] > 0], stack[stack[..., 0] > 0, 1:], st
 stack[stack[..., 0] > 1, -1], written(stack, (3, stack[0] > 0), 7), written(stack, (..., stack[0] > 0), x[:33, None])
 np.nonzero(ties), (stack > 1).nonzero(), np.where(image.T > 0), np.flatnonzero(image.T > 1), np.flatnonzero(x > 9)
 np.argwhere(stack > 2), np.compress(ties, x), tall.compress(tall[0] > 0, 1), np.extract(image > 0, grey)
-written(stack, (slice(1, None), stack[0] > 0), 7), written(stack, (..., stack[0, 0] > 0), -1)
-written(stack.T, (slice(None, None, -2), stack[0, :, 0] > 0, slice(2)), x[3]), written(image, (..., image > 9), 1)
 # Order
 np.sort(x), np.sort(gaps), np.sort(ties), np.sort(rising[:5000][::-1]), np.sort(ties * 0), np.sort(stack, None)
 np.argsort(gaps, kind="stable"), ties.argsort(stable=True), np.argsort(np.round(x[:5000] / 4), kind="mergesort")

@@ -44,6 +44,20 @@ def test_indexing_and_writes_need_no_value():
     assert [node.op.can_raise for node in graphs[0].nodes[2:]] == [True, True, True, False]
 
 
+def test_a_mask_along_any_axes_is_filled_without_being_counted():
+    def program(x):
+        x[1:, x[0] > 0] = 7
+        x[..., x[0, 0] > 0] = -1
+        x.T[::-2, x[0, :, 0] > 0, :2] = x[0, 0, 3]
+        x[x[:, 0, 0] > 0, ...] = 2
+        return x
+
+    x = np.random.default_rng(0).standard_normal((4, 5, 6))
+    result, graphs = traced(program, x.copy())
+    np.testing.assert_array_equal(result, program(x))
+    assert len(graphs) == 1 and names(graphs)[0].count("where") == 4
+
+
 def test_large_arguments_do_not_cut_the_segment():
     _, graphs = traced(lambda x: [(x := x[:2] + 1) for _ in range(50)], np.zeros(1 << 31, "i1"))
     assert len(graphs) == 1
