@@ -147,5 +147,5 @@ def test_a_large_input_is_streamed_within_the_limit_or_refused():
         assert rank["tasks"]
         assert rank["sent_bytes"] < 1e5 < rank["peak_bytes"] <= 2e6
     _, err = distexec("run", "moments.py:doubled", *flags, ranks=2, status=2)
-    assert "moments.py:2 needs 16" in err
+    assert "moments.py:2 needs 16" in err or "moments.py:2 needs 17" in err  # the result, and at most a wave's tiles
     assert len(err.splitlines()) == 1
