@@ -9,8 +9,8 @@ import stat
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from distexec.errors import UsageError
@@ -19,6 +19,7 @@ from distexec.runtime.launch_variables import launch_variables
 
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_LOCAL_SIZES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 _OWN_MPIRUN = "use the mpirun that belongs to the MPI library that mpi4py loads"
 _SPAWNING = {
     # Open MPI 5
@@ -126,15 +127,34 @@ def ready_to_spawn() -> Iterator[None]:
     os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
     if not shutil.which("mpiexec"):
         raise UsageError("found no mpiexec to start ranks with: install distexec's extra mpich or openmpi")
-    added = {name: text for name, text in _SPAWNING.items() if name not in os.environ}
-    os.environ.update(added)
     # Interrupting a notebook signals its whole process group. The launcher would end the job, the kernel included,
     # so it inherits a mask that keeps the signal from it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
-        yield
+        with _by_default(_SPAWNING):
+            yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def ready_to_start() -> AbstractContextManager[None]:
+    """Within the block, MPI is loaded and started.
+
+    UCX takes 40 ms to hook `mmap`, so that it can keep memory registered with a network card. One host needs none.
+    """
+    variables = launch_variables()
+    is_on_one_host = any(variables.get(name) == ranks_started() for name in _LOCAL_SIZES)
+    return _by_default({"UCX_MEM_EVENTS": "no"} if is_on_one_host else {})
+
+
+@contextmanager
+def _by_default(variables: Mapping[str, str]) -> Iterator[None]:
+    """For the block, and unless the user has set them."""
+    added = {name: text for name, text in variables.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
         for name in added:
             os.environ.pop(name, None)
 

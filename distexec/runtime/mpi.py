@@ -59,7 +59,8 @@ def _level_asked_for(mpi: Any, rc: Any) -> int:
 
 def world() -> Any:
     """The communicator of all the ranks that the launcher started."""
-    mpi = _library()
+    with launcher.ready_to_start():
+        mpi = _library()
     launcher.check_world(mpi.COMM_WORLD.Get_size(), mpi.Get_library_version())
     return mpi.COMM_WORLD
 
@@ -130,7 +131,7 @@ class MpiTransport:
         Usually the receiver copies it straight from the sender. But containers often forbid that, and some builds of
         MPI cannot. Then it passes through a small buffer, and ends that sleep between looks would take ages.
         """
-        (sender, receiver, *_), verdict = neighbours, np.zeros(1, bool)
+        (receiver, sender, *_), verdict = neighbours, np.zeros(1, bool)  # rank 0 has imports to go on with
         if self.rank == sender:
             request = self.send(np.zeros(_TRIAL_BYTES, np.uint8), receiver, _COMMANDS)
             time.sleep(0.01)  # as if in a kernel
