@@ -33,21 +33,23 @@ def described(hosts, latency=1e-5, per_byte=1.3e-10):
 
 
 class Send:
-    def __init__(self, array):
+    def __init__(self, array, transport):
         assert array is None or array.flags.c_contiguous
-        self.array, self.done = array, False
+        self.array, self.transport, self.done = array, transport, False
 
     def is_done(self):
+        self.transport.end_if_aborted()
         return self.done
 
 
 class Receive:
-    def __init__(self, array, sends, number):
+    def __init__(self, array, sends, number, transport):
         assert array.flags.c_contiguous
         self.bytes, self.sends, self.number = array.reshape(-1).view(np.uint8), sends, number
-        self.bytes[:] = 0xFF
+        self.bytes[:], self.transport = 0xFF, transport
 
     def is_done(self):
+        self.transport.end_if_aborted()
         if len(self.sends) <= self.number:
             return False
         send = self.sends[self.number]
@@ -65,7 +67,7 @@ class StrictTransport:
         self.received = defaultdict(int)
 
     def send(self, array, peer, tag):
-        request = Send(array)
+        request = Send(array, self)
         self.sends.setdefault((self.rank, peer, tag), []).append(request)
         return request
 
@@ -74,19 +76,22 @@ class StrictTransport:
 
     def receive(self, array, peer, tag):
         self.received[peer, tag] += 1
-        return Receive(array, self.sends.setdefault((peer, self.rank, tag), []), self.received[peer, tag] - 1)
+        return Receive(array, self.sends.setdefault((peer, self.rank, tag), []), self.received[peer, tag] - 1, self)
 
     def post(self, message, peer):
         self.posts[self.rank, peer].append(message)
 
     def collect(self, peer):
-        if None in self.posts:
-            raise SystemExit("another rank aborted")
+        self.end_if_aborted()
         box = self.posts[peer, self.rank]
         return box.popleft() if box else None
 
     def abort(self, status):
         self.posts[None] = status
+
+    def end_if_aborted(self):
+        if None in self.posts:
+            raise SystemExit("another rank aborted")
 
 
 @contextmanager

@@ -165,7 +165,7 @@ class Engine:
         family = call.plans.family(structure, call.number)
         if runs_ahead is None and (stretches := self._stretches_of(structure, family, call)):
             return run_in_stretches(segment, stretches, functools.partial(self._run, call))
-        family.standing.runs_ahead = runs_ahead or 1
+        family.standing.look_ahead(runs_ahead or 1, segment.loops)
         family.standing.is_looping = family.runs > _RUNS_TO_GO_ON and call.budget.is_first
         tier = self._tier_of(structure, family, call)
         planned = None if tier is Tier.STEPWISE else self._prepare(structure, family, call, tier)

@@ -1,22 +1,13 @@
-"""Indexing by stored arrays that are found to be in range cannot raise, so its segment may overwrite its inputs.
-
-A loop mostly picks by the same indices in each round, and they are then looked at once.
-"""
+"""Indexing by stored arrays that are found to be in range cannot raise, so its segment may overwrite its inputs."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
-from weakref import WeakKeyDictionary
 
 from distexec.graph import ArrayType, Op
 from distexec.ops.call import Call
-from distexec.ops.picking import ByIndex, Picking
-from distexec.trace.values import Step, Value
-
-_LARGEST = 8 << 20
-"""Bytes. A larger one is left to the segment's own check, which has all threads."""
-
-_ranges: WeakKeyDictionary[Value, tuple[int, int]] = WeakKeyDictionary()
+from distexec.ops.picking import FALLIBLE_UFUNCS, ByIndex, Picking
+from distexec.trace.values import Step
 
 
 def acquit(fallible: Iterable[Step]) -> None:
@@ -28,18 +19,10 @@ def acquit(fallible: Iterable[Step]) -> None:
 
 def _picks_in_range(step: Step) -> bool:
     picking = Picking.of(step.op, tuple([ArrayType(view.shape, value.type.dtype) for value, view in step.inputs]))
-    if picking is None or not isinstance(how := picking.how, ByIndex) or (how.ufunc and how.ufunc.__name__ == "power"):
+    if picking is None or not isinstance(how := picking.how, ByIndex) or how.ufunc in FALLIBLE_UFUNCS:
         return False
     extents = [step.inputs[0][1].shape[axis] for axis in picking.picked]
-    return all(_lies_within(value, extent) for (value, _), extent in zip(step.inputs[1:], extents))
-
-
-def _lies_within(index: Value, extent: int) -> bool:
-    if index.host is None or index.type.nbytes > _LARGEST:
-        return False
-    if (known := _ranges.get(index)) is None:
-        known = _ranges[index] = int(index.host.min()), int(index.host.max())
-    return -extent <= known[0] and known[1] < extent
+    return all(value.lies_within(extent) for (value, _), extent in zip(step.inputs[1:], extents))
 
 
 @lru_cache(maxsize=1024)

@@ -10,10 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distexec.graph import Array, Arrays, ArrayType, Op, View, dense_strides
-from distexec.ops.elementwise import Elementwise
 from distexec.ops.parallel import run_on_threads
 from distexec.ops.powers import WholePower, is_real_power
-from distexec.ops.reduction import Accumulate
 from distexec.planning.cache import Family
 from distexec.planning.routine import Claim, Routine, Way, routine_for
 from distexec.planning.settings import CallContext
@@ -120,8 +118,7 @@ def _quicker(op: Op, inputs: Arrays, call: CallContext) -> tuple[Op, Arrays]:
     """Than NumPy's loop, with its operands. C must be earned by the elements that the call has given the operation."""
     if is_real_power(op):
         return WholePower.in_place_of(op, inputs)
-    is_function = type(op) is Elementwise and len(inputs) == 1 and inputs[0].dtype == op.dtypes[0] == np.float64
-    if call.settings.reproducible or not (is_function or type(op) is Accumulate or (inputs and inputs[0].ndim > 2)):
+    if call.settings.reproducible:
         return op, inputs
     call.evaluations[op.name] += inputs[0].size
     if call.evaluations[op.name] < _EVALUATIONS_TO_COMPILE:

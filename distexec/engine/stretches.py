@@ -38,6 +38,7 @@ def run_in_stretches(segment: Segment, stretches: Sequence[Stretch], run: Callab
             kept = {x for x in read if needed_until[x] >= stop or (stop <= last_fallible and x not in makers)}
             gathered = {value for value in own if value in segment.gathered or is_always_gathered(value)}
             part = Segment(steps[start:stop], in_order(own), gathered, kept | segment.needed_later, stored - wanted)
+            part.loops = segment.loops
             stored.update(own)
             for value, previous in run(part, runs_ahead):
                 value.owner, homes[value] = previous.owner, homes.get(previous, previous)

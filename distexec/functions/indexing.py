@@ -26,7 +26,7 @@ from distexec.functions.scalars import as_element
 from distexec.graph import WHOLE, Array, Arrays, ArrayType, Shape, View, Work
 from distexec.ops.call import Call
 from distexec.ops.elementwise import Cast, Where
-from distexec.ops.picking import ByIndex
+from distexec.ops.picking import FALLIBLE_UFUNCS, ByIndex
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.rules import Rules
@@ -271,7 +271,7 @@ def _scatter(t: Tracer, picks: _Picks, ufunc: np.ufunc | None, *values: LazyArra
         outputs=(picks.loops(0),),
         types=(ArrayType(picks.base.shape, picks.base.dtype),),
         cost=Work("sequential", math.prod(picks.indices[0].shape)),
-        fallible=not picks.checked or ufunc is np.power,
+        fallible=not picks.checked or ufunc in FALLIBLE_UFUNCS,
         mutates=True,
         label="scatter" if ufunc is None else f"{ufunc.__name__}.at",
         indices=len(picks.indices),

@@ -14,7 +14,8 @@ from distexec.ops.layout import Reshape
 from distexec.ops.update import Piece, Update
 from distexec.trace.cell import ReshapedCell
 from distexec.trace.fallback import nested_map
-from distexec.trace.lazy import LazyArray, Member
+from distexec.trace.lazy import LazyArray
+from distexec.trace.members import Member
 from distexec.trace.probe import flags_of, memory_order, probe, reshaped_strides, view_of
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.rules import Rules

@@ -49,6 +49,5 @@ def _lone(op: Elementwise) -> LoneFunction | None:
 
 def compiled_if_ready(op: Op, inputs: Types) -> Op:
     """For a function of one double, or an operation that has a substitute. The first call starts the compiler."""
-    is_function = type(op) is Elementwise and inputs[1:] == () and inputs[0].dtype == op.dtypes[0] == _DOUBLE
-    compiled = _lone(op) if isinstance(op, Elementwise) and is_function else compiled_substitute(op, inputs)
+    compiled = _lone(op) if type(op) is Elementwise else compiled_substitute(op, inputs)
     return compiled if compiled and compiler().if_ready(compiled.source) else op

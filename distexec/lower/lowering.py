@@ -142,9 +142,8 @@ class _Writer:
 
     def _run(self, task: BoundTask, turn: int, prefetched: Iterable[int]) -> None:
         op, inputs, outputs, source, number, learns = task
-        for place in outputs:
-            if place.buffer.within:
-                self._window(place)
+        for buffer, _ in outputs:
+            self._lodge(buffer)
         if type(op) is Fetch and self.is_cpu and self._borrow(op, inputs, outputs[0]):
             return
         shared = share_memory(op, inputs, outputs, turn, self.is_cpu)
@@ -190,12 +189,16 @@ class _Writer:
         self.live.add(storage)
         return storage
 
-    def _window(self, place: Place) -> Window:
-        buffer, view = place
+    def _lodge(self, buffer: Buffer) -> None:
+        """A part of a concatenation takes its place there, before it could take over an operand's memory."""
         if buffer.storage is None and buffer.within:
             offset, whole = self._window(buffer.within).offset, buffer.within.buffer
             assert whole.storage is not None
             buffer.move_into(whole.storage, offset)
+
+    def _window(self, place: Place) -> Window:
+        buffer, view = place
+        self._lodge(buffer)
         if buffer.storage is None:
             storage = self._new_storage(buffer)
             storage.allocation = len(self.instructions)

@@ -11,6 +11,9 @@ from distexec.ops.call import Call
 from distexec.ops.elementwise import Pointwise
 from distexec.ops.layout import Fetch, Store
 
+FALLIBLE_UFUNCS = (np.power,)
+"""A write that applies one of these can raise even where the indices are in range."""
+
 
 def _require_within(index: Array, axis: int, extent: int) -> None:
     if int(index.view(f"u{index.itemsize}").max()) < min(extent, np.iinfo(index.dtype).max + 1):

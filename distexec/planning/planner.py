@@ -35,7 +35,7 @@ from distexec.tile.boundary import Holding
 from distexec.tile.distribution import Residence
 from distexec.tile.network import Network
 from distexec.tile.search import Goal, Search
-from distexec.trace.structure import Structure
+from distexec.trace.structure import Structure, Ties
 from distexec.trace.values import Value
 
 _REPEATS = 32
@@ -150,7 +150,8 @@ class Planner:
         stays = tier is Tier.SEARCHED and any(x.remote or (x.reader and x.holders) for x in structure.inputs)
         if family.lacks_scipy and _may_use_scipy(family.standing, call):
             family.lacks_scipy, family.plans = False, {}
-        key = (*holdings.values(), family.ties * (tier is Tier.LOCAL)), tier, _REPEATS if stays else 1
+        ties = family.ties * (tier is Tier.LOCAL)  # another plan may be saved, and must then serve any offsets
+        key = (*holdings.values(), ties), tier, _REPEATS if stays else 1
         plan = family.find(key, scalars)
         if plan is not None and tier is Tier.LOCAL:
             return Planned(plan, family, scalars, holdings)
@@ -163,7 +164,7 @@ class Planner:
             goal = Goal(settings.scheduler, settings.spread, key[2], self.prefers_gpus)
             is_trivial = estimate.seconds <= TRIVIAL_SECONDS * estimate.steps and tier is Tier.SEARCHED
             is_worthwhile = settings.spread or goal.prefer_gpus or stays or not is_trivial
-            make = functools.partial(self._make, structure, family, holdings, call, room, goal, is_worthwhile)
+            make = functools.partial(self._make, structure, family, ties, holdings, call, room, goal, is_worthwhile)
             if settings.reproducible and not settings.check_passes:
                 fixed = [scalar.tobytes() for n, scalar in scalars.items() if n not in family.varying]
                 problem = structure.key, *structure.starts, family.moving, family.varying, *fixed, key
@@ -179,6 +180,7 @@ class Planner:
         self,
         structure: Structure,
         family: Family,
+        ties: Ties,
         holdings: Mapping[int, Holding],
         call: CallContext,
         room: Room,
@@ -188,7 +190,7 @@ class Planner:
         started = time.perf_counter()
         network, settings = room.network, call.settings
         is_local = network is self._local_network
-        graph = structure.graph(family.moving, family.varying, family.ties * is_local)  # a saved plan assumes none
+        graph = structure.graph(family.moving, family.varying, ties)
         if not is_local or settings.reproducible:
             compiler().problem  # noqa: B018  (the passes depend on it, and this plan waits for its kernels anyway)
         is_tight = _COPIES_TO_SOLVE * max((type.nbytes for type in graph.types), default=0) > min(room.limits)

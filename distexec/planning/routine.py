@@ -7,21 +7,23 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+import numpy as np
+
 from distexec.graph import Alias, View, dense_strides
 from distexec.ops.call import Call
-from distexec.ops.elementwise import Cast, Pointwise
+from distexec.ops.elementwise import Cast, Elementwise, Pointwise
 from distexec.ops.layout import Reshape
 from distexec.ops.linalg import Solve
 from distexec.ops.parallel import SMALLEST_THREADED
+from distexec.ops.powers import is_real_power
 from distexec.ops.product import MatMul
 from distexec.ops.reduction import Accumulate
 from distexec.runtime.pool import LARGEST_OWNING_RESULT, SMALLEST_POOLED
 from distexec.trace.structure import Structure
-from distexec.trace.values import target_of
+from distexec.trace.values import Step, target_of
 
 _KEPT = 1 << 62
 """As the last use of an output."""
-_SUBSTITUTED = (Accumulate, Call, MatMul, Solve)
 
 
 class Claim(Enum):
@@ -71,6 +73,15 @@ def routine_for(structure: Structure, claims: Sequence[Claim]) -> Routine:
     return _Walk(structure, claims).routine()
 
 
+def _is_slow(step: Step) -> bool:
+    """A real power, a function of one double, a scan, or what may work on a stack of matrices."""
+    op, dtypes = step.op, [value.type.dtype for value, _ in step.inputs]
+    if type(op) is Elementwise:
+        return is_real_power(op) or (op.effort == "function" and dtypes == [op.dtypes[0]] == [np.float64])
+    is_on_a_stack = bool(dtypes) and len(step.inputs[0][1].shape) > 2
+    return type(op) is Accumulate or (is_on_a_stack and type(op) in (Call, MatMul, Solve))
+
+
 class _Walk:
     def __init__(self, structure: Structure, claims: Sequence[Claim]) -> None:
         self.steps, self.claims, label = structure.segment.steps, claims, structure.label
@@ -109,8 +120,7 @@ class _Walk:
             frees = [label for label in (*read, *made) if self.last_use.get(label, position) < position + count]
             live -= sum([self.nbytes.pop(label, 0) for label in frees])
             is_small = isinstance(step.op, Pointwise) and 4 * step.types[0].nbytes < SMALLEST_THREADED
-            is_slow = step.op.effort == "function" if isinstance(step.op, Pointwise) else type(step.op) in _SUBSTITUTED
-            moves.append(Move(position, self.reads[position], way, donor, made[0], frees, is_small, is_slow))
+            moves.append(Move(position, self.reads[position], way, donor, made[0], frees, is_small, _is_slow(step)))
             position, result = position + count, made.stop
         return Routine(moves, [self._output(label) for label in self.outputs], peak)
 

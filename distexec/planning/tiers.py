@@ -12,6 +12,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from distexec.planning.estimate import Estimate
+from distexec.trace.counted_loops import Rounds
 
 
 class Tier(IntEnum):
@@ -26,6 +27,8 @@ class Tier(IntEnum):
 # Shares of a step's time.
 _SAVED_BY_FUSING, _SAVED_BY_REWRITING, _SAVED_BY_THREADS, _SAVED_BY_SPREADING = 0.6, 0.15, 0.2, 0.2
 _SAVED_BY_FINISHING = 0.05
+_USUALLY_SAVED_BY_REWRITING = 0.03
+"""Most products stay as they are. The hope is worth one plan, but not the tracing of every round."""
 # Seconds.
 _STEP, _FUSED_STEP, _SEGMENT, _PLANNED_SEGMENT = 12e-6, 4e-6, 150e-6, 300e-6
 _PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
@@ -38,6 +41,8 @@ _BUDGETS = (0.12, 0.12), (0.0, 0.04)
 """For a function's first and second call: the seconds that it may spend on plans, and the share of its work's."""
 _HABIT = 5
 """A function that is called a third time is expected to do this many times what it has done so far."""
+_RUNS_BY_CHANCE = 2
+"""Where a loop's rounds branch, some of their many structures recur this often and never again."""
 _SMALLEST_BLOCKED = 4 << 20
 """Bytes a step. On smaller arrays, a kernel that runs as NumPy in blocks is no quicker than its steps."""
 
@@ -77,12 +82,23 @@ class Standing:
     seconds: float = 0.0
     """What its runs have taken."""
     latest_seconds: float = 0.0
-    runs_ahead: int = 1
-    """Those that are certain to come, with the present one."""
+    runs_ahead: float = 1
+    """Those that only an error could prevent, with the present one."""
     is_looping: bool = False
     """Whether it keeps recurring in a first call."""
     may_use_scipy: bool = False
     _saved: dict[Tier, float] = field(default_factory=dict)
+    _first_met: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """By loop in progress: its rounds before the first of these segments in it, and their runs before that."""
+
+    def look_ahead(self, recorded: int, loops: Sequence[Rounds]) -> None:
+        """Before a run, with so many `recorded`. What has recurred over a loop's rounds will do so in the rest."""
+        self._first_met = {x.loop: self._first_met.get(x.loop, (x.before, self.runs)) for x in loops}
+        self.runs_ahead = recorded
+        for loop, (rounds_before, runs_before) in zip(loops, self._first_met.values()):
+            rounds, runs = loop.begun - rounds_before, self.runs - runs_before + recorded - _RUNS_BY_CHANCE
+            if rounds > 1:
+                self.runs_ahead = max(self.runs_ahead, recorded + runs / rounds * (loop.total - loop.begun))
 
     def note_run(self, seconds: float) -> None:
         self.runs, self.seconds, self.latest_seconds = self.runs + 1, self.seconds + seconds, seconds
@@ -143,7 +159,8 @@ class Standing:
         estimate = self.estimate
         if so_far < _PLAN or estimate.steps < 2:
             return False
-        share = (_seconds_saved_by_plan(estimate) - _PLANNED_SEGMENT) / estimate.seconds
+        saved = _SAVED_BY_FUSING * estimate.fusible + _SAVED_BY_REWRITING * estimate.in_blas
+        share = (saved - _PLANNED_SEGMENT) / estimate.seconds
         waiting = 0 if self.kin.has_kernels else self._price_of_compiling
         compiling = waiting * (1 + 3 * estimate.in_blas / estimate.seconds) / 4  # BLAS makes most of that core
         has_changing_shapes = self.kin.seconds > 2 * so_far  # then no later run will repay a loss
@@ -211,10 +228,6 @@ def _share_saved_by_search(estimate: Estimate, means: Means) -> float:
     return max(1 - means.threads / means.cores, _SAVED_BY_SPREADING * estimate.serial / estimate.seconds)
 
 
-def _seconds_saved_by_plan(estimate: Estimate) -> float:
-    return _SAVED_BY_FUSING * estimate.fusible + _SAVED_BY_REWRITING * estimate.in_blas
-
-
 def seconds_saved(estimate: Estimate, tier: Tier, means: Means) -> float:
     """Over NumPy, by one run. It is negative where the steps are too small to pay for their handling."""
     if tier is Tier.STEPWISE:
@@ -222,5 +235,6 @@ def seconds_saved(estimate: Estimate, tier: Tier, means: Means) -> float:
         return estimate.spared + by_threads - _STEP * estimate.steps - _SEGMENT
     by_threads = _SAVED_BY_THREADS * max(estimate.threaded - estimate.fusible, 0) * (means.cores > 1)
     by_ranks = estimate.seconds * (1 - means.threads / means.cores) / 2 if tier is Tier.SEARCHED else 0
-    saved = estimate.spared + _seconds_saved_by_plan(estimate) + by_threads + by_ranks
+    by_plan = _SAVED_BY_FUSING * estimate.fusible + _USUALLY_SAVED_BY_REWRITING * estimate.in_blas
+    saved = estimate.spared + by_plan + by_threads + by_ranks
     return saved - _FUSED_STEP * estimate.steps - _PLANNED_SEGMENT

@@ -8,7 +8,8 @@ view of a `cell` that its aliases share. NumPy's protocols bring every call on t
 in the `registry` and records steps, or has NumPy do it (`fallback`). A write gives the cell a new value, so the graph
 is in static single assignment form. A `segment` ends when Python needs a value, or where `cuts` divides a long loop.
 `structure` turns it into a graph, and into the key under which its plan is cached. Calls that recur are recorded by
-`replay`, and the `ledger` leaves lines on which tracing does not pay to NumPy.
+`replay`, and the `ledger` leaves lines on which tracing does not pay to NumPy. If a step raises when it is run, the
+`journal` takes back what came after it.
 
 Libraries must get real arrays. So `splicing` instruments the user's bytecode with `hooks`, which `export` the operands
 of foreign calls and adopt their large results. After the call, `escapes` replaces the lazy arrays that are left.

@@ -90,14 +90,15 @@ def lazy_if_looked_up(tracer: Tracer, table: Array, key: Any) -> Any:
         return table
     # An error must come at once, since writes to real arrays after it could not be taken back.
     extent = min(table.shape) if type(key) is tuple else len(table)
-    is_safe = all(_lies_within(tracer, index, extent) for index in indices)
+    is_safe = all(_is_in_range(index, extent) for index in indices)
     return tracer.adopt_foreign(table.copy("K")) if is_safe else table
 
 
-def _lies_within(tracer: Tracer, index: LazyArray, extent: int) -> bool:
-    value = index.cell.value
+def _is_in_range(index: LazyArray, extent: int) -> bool:
+    if (value := index.cell.value) is not None and value.lies_within(extent):
+        return True
     known: Any = index if value is None or value.host is None else index.selection.apply(value.host)
-    low, high = known.min(), known.max()
+    low, high = known.min(), known.max()  # in one segment
     return -extent <= int(low) and int(high) < extent
 
 

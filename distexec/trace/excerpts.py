@@ -10,7 +10,8 @@ import numpy as np
 
 from distexec.ops.elementwise import Cast
 from distexec.trace import registry
-from distexec.trace.lazy import ArrayRecorder, LazyArray, Member
+from distexec.trace.lazy import ArrayRecorder, LazyArray
+from distexec.trace.members import Member
 from distexec.trace.values import Value
 
 _LARGE_BYTES, _SMALL_SHARE = 1 << 20, 1 / 8

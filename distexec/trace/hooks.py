@@ -21,11 +21,11 @@ import numpy as np
 from distexec.trace import compilers, estimators
 from distexec.trace.adoption import adopt_fresh, is_worth_tracing, lazy_if_growing, lazy_if_looked_up
 from distexec.trace.arming import Hook, arm_hooks
-from distexec.trace.cell import Cell
 from distexec.trace.containers import lazy_arrays_in
 from distexec.trace.export import CleanContainers, Export, exported
 from distexec.trace.frames import XARRAY, is_delegating, is_users_file
-from distexec.trace.lazy import NUMPY_NUMBERS, BoundMember, LazyArray
+from distexec.trace.lazy import NUMPY_NUMBERS, LazyArray
+from distexec.trace.members import BoundMember
 from distexec.trace.origins import Origin, Trust, origin_of_callable, origin_of_class, origin_of_frame
 from distexec.trace.patching import Patcher
 from distexec.trace.reach import Reach
@@ -94,7 +94,7 @@ class _ExportingHook(Hook):
         """`None` if the operands are only numbers, text and real arrays."""
         tracer = this_thread.tracer
         if tracer is not None and tracer.callback_arguments and not may_disarm:
-            tracer.release_callback_arguments(tracer.callback_arguments)  # the library may hold their memory
+            tracer.callback_arguments.release(tracer.callback_arguments)  # the library may hold their memory
         export = None
         if not _PLAIN.issuperset(map(type, operands)):
             self._clean.begin(tracer and tracer.moment)
@@ -310,7 +310,7 @@ def _protect_callback_arguments(operands: Iterable[Any], method: Any = None) -> 
     if (tracer := this_thread.tracer) is not None and tracer.callback_arguments:
         for x in (*operands, method.__self__ if type(method) is BuiltinFunctionType else None):
             if type(x) is np.ndarray:
-                tracer.release_callback_arguments_in(x)
+                tracer.callback_arguments.release_in(x)
 
 
 def _calling_library(frame: FrameType) -> str | None:
@@ -324,16 +324,6 @@ def _calling_library(frame: FrameType) -> str | None:
     return None
 
 
-class _CallbackScope:
-    """A callback's large arguments are the library's, and lazy only as long as its frame holds this."""
-
-    def __init__(self, tracer: Tracer, cells: list[Cell]) -> None:
-        self._tracer, self._cells = tracer, cells
-
-    def __del__(self) -> None:
-        self._tracer.release_callback_arguments(self._cells)
-
-
 class _EntryHook(Hook):
     __slots__ = ()
 
@@ -341,8 +331,8 @@ class _EntryHook(Hook):
         if np.ndarray in map(type, parameters) and (tracer := this_thread.tracer) is not None and tracer.is_adopting:
             large = {id(x): x for x in parameters if is_worth_tracing(tracer, x)}
             if large and _calling_library(sys._getframe(1)) is not None:
-                lazy = {key: tracer.adopt_callback_argument(array) for key, array in large.items()}
-                token = _CallbackScope(tracer, [array.cell for array in lazy.values()])
+                lazy = {key: tracer.adopt_foreign(array) for key, array in large.items()}
+                token = tracer.callback_arguments.scope([array.cell for array in lazy.values()])
                 return (*[lazy.get(id(x), x) for x in parameters[::-1]], token)
         self.note_idle()
         return (*parameters[::-1], None)
@@ -364,8 +354,18 @@ class _ExitHook(Hook):
         return value
 
 
+class _LoopHook(Hook):
+    __slots__ = ()
+
+    def __call__(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        if (tracer := current_tracer()) is not None:
+            tracer.loops.enter(iterator)
+        self.note_idle()
+        return iterator
+
+
 class _Hooks:
-    call, operator, entry, exit = _CallHook, _OperatorHook, _EntryHook, _ExitHook
+    call, operator, entry, exit, loop = _CallHook, _OperatorHook, _EntryHook, _ExitHook, _LoopHook
 
 
 def _instrument(code: CodeType) -> CodeType:

@@ -20,8 +20,9 @@ from distexec.trace.escapes import replace_escaped
 from distexec.trace.excerpts import excerpt, is_excerpt, is_out_of_reach
 from distexec.trace.frames import Site
 from distexec.trace.hooks import call_across, instrumenting, patcher
-from distexec.trace.lazy import LazyArray, in_numpys_words, is_traceable
+from distexec.trace.lazy import LazyArray, is_traceable
 from distexec.trace.ledger import Ledger
+from distexec.trace.members import in_numpys_words
 from distexec.trace.origins import counted_as_users
 from distexec.trace.reach import Reach, Variable
 from distexec.trace.rules import Rules

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from distexec.trace.lazy import Member
+from distexec.trace.members import Member
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from distexec.ops.elementwise import Pointwise
+from distexec.trace.counted_loops import Rounds
 from distexec.trace.values import Step, Value
 
 _ALWAYS_GATHERED = 64
@@ -32,6 +33,8 @@ class Segment:
     """Stored values that it may overwrite even if it then fails, since they can be made again."""
     fallible: Sequence[Step] = ()
     """Those of its steps that can raise, if it comes from the tracer."""
+    loops: Sequence[Rounds] = ()
+    """The counted loops within which it ends."""
 
     def outlives(self, value: Value) -> bool:
         """Whether anything can still read a stored value after this segment."""

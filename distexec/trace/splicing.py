@@ -13,6 +13,7 @@ variables see no difference. `finish` gets the result in a list, so that it can 
 """
 
 import inspect
+import itertools
 import sys
 from collections.abc import Iterator
 from types import CodeType
@@ -31,6 +32,7 @@ _COMPREHENSIONS = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>
 _CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
 _MAKE_DECORATED = frozenset({"MAKE_FUNCTION", "SET_FUNCTION_ATTRIBUTE", *_CALLS})
 _CONSTANTS = frozenset({"LOAD_CONST", "LOAD_SMALL_INT"})
+_LEAVING = frozenset({"RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE"})
 _HOOKS_STACK = 6
 
 
@@ -72,6 +74,9 @@ class Hooks(Protocol):
 
     def exit(self) -> Any:
         """`value -> value`, for what is returned, yielded, or yielded from."""
+
+    def loop(self) -> Any:
+        """`iterator -> iterator`, for a `for` statement that has no `break`, `return` or `yield`."""
 
 
 def spliced(code: CodeType, hooks: Hooks) -> CodeType:
@@ -128,8 +133,11 @@ class _Splicer:
         elif name in ("RETURN_VALUE", "RETURN_CONST"):
             self._return(instruction)
         elif name == "GET_YIELD_FROM_ITER" or (name == "YIELD_VALUE" and self._yields_its_own(index)):
-            self._exit()
+            self._pass_through(self.hooks.exit())
             self.output.append(instruction)
+        elif name == "GET_ITER" and _starts_a_whole_loop(self.items, index):
+            self.output.append(instruction)
+            self._pass_through(self.hooks.loop())
         elif name == "LOAD_CONST" and type(argument) is CodeType and argument.co_name in _COMPREHENSIONS:
             self._emit(name, spliced(argument, self.hooks))
         else:
@@ -238,15 +246,14 @@ class _Splicer:
         if instruction.name == "RETURN_CONST":
             self._emit("LOAD_CONST", instruction.arg)
         if not self._follows(_CONSTANTS):
-            self._exit()
+            self._pass_through(self.hooks.exit())
         if self.parameters:
             self._swap(2)
             self._emit("POP_TOP")
         self._emit("RETURN_VALUE")
 
-    def _exit(self) -> None:
-        hook, plain = self.hooks.exit(), Label()
-        self._unless(hook, plain)
+    def _pass_through(self, hook: Any) -> None:
+        self._unless(hook, plain := Label())
         self._apply(hook)
         self.output.append(plain)
 
@@ -292,6 +299,17 @@ def _loads_method(instruction: Instr) -> bool:
 def _pushes_null(instruction: Instr) -> bool:
     is_load = instruction.name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_SUPER_ATTR")
     return is_load and type(instruction.arg) is tuple and bool(instruction.arg[0])
+
+
+def _starts_a_whole_loop(items: list[Any], index: int) -> bool:
+    """Whether a loop follows this instruction, whose body neither suspends nor leads out of it."""
+    head = next(x for x in itertools.islice(items, index + 1, None) if type(x) is Instr)
+    if head.name != "FOR_ITER":
+        return False
+    body = list(itertools.takewhile(lambda x: x is not head.arg, itertools.islice(items, index + 1, None)))
+    labels, (_, *steps) = {x for x in body if type(x) is Label}, [x for x in body if type(x) is Instr]
+    leads_out = any(x.name in _LEAVING or (x.has_jump() and x.arg not in labels) for x in steps)
+    return not leads_out and bool(steps) and steps[-1].is_final()  # a last `break` may just fall through
 
 
 def _written_calls(items: list[Any]) -> set[int]:

@@ -20,7 +20,9 @@ from distexec.graph import Array, ArrayType, Op, Pin, Types, View, without_broad
 from distexec.ops.elementwise import Pointwise
 from distexec.trace import registry
 from distexec.trace.arming import arm_hooks, disarmed
+from distexec.trace.callback_arguments import CallbackArguments
 from distexec.trace.cell import Cell
+from distexec.trace.counted_loops import CountedLoops
 from distexec.trace.cuts import WATCHED_FROM, Cutter
 from distexec.trace.errstate import error_settings, is_strict
 from distexec.trace.excerpts import excerpt, is_excerpt, take_over_files, view_between_calls
@@ -28,6 +30,7 @@ from distexec.trace.export import Export
 from distexec.trace.fallback import call_on_real, leaves
 from distexec.trace.forwarding import Forwarding, too_small
 from distexec.trace.frames import Site, calling_frame, is_guarded, is_our_file, line_at
+from distexec.trace.journal import Journal
 from distexec.trace.lazy import LazyArray, tracer_of
 from distexec.trace.ledger import DERIVATION_WEIGHT, OPERATIONS_PER_REVIEW, Ledger
 from distexec.trace.origins import Trust, origin_of_frame
@@ -78,9 +81,8 @@ class Tracer(Recording):
         """Start a call from this frame, or with `None`, stop recording."""
         self.recording = outermost is not None
         self.arguments: list[Cell] = []
-        self.callback_arguments: list[Cell] = []
-        """The arguments of the callbacks in progress."""
-        self.ledger = Ledger()
+        self.callback_arguments = CallbackArguments(self.lock)
+        self.ledger, self.loops = Ledger(), CountedLoops()
         self._next_review = OPERATIONS_PER_REVIEW
         self._forwarding = Forwarding()
         self.cells: list[weakref.ref[Cell]] = []
@@ -109,10 +111,7 @@ class Tracer(Recording):
         """Where an array was adopted that makes a cut due, and its bytes."""
         self._flush_reason: str | None = None
         """Why the segment must run as soon as the present operation is recorded."""
-        self._fallible: list[Step] = []
-        """The pending steps that can raise."""
-        self._undo: list[tuple[int, weakref.ref[Cell], Value | None]] = []
-        """For each write that may have to be taken back: the next step's number, the cell, its value before."""
+        self._journal = Journal()
         self._has_failed = False
         self._first_step_now = self._steps_ever
 
@@ -295,7 +294,7 @@ class Tracer(Recording):
         return self._steps_ever - count
 
     def note_fallible(self, step: Step) -> None:
-        self._fallible.append(step)
+        self._journal.fallible.append(step)
         if is_guarded(self._frame, self.outermost, self.pinning_blocks):
             self._flush_reason = f"{step.op.name} inside try or with"
 
@@ -361,28 +360,11 @@ class Tracer(Recording):
             if self.rules >= Rules.BOUNDARY and self._cutter.is_piling_up(site, nbytes):
                 self._piled = site, nbytes
 
-    def adopt_callback_argument(self, array: Array) -> LazyArray:
-        """Adopt an array that stays the library's, until it is released. Writes go straight to its memory."""
-        lazy = self.adopt_foreign(array)
-        lazy.cell.overlap_group = (weakref.ref(lazy.cell),)
-        self.callback_arguments.append(lazy.cell)
-        return lazy
-
-    def release_callback_arguments_in(self, array: Array) -> None:
-        """Their memory may be about to change under another name."""
-        self.release_callback_arguments([cell for cell in self.callback_arguments if cell.overlaps(array)])
-
     def release_arguments_in(self, arrays: list[Array]) -> None:
         """The program has come by other names for their memory."""
         with self.lock:
             aliased = [cell for cell in self.arguments if any(map(cell.overlaps, arrays))]
             self.release(aliased, reason="an argument reached under another name")
-
-    def release_callback_arguments(self, cells: list[Cell]) -> None:
-        with self.lock:
-            for cell in cells:
-                cell.expose()
-            self.callback_arguments = [cell for cell in self.callback_arguments if cell not in cells]
 
     def alias(self, array: Array) -> LazyArray:
         """A lazy array that only forwards to a real one."""
@@ -391,15 +373,15 @@ class Tracer(Recording):
         return lazy
 
     def note_write(self, cell: Cell, value: Value) -> None:
-        has_no_other_copy = cell.home is None and cell.value is not None and cell.value.step is None
-        if self._fallible or (has_no_other_copy and value.step is not None):
-            self._undo.append((self._steps_ever, weakref.ref(cell), cell.value))
+        self._journal.note_write(cell, value, self._steps_ever)
 
     # Running
 
     def flush(self, wanted: Iterable[Value] = (), reason: str | None = None) -> None:
         """End the segment, with the `wanted` values whole on this rank."""
+        loops = self.loops.end_segment()  # first, since the iterator of one that has ended may keep arrays alive
         segment = self.segment_for(wanted)
+        segment.loops = loops
         if segment.steps or segment.outputs:
             if reason is not None and self.recording:
                 self.forced[self.site, reason] += 1
@@ -410,7 +392,7 @@ class Tracer(Recording):
                 raise failure.unwrap() from None
             except BaseException as error:
                 if isinstance(error, UsageError):  # refused, so nothing has run
-                    self._undo_after(-1)
+                    self._journal.undo_after(-1)
                 self._recover(None, error)
                 raise
         self.start_segment()
@@ -430,8 +412,8 @@ class Tracer(Recording):
                 cell.own(value)
 
     def segment_for(self, wanted: Iterable[Value]) -> Segment:
-        missing = [value for value in wanted if value.host is None]
-        return select(missing, list(self.named), self._fallible, self.largest_stored, self.rules >= Rules.BOUNDARY)
+        missing, fallible = [value for value in wanted if value.host is None], self._journal.fallible
+        return select(missing, list(self.named), fallible, self.largest_stored, self.rules >= Rules.BOUNDARY)
 
     def stored(self, segment: Segment) -> None:
         for value in segment.outputs:
@@ -439,37 +421,21 @@ class Tracer(Recording):
             self.named.pop(value, None)
 
     def start_segment(self) -> None:
-        self._length, self._flush_reason, self._fallible, self._undo = 0, None, [], []
-        self._piled = None
+        self._length, self._flush_reason, self._piled, self._journal = 0, None, None, Journal()
         self._cutter.start_segment()
 
     def hand_over(self, values: list[Value]) -> list[Step]:
         """The steps that these pending values need, and those that must run anyway. The caller is to run them."""
-        steps = ancestry([value.step for value in values] + list(self._fallible))
+        steps = ancestry([value.step for value in values] + self._journal.fallible)
         for value in values:
             self.named.pop(value, None)
         self.start_segment()
         return steps
 
     def _recover(self, step: Step | None, error: BaseException) -> None:
-        """Take back the writes that NumPy would never have reached, and fail what it would never have computed."""
-        # If no step was expected to fail, the operands of any of them may have been overwritten.
-        first = step.number if step is not None and step.op.can_raise else -1
-        if first >= 0:
-            self._undo_after(first)
-        for pending in [value.step for value in list(self.named)]:
-            if pending is not None and pending.number >= first:
-                pending.fail(error)
-        self._fallible = [earlier for earlier in self._fallible if earlier.number < first]
         self._has_failed, self._flush_reason = True, None
-        if first < self._first_step_now:
+        if self._journal.recover(step, error, self.named) < self._first_step_now:
             self.sticky_error = error
-
-    def _undo_after(self, number: int) -> None:
-        while self._undo and self._undo[-1][0] > number:
-            _, reference, value = self._undo.pop()
-            if (cell := reference()) is not None:
-                cell.hold(value)
 
     def gather(self, arrays: Iterable[LazyArray], reason: str) -> None:
         missing = []
@@ -494,7 +460,7 @@ class Tracer(Recording):
     def hand_out(self, array: LazyArray, to_write: bool) -> Any:
         """The real array or scalar. Unless it is `to_write`, it is read-only, and valid only until the next write."""
         if to_write and self.callback_arguments and (home := array.cell.root.home) is not None:
-            self.release_callback_arguments_in(home)
+            self.callback_arguments.release_in(home)
         if array._real is not None:
             return array._real
         with self.lock:
@@ -524,7 +490,7 @@ class Tracer(Recording):
     def _prepare_to_expose(self, cells: list[Cell], reason: str | None) -> None:
         """Gather the cells' values. An error that is still pending must come before anyone writes to real memory."""
         values = [cell.value for cell in cells if cell.value is not None]
-        if self._fallible or any(value.host is None for value in values):
+        if self._journal.fallible or any(value.host is None for value in values):
             self.flush(values, reason)
 
     def release(self, cells: list[Cell], reason: str | None = None) -> None:

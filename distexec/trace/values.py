@@ -12,6 +12,12 @@ from distexec.graph import Array, ArrayType, Op, Pin, Types, View
 from distexec.ops.update import Update
 from distexec.trace.frames import Site
 
+_LARGEST_SCANNED = 8 << 20
+"""Bytes. A larger index is left to a segment, which has all threads."""
+
+_ranges: weakref.WeakKeyDictionary[Value, tuple[int, int]] = weakref.WeakKeyDictionary()
+"""A loop mostly picks by the same indices in each round, and they are then looked at once."""
+
 
 class Owner(Protocol):
     """A cell, as a value that lies in its memory knows it."""
@@ -112,6 +118,14 @@ class Value:
         """`host` is the user's, and may change once the current operation returns."""
         self.is_selected = False
         """It is pending, and made elementwise from what a mask selects. Spellings look at how, so none is replayed."""
+
+    def lies_within(self, extent: int) -> bool:
+        """Whether it is at hand, and is quickly seen to hold only valid indices for an axis of that length."""
+        if self.host is None or self.type.nbytes > _LARGEST_SCANNED:
+            return False
+        if (known := _ranges.get(self)) is None:
+            known = _ranges[self] = int(self.host.min()), int(self.host.max())
+        return -extent <= known[0] and known[1] < extent
 
     @staticmethod
     def of(array: Array) -> Value:

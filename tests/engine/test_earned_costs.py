@@ -18,6 +18,7 @@ from distexec.planning.estimate import Estimate, estimate
 from distexec.planning.peek import peek
 from distexec.planning.tiers import Budget, Kin, Means, Standing, Tier
 from distexec.tile.search import Search
+from distexec.trace.counted_loops import Rounds
 from distexec.trace.tracer import Tracer
 
 ONE_HOST, TWO_HOSTS = Means(2, 2, 2, lambda: True), Means(4, 2, 4, lambda: True)
@@ -75,6 +76,21 @@ def test_a_plan_is_bought_when_it_would_have_paid_and_not_before():
     assert found[0] is Tier.STEPWISE and found[-1] is Tier.LOCAL and 5 < found.index(Tier.LOCAL) < 30
     assert tiers_of_runs(elementwise(2.0), ONE_HOST, 1) == [Tier.LOCAL]
     assert set(tiers_of_runs(elementwise(1e-4), ONE_HOST, 100_000)) == {Tier.STEPWISE}
+
+
+def test_a_counted_loop_buys_at_once_the_plan_that_its_rounds_will_repay():
+    def first_planned(total, rounds_a_run=1):
+        standing, budget = Standing(elementwise(0.002), Kin()), Budget(0)
+        for run in range(8):
+            standing.look_ahead(1, [Rounds(0, int(run * rounds_a_run), int((run + 1) * rounds_a_run), total)])
+            standing.promote(ONE_HOST, budget)
+            if standing.tier is Tier.LOCAL:
+                return run
+            standing.note_run(0.002)
+
+    assert first_planned(1000) == 2
+    assert first_planned(8) is None
+    assert first_planned(1000, rounds_a_run=0.2) is None, "the next round may have other shapes"
 
 
 def test_a_search_is_bought_only_where_ranks_can_add_something():

@@ -1,10 +1,13 @@
 """The ways in which ranks come to be: `init` with and without `mpirun`, and pytest-mpi."""
 
+import os
 import re
 from pathlib import Path
 
 import pytest
 from launching import ROOT, python
+
+from distexec.runtime import launcher
 
 PROGRAM = """
 import os, numpy as np, distexec
@@ -70,6 +73,15 @@ def test_init_starts_ranks_without_mpirun():
 def test_every_rank_has_the_level_of_threads_that_mpi4py_is_set_to(setting, ranks, variables, level):
     program = LEVELS.format(setting=setting, ranks=ranks or 2, level=level)
     assert python("-c", program, ranks=ranks, **variables).out == "True\n"
+
+
+@pytest.mark.parametrize(("neighbours", "given", "expected"), [("4", None, "no"), ("2", None, None), ("4", "y", "y")])
+def test_ucx_hooks_memory_only_for_several_hosts_or_if_the_user_says_so(neighbours, given, expected, monkeypatch):
+    monkeypatch.setattr(launcher, "launch_variables", lambda: {"PMI_SIZE": "4", "MPI_LOCALNRANKS": neighbours})
+    monkeypatch.setattr(os, "environ", {"UCX_MEM_EVENTS": given} if given else {})
+    with launcher.ready_to_start():
+        assert os.environ.get("UCX_MEM_EVENTS") == expected
+    assert os.environ.get("UCX_MEM_EVENTS") == given
 
 
 def test_started_ranks_outlive_an_interrupt():

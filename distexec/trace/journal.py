@@ -1,0 +1,43 @@
+"""Errors that come late. A pending step may raise when it runs, by when the program has gone on and written more."""
+
+import weakref
+from collections.abc import Iterable
+
+from distexec.trace.cell import Cell
+from distexec.trace.values import Step, Value
+
+
+class Journal:
+    """Of the segment that is being recorded."""
+
+    def __init__(self) -> None:
+        self.fallible: list[Step] = []
+        """The pending steps that can raise."""
+        self._writes: list[tuple[int, weakref.ref[Cell], Value | None]] = []
+        """For each that may have to be taken back: the next step's number, the cell, its value before."""
+
+    def note_write(self, cell: Cell, value: Value, next_step: int) -> None:
+        has_no_other_copy = cell.home is None and cell.value is not None and cell.value.step is None
+        if self.fallible or (has_no_other_copy and value.step is not None):
+            self._writes.append((next_step, weakref.ref(cell), cell.value))
+
+    def undo_after(self, number: int) -> None:
+        while self._writes and self._writes[-1][0] > number:
+            _, reference, value = self._writes.pop()
+            if (cell := reference()) is not None:
+                cell.hold(value)
+
+    def recover(self, failed: Step | None, error: BaseException, named: Iterable[Value]) -> int:
+        """Take back the writes that NumPy would never have reached, and fail what it would never have computed.
+
+        Returns the number from which steps have failed.
+        """
+        # If no step was expected to fail, the operands of any of them may have been overwritten.
+        first = failed.number if failed is not None and failed.op.can_raise else -1
+        if first >= 0:
+            self.undo_after(first)
+        for pending in [value.step for value in list(named)]:
+            if pending is not None and pending.number >= first:
+                pending.fail(error)
+        self.fallible = [earlier for earlier in self.fallible if earlier.number < first]
+        return first
