@@ -112,6 +112,7 @@ def as_if_large(monkeypatch):
     """Spell even small arrays in the ways for large ones."""
     monkeypatch.setattr(large, "FEWEST_ELEMENTS", 40)
     monkeypatch.setattr(large, "FEWEST_FOR_LIGHT_WORK", 40)
+    monkeypatch.setattr(large, "FEWEST_FOR_HEAVY_WORK", 40)
     monkeypatch.setattr(large, "BLOCK", 50)
     monkeypatch.setattr(sample_sort, "RUNS", 5)
     monkeypatch.setattr(sample_sort, "BUCKETS", 12)

@@ -36,6 +36,7 @@ _BETWEEN_CALLS = Settings(())
 """For a segment that only fetches or lays out arrays."""
 _SHARE_NEEDING_A_PLAN = 0.25
 """Of rank 0's host's memory. Results of this size, on average, may fit only if they are fused or streamed."""
+_MUCH_TO_HAND_OUT = 4 << 20
 _CORES_A_GPU, _RUNS_TO_GO_ON = 64, 4
 
 
@@ -153,7 +154,10 @@ class Engine:
         with self.lock:
             if segment.fallible and not call.demands_search and self.lowest_tier is not Tier.SEARCHED:
                 acquit(segment.fallible)  # a plan that is saved must serve any indices
-            return self._run(call, segment)
+            in_place = self._run(call, segment)
+            if segment.is_forced and _is_rarely_handed_much(segment, call):
+                self.cluster.local.pool.stand_down()
+            return in_place
 
     def _run(self, call: CallContext, segment: Segment, runs_ahead: int | None = None) -> list[tuple[Value, Value]]:
         """`runs_ahead` is given for a stretch of a longer one."""
@@ -259,6 +263,14 @@ class Engine:
             hoped = standing.saved(Tier.LOCAL, call.means)
             saved = max(saved, hoped if family.runs > _RUNS_TO_GO_ON else (saved + hoped) / 2)
         statistics.promised_seconds += saved
+
+
+def _is_rarely_handed_much(segment: Segment, call: CallContext) -> bool:
+    """Whether real arrays are wanted that are large, and not again and again, which the pool's blocks would repay."""
+    handed = frozenset(value.type for value in segment.gathered if value.type.nbytes >= _MUCH_TO_HAND_OUT)
+    is_new = not handed <= call.plans.handed_out
+    call.plans.handed_out |= handed
+    return is_new
 
 
 def _limit_pool(worker: Worker, nbytes: int | None) -> None:

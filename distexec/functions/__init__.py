@@ -28,6 +28,7 @@ from distexec.functions import (  # noqa: F401
     joins,
     linalg,
     masks,
+    morphology,
     opaque,
     products,
     reductions,

@@ -8,6 +8,7 @@ from distexec.trace.fallback import nested_map
 from distexec.trace.lazy import LazyArray
 from distexec.trace.probe import flags_of
 from distexec.trace.registry import Untraceable, spells
+from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
 
 NO_VALUE = "needs no value"
@@ -26,6 +27,18 @@ def _spell_question(function: Any) -> None:
 
 for _name in ("shape", "ndim", "size", "result_type", "can_cast", "iscomplexobj", "isrealobj"):
     _spell_question(getattr(np, _name))
+
+
+def _spell_indices(function: Any) -> None:
+    @spells(function, how=NO_VALUE, repeatable=False)
+    def record(t: Tracer, arr: Any, *args: Any, **keywords: Any) -> Any:
+        if t.rules < Rules.BOUNDARY:
+            raise Untraceable
+        return function(_hollow(arr), *args, **keywords)
+
+
+for _name in ("diag", "tril", "triu"):
+    _spell_indices(getattr(np, f"{_name}_indices_from"))
 
 
 @spells(".strides", how=NO_VALUE)

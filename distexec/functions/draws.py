@@ -289,7 +289,7 @@ def _spells_method(name: str, place_of_size: int, is_light: bool = False) -> Cal
     def is_worthwhile(generator: Any, /, *args: Any, size: Any = None, **_: Any) -> bool:
         size = args[place_of_size] if len(args) > place_of_size else size
         extents = size if type(size) in (tuple, list) else (size,)
-        fewest = large.FEWEST_FOR_LIGHT_WORK if is_light else large.FEWEST_ELEMENTS
+        fewest = large.FEWEST_FOR_LIGHT_WORK if is_light else large.FEWEST_ELEMENTS // 2
         return all(isinstance(n, (int, np.integer)) for n in extents) and math.prod(map(int, extents)) >= fewest
 
     method = Public("numpy.random", name, "Generator")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distexec.functions import large, opaque, separable
+from distexec.functions import large, opaque, order_filters, separable
 from distexec.functions.basics import TILED, copy, numeric
 from distexec.functions.calls import OVER_OTHER_AXES, along, is_plain, miniature
 from distexec.functions.separable import Options, axes_of, for_each
@@ -44,9 +44,10 @@ class Filter(Op):
     def run(self, inputs: Arrays, outputs: Arrays) -> None:
         keywords = dict(self.keywords) | dict(zip(self.arrays, inputs[1:]))
         image, spare = inputs[0], outputs[0] if self.window.shape == inputs[0].shape else None
-        result = None
         if separable.is_ready(self.function, image.dtype):
             result = separable.filtered(self.function, image, keywords, spare)
+        else:
+            result = order_filters.filtered(self.function, image, keywords)
         if result is None and spare is not None and self.function.module == _NDIMAGE:
             self.function(image, **keywords, output=spare)
         elif result is None or result is not spare:

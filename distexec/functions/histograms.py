@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from distexec.functions import large
 from distexec.functions.basics import TILED
 from distexec.functions.calls import Result, call, every, miniature, whole
 from distexec.graph import Array, Work
@@ -49,6 +50,25 @@ def _histogram(t: Tracer, a: Any, bins: Any = 10, range: Any = None, density: An
     result, cost = Result((len(edges) - 1,), dtype, whole(1)), Work("sequential", _PASSES_OF_HISTOGRAM)
     (counts,) = call(t, counter, operands, [result], cost, keywords, combine=np.add, fallible=True)
     return (counts / np.diff(edges).astype(float) / counts.sum() if density else counts), edges
+
+
+def _count_in_plane(rows: Array, columns: Array, x: Array, y: Array, weights: Array | None = None) -> Array:
+    return np.histogram2d(x, y, (rows, columns), weights=weights)[0]
+
+
+@spells(np.histogram2d, how=f"{TILED}, if large")
+def _histogram2d(t: Tracer, x: Any, y: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
+    samples: list[Any] = [t.lift(array) for array in (x, y, weights) if array is not None]
+    are_lines = {(a.shape, a.dtype.kind in "iuf") for a in samples} == {((samples[0].size,), True)}
+    if not are_lines or not large.is_large(t, samples[0].size * _PASSES_OF_HISTOGRAM):
+        raise Untraceable
+    ends = large.awaited(t, "a range decides the bins", *(t.lift([a.min(), a.max()]) for a in samples[:2]))
+    _, *edges = np.histogram2d(ends[0], ends[1], bins, range)
+    result = Result((len(edges[0]) - 1, len(edges[1]) - 1), np.dtype(float), whole(2))
+    operands = [*((t.lift(own), whole(1)) for own in edges), *((a, every(1)) for a in samples)]
+    cost = Work("sequential", 2 * _PASSES_OF_HISTOGRAM)
+    (counts,) = call(t, _count_in_plane, operands, [result], cost, combine=np.add)
+    return np.pad(counts, 1)[1:-1, 1:-1], *edges  # as NumPy's, which is a view without the bins for outliers
 
 
 def _largest(t: Tracer, x: LazyArray, has_weights: bool) -> int:

@@ -15,6 +15,8 @@ from distexec.trace.tracer import Tracer
 FEWEST_ELEMENTS = 1 << 20
 FEWEST_FOR_LIGHT_WORK = 1 << 22
 """Where NumPy takes only a few nanoseconds for each."""
+FEWEST_FOR_HEAVY_WORK = 1 << 17
+"""Where the library takes a millisecond for so many, as for a transform, a filter or a selection of rows."""
 BLOCK = 1 << 16
 """Elements: a few passes over so many stay in the cache."""
 
@@ -24,7 +26,8 @@ def is_large(t: Tracer, elements: int, is_light: bool = False) -> bool:
 
 
 def has_large_operand(*args: Any, **keywords: Any) -> bool:
-    return any(type(x) is LazyArray and x.size >= FEWEST_ELEMENTS for x in (*args, *keywords.values()))
+    """For heavy work."""
+    return any(type(x) is LazyArray and x.size >= FEWEST_FOR_HEAVY_WORK for x in (*args, *keywords.values()))
 
 
 def blocks(length: int) -> Iterator[slice]:

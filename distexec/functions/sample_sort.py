@@ -97,6 +97,32 @@ def attempt(t: Tracer, function: Any, a: Any, options: Mapping[str, Any]) -> Any
     return None if _has_ties(t, ordered) else places
 
 
+def stable_order(t: Tracer, keys: Sequence[Any]) -> Any:
+    """By the last key, and among equals by those before it."""
+    if len(keys) > 1 and (packed := _sort_packed(t, keys)) is not None:
+        return packed[1]
+    order = sort_with_places(t, keys[0], is_stable=True)[1]
+    for key in keys[1:]:
+        order = order[sort_with_places(t, key[order], is_stable=True)[1]]
+    return order
+
+
+def _sort_packed(t: Tracer, keys: Sequence[Any]) -> list[Any] | None:
+    """The last key in order, and the places. Integers that fit into one word with those sort several times as fast."""
+    if not all(key.dtype.kind in "iu" and np.can_cast(key.dtype, np.int64) for key in keys):
+        return None
+    ends = large.awaited(t, "a range decides how to sort", *(t.lift([key.min(), key.max()]) for key in keys))
+    ranges = [(0, len(keys[0]) - 1), *(own.tolist() for own in ends)]
+    *shifts, bits = itertools.accumulate((high - low).bit_length() for low, high in ranges)
+    if bits >= 64:
+        return None
+    packed: Any = iota(t, len(keys[0]))
+    for key, (low, _), shift in zip(keys, ranges[1:], shifts):
+        packed = packed | (key.astype(np.int64) - low) << shift
+    packed = np.sort(packed)
+    return [((packed >> shift) + low).astype(key.dtype), packed & (1 << shifts[0]) - 1]
+
+
 def _has_ties(t: Tracer, ordered: Any) -> bool:
     """Two NaN are a tie too."""
     is_tied = (ordered[1:] == ordered[:-1]).any() | np.isnan(ordered[-2:]).all()
@@ -105,7 +131,7 @@ def _has_ties(t: Tracer, ordered: Any) -> bool:
 
 def sort_with_places(t: Tracer, line: Any, is_stable: bool) -> list[Any]:
     """The sorted line, and where each of its elements was."""
-    return _sort(t, line, True, is_stable)
+    return _sort_packed(t, [line]) or _sort(t, line, True, is_stable)
 
 
 def _sort(t: Tracer, line: Any, with_places: bool, is_stable: bool) -> list[Any]:

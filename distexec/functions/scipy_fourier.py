@@ -39,8 +39,14 @@ def _transform(t: Tracer, name: str, x: Any, lengths: Any, axes: tuple[int, ...]
     starts_real = name in ("fft", "ifft", "rfft") and x.dtype.kind != "c"
     for function, n, axis in passes[-1:] + passes[:-1] if starts_real else passes:  # in SciPy's order
         dtype = function(np.ones(2, x.dtype), **options).dtype
-        x = along(t, function, x, axis, shape[axis], dtype, n_log_n("fft", n), n=n, **options)
+        x = along(t, _quickest(function, x.dtype), x, axis, shape[axis], dtype, n_log_n("fft", n), n=n, **options)
     return copy(t, x, "C")
+
+
+def _quickest(function: Public, dtype: np.dtype[Any]) -> Any:
+    """NumPy has the same pocketfft, and can write into place. It lacks SciPy's ways with other dtypes."""
+    is_alike = "fft" in function.name and dtype == (np.float64 if function.name == "rfft" else np.complex128)
+    return getattr(np.fft, function.name) if is_alike else function
 
 
 def _are_plain(workers: Any) -> bool:

@@ -9,8 +9,9 @@ from distexec.functions.axes import flat_or_along, iota, with_extent
 from distexec.functions.basics import FUSED, TILED, assign, deliver
 from distexec.functions.calls import OVER_OTHER_AXES, Result, beside, call
 from distexec.functions.creation import zeros
+from distexec.functions.large import is_large
 from distexec.functions.orders import ordered_as
-from distexec.graph import View, Work
+from distexec.graph import Array, View, Work
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
@@ -53,6 +54,23 @@ def _take_along_axis(t: Tracer, arr: Any, indices: Any, axis: Any) -> Any:
         raise Untraceable
     indices = _integers(t, indices)
     return ordered_as(t, pick(t, arr, indices, axis, fallible=True), np.take_along_axis, arr, indices, axis)
+
+
+def _ravelled(*coordinates: Array, **options: Any) -> Any:
+    return np.ravel_multi_index(coordinates, **options)
+
+
+@spells(np.ravel_multi_index, how=f"{TILED}, if large")
+def _ravel_multi_index(t: Tracer, multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
+    if len(multi_index) != len(dims):
+        raise Untraceable
+    lines = [_integers(t, x) for x in multi_index]
+    if {x.shape for x in lines} != {(lines[0].size,)} or not is_large(t, lines[0].size):
+        raise Untraceable
+    options = {"dims": tuple(map(operator.index, dims)), "mode": mode, "order": order}
+    result = Result(lines[0].shape, _ravelled(*(np.zeros(1, x.dtype) for x in lines), **options).dtype, (0,))
+    operands, cost = [(x, (0,)) for x in lines], Work("sequential", 2 * len(lines))
+    return call(t, _ravelled, operands, [result], cost, options, fallible=True)[0]
 
 
 def _spell_triangle(function: Any, is_kept: np.ufunc) -> None:

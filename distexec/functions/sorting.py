@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from distexec.functions import quantiles, sample_sort
 from distexec.functions.axes import axes_of, flat_or_along, reshaped
-from distexec.functions.basics import assign, copy, deliver
+from distexec.functions.basics import TILED, assign, copy, deliver
 from distexec.functions.calls import (
     OVER_OTHER_AXES,
     Result,
@@ -28,6 +28,7 @@ from distexec.trace.registry import Untraceable, spells
 from distexec.trace.rules import Rules
 from distexec.trace.tracer import Tracer
 
+_MOST_KEYS = 16
 _LINE_BY_LINE = 600
 """From this length on, NumPy's `nanmedian` fills a C-ordered result line by line."""
 
@@ -50,6 +51,17 @@ def _spell_sort(name: str) -> None:
 
 for _name in ("sort", "argsort", "partition", "argpartition"):
     _spell_sort(_name)
+
+
+@spells(np.lexsort, how=f"{TILED}, if large")
+def _lexsort(t: Tracer, keys: Any, axis: int = -1) -> Any:
+    if len(keys) > _MOST_KEYS:
+        raise Untraceable
+    lines = [t.lift(key) for key in keys]
+    are_lines = {(x.shape, x.dtype.kind in "iuf") for x in lines} == {((lines[0].size,), True)}
+    if not are_lines or operator.index(axis) not in (0, -1) or not is_large(t, lines[0].size):
+        raise Untraceable
+    return sample_sort.stable_order(t, lines)
 
 
 @spells(".sort", how=OVER_OTHER_AXES)

@@ -9,7 +9,7 @@ import numpy as np
 from distexec.graph import Array
 from distexec.kernels.library import Function, as_pointers
 
-_PADDINGS = {
+PADDINGS = {
     **{"reflect": "symmetric", "grid-mirror": "symmetric", "mirror": "reflect", "nearest": "edge"},
     **{"wrap": "wrap", "grid-wrap": "wrap", "constant": "constant", "grid-constant": "constant"},
 }
@@ -69,7 +69,7 @@ class Pass(NamedTuple):
 
     def suits(self, shape: tuple[int, ...]) -> bool:
         is_real = self.weights.dtype.kind in "biuf" and np.isrealobj(self.cval)
-        return is_real and self.mode in _PADDINGS and len(self.weights) <= shape[self.axis]
+        return is_real and self.mode in PADDINGS and len(self.weights) <= shape[self.axis]
 
 
 def compiled(dtype: np.dtype[np.generic]) -> Function | None:
@@ -83,7 +83,7 @@ def correlate(kernel: Function, given: Array, result: Array, how: Pass) -> None:
     """Both arrays are C-contiguous, and they are one or apart."""
     weights, length = np.array(how.weights, float), given.shape[how.axis]
     before = len(weights) // 2 + how.origin
-    sources = np.pad(np.arange(1, length + 1), (before, len(weights) - 1 - before), _PADDINGS[how.mode]) - 1  # type: ignore[call-overload]
+    sources = np.pad(np.arange(1, length + 1), (before, len(weights) - 1 - before), PADDINGS[how.mode]) - 1  # type: ignore[call-overload]
     lines = given.reshape(math.prod(given.shape[: how.axis]), length, -1)
     if kernel(
         as_pointers([lines, result, weights, np.append(sources, before)]), _parity(weights), ctypes.c_double(how.cval)

@@ -17,6 +17,8 @@ _WIDEST, _FEWEST_ELEMENTS = 256, 1 << 13
 
 
 def transform(function: Callable[..., Any], x: Array, out: Array, axis: int, **keywords: Any) -> None:
+    if axis < x.ndim - 2 and x[(0,) * (axis + 1)].flags.c_contiguous and out[(0,) * (axis + 1)].flags.c_contiguous:
+        x, out = (a.reshape(*a.shape[: axis + 1], -1) for a in (x, out))  # so that strips can be wide
     length, width = x.shape[axis], min(x.shape[-1], _WIDEST)
     is_crowded = x.strides[axis] % _CRITICAL_STRIDE == 0 and axis < x.ndim - 1 and length * width >= _FEWEST_ELEMENTS
     if not is_crowded or (x.shape, x.dtype) != (out.shape, out.dtype):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from distexec.graph import Array
+from distexec.graph import Array, ArrayType
 from distexec.planning.estimate import estimate, needs_search
 from distexec.planning.rounds import Stretch
 from distexec.planning.routine import Routine
@@ -89,6 +89,8 @@ class PlanCache:
         self.calls = 0
         self.marking: set[Hashable] = set()
         """The kinds of step at which loops were cut into stretches."""
+        self.handed_out: set[ArrayType] = set()
+        """The types of the large arrays that libraries have been given."""
         self._families: dict[Hashable, Family] = {}
         self._shelf: dict[Hashable, Plan] = {}
         self._kin: WeakValueDictionary[Hashable, Kin] = WeakValueDictionary()

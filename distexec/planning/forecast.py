@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -87,7 +87,7 @@ class _PlanningTracer(DryTracer):
             self.stored(segment)
             self.start_segment()
 
-    def flush(self, wanted: Iterable[Value] = (), reason: str | None = None) -> None:
+    def flush(self, wanted: Sequence[Value] = (), reason: str | None = None) -> None:
         wanted = list(wanted)
         if self.recording and all(value.host is not None for value in wanted):
             self.see(self.segment_for([]), is_last=False)

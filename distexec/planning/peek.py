@@ -64,7 +64,7 @@ class DryTracer(Tracer):
     def savings(self, pending: Sequence[Step]) -> Savings:
         return ALWAYS_WORTHWHILE
 
-    def flush(self, wanted: Iterable[Value] = (), reason: str | None = None) -> None:
+    def flush(self, wanted: Sequence[Value] = (), reason: str | None = None) -> None:
         if self._is_over:
             super().flush(wanted, reason)
             return

@@ -33,7 +33,7 @@ _USUALLY_SAVED_BY_REWRITING = 0.03
 _STEP, _FUSED_STEP, _SEGMENT, _PLANNED_SEGMENT = 12e-6, 4e-6, 150e-6, 300e-6
 _PLAN, _PLAN_A_STEP = 3e-3, 0.25e-3
 _SEARCH, _SEARCH_A_STEP_AND_RANK, _CALIBRATION = 0.1, 0.3e-3, 2.0
-_GPU_START, _LONG_LOOP = 4.0, 0.13
+_GPU_START, _LONG_LOOP, _COPYING_A_BYTE = 4.0, 0.13, 2e-10
 _SCIPY, _COMPILER, _COMPILER_A_STEP, _MOST_STEPS_COMPILED = 0.22, 0.06, 0.003, 60
 _MOST_RANKS_PRICED, _MOST_COMPILERS = 16, 4
 
@@ -224,8 +224,9 @@ class Budget:
 
 
 def _share_saved_by_search(estimate: Estimate, means: Means) -> float:
-    """Ranks bring their own cores, and can run side by side what threads cannot cut."""
-    return max(1 - means.threads / means.cores, _SAVED_BY_SPREADING * estimate.serial / estimate.seconds)
+    """Ranks bring their own cores, and can run side by side what threads cannot cut, once they have their copies."""
+    side_by_side = _SAVED_BY_SPREADING * estimate.serial - _COPYING_A_BYTE * estimate.nbytes
+    return max(1 - means.threads / means.cores, side_by_side / estimate.seconds)
 
 
 def seconds_saved(estimate: Estimate, tier: Tier, means: Means) -> float:

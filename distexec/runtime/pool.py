@@ -1,5 +1,6 @@
 """Memory that is used again, within a call and between calls: fresh pages cost about as much as a pass over them."""
 
+import ctypes
 import itertools
 import time
 import weakref
@@ -19,6 +20,7 @@ _PAGE, _OFFSETS = 4096, (1024, 2048, 3072, 512, 1536, 2560, 3584)
 _LARGEST_REUSED_BY_MALLOC = 31 << 20
 _SLACK, _MOST_SPARE = 1.25, 128 << 20
 _IDLE_SECONDS = 10
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 class Pool:
@@ -31,6 +33,7 @@ class Pool:
         self._leases: dict[int, weakref.ref[Array]] = {}
         self._leased = self._most_leased = 0
         self._missed: set[int] = set()
+        self._is_standing_down = False
         self._offsets = itertools.cycle(_OFFSETS)
         self.limit: int | None = None
         """Bytes, beyond which it keeps no free block."""
@@ -38,15 +41,15 @@ class Pool:
     def take(self, nbytes: int) -> Array | bytearray:
         if nbytes < SMALLEST_POOLED:
             return bytearray(nbytes) if nbytes <= _TINY else np.empty(nbytes, np.uint8)
-        block = self._reuse(nbytes)
+        block, self._is_standing_down = self._reuse(nbytes), False
         if block is None:
             # Spare blocks pay only if sizes recur. Those of a factorisation shrink and never do.
             limit: float = max(self._most_leased, self._leased + nbytes)
             limit += min((_SLACK - 1) * limit, _MOST_SPARE) if nbytes in self._missed else 0
             self._missed.add(nbytes)
             limit = min(limit, self.limit or limit)
-            while self._free and self._leased + nbytes + sum(len(free) for free, _ in self._free) > limit:
-                self._free.pop(0)
+            if self._evict(limit - self._leased - nbytes) > _LARGEST_REUSED_BY_MALLOC < nbytes and _malloc_trim:
+                _malloc_trim(0)  # it would keep those pages, and yet take fresh ones for this block
             padded = np.empty(nbytes + nbytes // 64 + _PAGE, np.uint8)  # with room for a halo next time
             block = padded[(next(self._offsets) - padded.ctypes.data) % _PAGE :]
         self._leased += len(block)
@@ -62,10 +65,22 @@ class Pool:
                 return self._free.pop(n)[0]
         return None
 
+    def _evict(self, most_kept: float) -> int:
+        """The oldest free blocks. Returns the bytes of those that stay with `malloc`."""
+        evicted = []
+        while self._free and sum(len(free) for free, _ in self._free) > most_kept:
+            evicted.append(len(self._free.pop(0)[0]))
+        return sum(nbytes for nbytes in evicted if nbytes <= _LARGEST_REUSED_BY_MALLOC)
+
     def _give_back(self, block: Array) -> None:
         del self._leases[id(block)]
         self._leased -= len(block)
-        self._free.append((block, time.monotonic()))
+        if not self._is_standing_down:
+            self._free.append((block, time.monotonic()))
+
+    def stand_down(self) -> None:
+        """Keep no block until one is asked for again. A library is about to allocate, and can use none of them."""
+        self._free, self._is_standing_down = [], True
 
     def trim(self) -> None:
         """Let go of what has not been needed for a while."""

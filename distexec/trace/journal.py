@@ -1,7 +1,7 @@
 """Errors that come late. A pending step may raise when it runs, by when the program has gone on and written more."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from distexec.trace.cell import Cell
 from distexec.trace.values import Step, Value
@@ -20,6 +20,14 @@ class Journal:
         has_no_other_copy = cell.home is None and cell.value is not None and cell.value.step is None
         if self.fallible or (has_no_other_copy and value.step is not None):
             self._writes.append((next_step, weakref.ref(cell), cell.value))
+
+    def restorable(self) -> Iterator[Value]:
+        """What the failure of a step that can raise may bring back."""
+        return (value for number, _, value in self._writes if value and number > self.fallible[0].number)
+
+    def commit(self) -> None:
+        """The steps before the first that can raise have run, so no write before that one can be taken back."""
+        self._writes = [write for write in self._writes if write[0] > self.fallible[0].number]
 
     def undo_after(self, number: int) -> None:
         while self._writes and self._writes[-1][0] > number:

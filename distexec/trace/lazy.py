@@ -201,9 +201,6 @@ class LazyArray:
 
     # What is recorded
 
-    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
-        return self.cell.tracer.call(function, args, keywords)
-
     def __getitem__(self, key: Any) -> Any:
         real = self._real
         item = self.cell.tracer.index(self, key) if real is None else real[key]

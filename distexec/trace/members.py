@@ -13,6 +13,7 @@ from distexec.trace.origins import is_labelled
 _MUTATORS = frozenset({"sort", "fill", "put", "partition", "setfield", "byteswap"})
 _SETTABLE = frozenset({"real", "imag", "flat"})
 _USUAL_OPERANDS = frozenset({LazyArray, np.ndarray, int, float})
+_NUMBERS = frozenset({bool, int, float})
 
 
 class Member:
@@ -61,6 +62,13 @@ def _array_ufunc(self: LazyArray, ufunc: np.ufunc, method: str, /, *inputs: Any,
     if self._real is not None and method == "__call__" and not keywords and (real := _as_plain(self, *inputs)):
         return ufunc(*real)
     return self.cell.tracer.call(ufunc if method == "__call__" else getattr(ufunc, method), inputs, keywords)
+
+
+def _array_function(self: LazyArray, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
+    is_lent = self._real is not None and bool(args) and args[0] is self
+    if is_lent and _NUMBERS.issuperset(map(type, keywords.values())) and (real := _as_plain(self, *args)):
+        return self if (result := function(*real, **keywords)) is real[0] else result
+    return self.cell.tracer.call(function, args, keywords)
 
 
 def _forced(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -135,6 +143,7 @@ def _add_members() -> None:
 
 def _add_operators() -> None:
     LazyArray.__array_ufunc__ = _array_ufunc  # type: ignore[attr-defined]
+    LazyArray.__array_function__ = _array_function  # type: ignore[attr-defined]
     arithmetic = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
     for name in arithmetic.split():
         setattr(LazyArray, f"__{name}__", _binary(getattr(operator, f"__{name}__"), reflected=False))

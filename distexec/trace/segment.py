@@ -33,6 +33,8 @@ class Segment:
     """Stored values that it may overwrite even if it then fails, since they can be made again."""
     fallible: Sequence[Step] = ()
     """Those of its steps that can raise, if it comes from the tracer."""
+    is_forced: bool = False
+    """Whether the program goes on with what is gathered, as real arrays."""
     loops: Sequence[Rounds] = ()
     """The counted loops within which it ends."""
 

@@ -8,7 +8,7 @@ import sys
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any
@@ -34,6 +34,7 @@ from distexec.trace.journal import Journal
 from distexec.trace.lazy import LazyArray, tracer_of
 from distexec.trace.ledger import DERIVATION_WEIGHT, OPERATIONS_PER_REVIEW, Ledger
 from distexec.trace.origins import Trust, origin_of_frame
+from distexec.trace.prelude import prelude_of
 from distexec.trace.probe import in_memory_order, overlaps_itself
 from distexec.trace.recipe import DECLINED
 from distexec.trace.recording import Recording
@@ -377,15 +378,17 @@ class Tracer(Recording):
 
     # Running
 
-    def flush(self, wanted: Iterable[Value] = (), reason: str | None = None) -> None:
+    def flush(self, wanted: Sequence[Value] = (), reason: str | None = None) -> None:
         """End the segment, with the `wanted` values whole on this rank."""
         loops = self.loops.end_segment()  # first, since the iterator of one that has ended may keep arrays alive
         segment = self.segment_for(wanted)
-        segment.loops = loops
         if segment.steps or segment.outputs:
-            if reason is not None and self.recording:
+            if is_forced := reason is not None and self.recording:
                 self.forced[self.site, reason] += 1
             try:
+                if segment.fallible and self.rules >= Rules.BOUNDARY and self._run_prelude(segment):
+                    segment = self.segment_for(wanted)
+                segment.loops, segment.is_forced = loops, is_forced
                 self.run_segment(segment)
             except StepFailed as failure:
                 self._recover(failure.step, failure.error)
@@ -396,6 +399,12 @@ class Tracer(Recording):
                 self._recover(None, error)
                 raise
         self.start_segment()
+
+    def _run_prelude(self, segment: Segment) -> bool:
+        if (prelude := prelude_of(segment, self._journal.restorable(), self.largest_stored)) is not None:
+            self.run_segment(prelude)
+            self._journal.commit()
+        return prelude is not None
 
     def run_segment(self, segment: Segment) -> None:
         self.segments += 1

@@ -98,6 +98,7 @@ def test_a_search_is_bought_only_where_ranks_can_add_something():
     assert tiers_of_runs(elementwise(2.0), TWO_HOSTS._replace(is_calibrated=lambda: False), 9)[::8] == [1, 2]
     assert tiers_of_runs(elementwise(2.0), ONE_HOST, 100)[-1] is Tier.LOCAL
     assert tiers_of_runs(Estimate(8, 2.0, serial=2.0), ONE_HOST, 1) == [Tier.SEARCHED], "threads cannot cut these steps"
+    assert tiers_of_runs(Estimate(8, 2.0, nbytes=4 << 30, serial=2.0), ONE_HOST, 1) != [Tier.SEARCHED], "nor copy these"
 
 
 def test_only_much_work_waits_for_drafts_and_only_far_more_gets_final_code():

@@ -16,7 +16,7 @@ from distexec.engine.engine import Engine
 from distexec.ops import splitting
 from distexec.planning.rounds import Stretch
 from distexec.planning.tiers import Tier
-from distexec.trace import registry
+from distexec.trace import prelude, registry
 from distexec.trace.ledger import Ledger
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -63,6 +63,12 @@ def in_stretches(monkeypatch):
     return stepwise(monkeypatch)
 
 
+def with_preludes(monkeypatch):
+    monkeypatch.setattr(prelude, "SMALLEST_SPARED", 1)
+    monkeypatch.setattr(prelude, "_SPARED_OVER_PASSED", 0)
+    return stepwise(monkeypatch)
+
+
 def some_lines_plain(monkeypatch):
     reset = Ledger.__init__
 
@@ -87,6 +93,7 @@ class EveryThirdLine(dict):
 
 
 WAYS = [stepwise, in_the_pool_and_on_threads, replayed_at_once, local, swapping_tiers, in_stretches, some_lines_plain]
+WAYS += [with_preludes]
 
 
 def in_turn(cases):

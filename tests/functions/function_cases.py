@@ -97,6 +97,7 @@ np.atleast_1d(v.max(), v), np.atleast_2d(v), np.atleast_3d(v, m, 2.0)
 np.shape(m), np.ndim(m), np.size(m, axis=1), f.strides, f.flags.f_contiguous, m.T.flags["C"], m.flags.writeable
 np.shares_memory(m, m.copy()), np.may_share_memory(m + 1, m), np.shares_memory(m[::2], m[1::2])
 np.result_type(s, 1.0), np.can_cast(i, "f4"), np.iscomplexobj(z), np.isrealobj(z)
+np.diag_indices_from(spd[0] * 2), np.tril_indices_from(m, 1), np.triu_indices_from(f)
 # Joins
 np.concatenate([m, i], 1), np.concatenate([f, f]), np.concatenate((v.max(), m), None), np.append(v, 1)
 np.append(m, f, 0)

@@ -63,6 +63,10 @@ np.argwhere(stack > 2), np.compress(ties, x), tall.compress(tall[0] > 0, 1), np.
 # Order
 np.sort(x), np.sort(gaps), np.sort(ties), np.sort(rising[:5000][::-1]), np.sort(ties * 0), np.sort(stack, None)
 np.argsort(gaps, kind="stable"), ties.argsort(stable=True), np.argsort(np.round(x[:5000] / 4), kind="mergesort")
+np.lexsort((ties, wide)), np.lexsort((x, ties)), np.lexsort(np.stack([ties, ties[::-1]]), 0), np.lexsort((gaps,))
+np.argsort(wide << 13, stable=True), np.argsort(ties.astype("u8"), stable=True), np.lexsort((ties * 0, wide << 3))
+np.ravel_multi_index((ties + 4, wide % 7), (9, 7)), np.ravel_multi_index([ties, ties], (3, 5), ("wrap", "clip"), "F")
+np.histogram2d(x, ties), np.histogram2d(gaps, x, (3, 4), [(-1, 1), (0, 2)]), np.histogram2d(x, x, 2, weights=ties)
 np.median(x), np.median(x[1:]), np.median(ties), np.median(image.T.astype("f4"), keepdims=True), np.median(gaps)
 np.percentile(x, [0, 1, 37.5, 99.9, 100]), np.quantile(rising, 0.3), np.percentile(grey, (10, 50)), np.nanmedian(gaps)
 np.nanpercentile(gaps, [5, 95], keepdims=True), np.nanquantile(gaps, 0.77), np.quantile(gaps, [0.1, 0.2])
@@ -89,6 +93,9 @@ ndimage.minimum_filter1d(image, 6, 0, origin=2), ndimage.maximum_filter1d(x, 9),
 ndimage.median_filter(image, 3), ndimage.rank_filter(grey, 2, footprint=np.eye(3) > 0)
 ndimage.grey_erosion(image, (2, 4)), ndimage.grey_dilation(image, structure=p[:4]), ndimage.percentile_filter(m, 30, 4)
 ndimage.uniform_filter(image.T, (4, 3), mode="wrap"), ndimage.uniform_filter(m, 3.0), ndimage.uniform_filter1d(gaps, 5)
+ndimage.white_tophat(image, 5), ndimage.binary_opening(grey > 60, iterations=2), ndimage.binary_dilation(stack > 2)
+ndimage.black_tophat(grey, 3), ndimage.grey_opening(image, 4), ndimage.grey_closing(grey, footprint=np.eye(3) > 0)
+ndimage.morphological_gradient(image, 3), ndimage.binary_closing(image > 0), ndimage.binary_erosion(grey, np.eye(2))
 np.convolve(ties, k), np.convolve(k[:4], ties, "same"), np.correlate(ties, k[:6], "same"), np.correlate(ties, k)
 cdist(tall, tall[:9]), cdist(tall[:50], skewed[:9], "cosine"), cdist(tall.astype("f4"), tall[:2], "minkowski", p=3)
 """

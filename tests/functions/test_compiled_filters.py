@@ -11,7 +11,7 @@ from distexec.kernels import correlation
 from distexec.kernels.compiler import compiler
 from distexec.trace.registry import Public
 
-MODES = list(correlation._PADDINGS)
+MODES = list(correlation.PADDINGS)
 
 
 def options_of(name, ndim, chance):

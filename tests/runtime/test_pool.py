@@ -1,6 +1,7 @@
 """What the pool keeps."""
 
 import tracemalloc
+import weakref
 
 from distexec.runtime.pool import Pool
 
@@ -37,3 +38,13 @@ def test_sizes_that_recur_get_their_blocks_back():
     for _ in range(4):
         seen.append([pool.take(size * MB).base.obj.base for size in (10, 2)])
     assert all(now is before for now, before in zip(seen[-1], seen[-2]))
+
+
+def test_a_pool_that_stands_down_keeps_nothing_until_it_is_asked_again():
+    pool = Pool()
+    held, idle = pool.take(MB), weakref.ref(pool.take(2 * MB).base.obj.base)
+    returned = weakref.ref(held.base.obj.base)
+    pool.stand_down()
+    del held
+    assert idle() is None and returned() is None
+    assert weakref.ref(pool.take(MB).base.obj.base)() is not None

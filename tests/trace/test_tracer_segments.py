@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from reference import ReferenceRunner, call, traced
 
-from distexec.trace import cuts, invocation
+from distexec.trace import cuts, invocation, prelude
 from distexec.trace.lazy import LazyArray
 from distexec.trace.segment import Savings
 from distexec.trace.tracer import Tracer
@@ -216,3 +216,27 @@ def test_a_runner_that_breaks_spoils_only_its_call(tracer, runner, error):
     del runner.run
     assert call(tracer, program, np.ones(3)) == 3
     assert x.tolist() == [0, 0, 0] and kept_traceback
+
+
+def writes_and_then_picks(x, y, at):
+    x[1:] += 1
+    y *= 2
+    picked = x[at + 0]
+    y[0] = -1
+    return picked
+
+
+def test_what_comes_before_a_step_that_can_raise_may_overwrite_a_large_input(runner, tracer, monkeypatch):
+    monkeypatch.setattr(prelude, "SMALLEST_SPARED", 800)
+    x, y = np.zeros(100), np.ones(5)
+    assert call(tracer, writes_and_then_picks, x, y, np.array([0, 7])).tolist() == [0, 1]
+    assert runner.overwritten == 1
+    assert names(runner.graphs) == [["add", "update", "multiply", "add"], ["gather", "update"]]
+
+
+def test_an_error_after_such_a_prelude_leaves_the_arguments_as_numpy_does(tracer, monkeypatch):
+    monkeypatch.setattr(prelude, "SMALLEST_SPARED", 800)
+    x, y = np.zeros(100), np.ones(5)
+    with pytest.raises(IndexError, match="index 100"):
+        call(tracer, writes_and_then_picks, x, y, np.array([0, 100]))
+    assert (x.sum(), y.tolist()) == (99, [2] * 5)
