@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from distexec.functions import large, opaque, order_filters, separable
+from distexec.functions import large, opaque, order_filters, separable, stencils
 from distexec.functions.basics import TILED, copy, numeric
 from distexec.functions.calls import OVER_OTHER_AXES, along, is_plain, miniature
 from distexec.functions.separable import Options, axes_of, for_each
@@ -153,6 +153,8 @@ def _spell_filter(name: str, reach_of: Callable[[Options, tuple[int, ...]], list
         samples = {key: np.ones(x.shape, x.dtype) if key == "weights" else np.asarray(x) for key, x in arrays.items()}
         sample = np.ones([min(2 * n + 1, extent) for n, extent in zip(reach, image.shape)], image.dtype)
         dtype = numeric(function(sample, **plain, **samples).dtype)
+        if (fused := stencils.of_ndimage(t, name, image, options)) is not None:
+            return fused
         margins = reach if mode in _WRAPPING else (0,) * image.ndim
         window = Region((n, n + extent) for n, extent in zip(margins, image.shape))
         lengths = [2 * n + 1 for n in reach if n]

@@ -60,7 +60,7 @@ def _count_in_plane(rows: Array, columns: Array, x: Array, y: Array, weights: Ar
 def _histogram2d(t: Tracer, x: Any, y: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
     samples: list[Any] = [t.lift(array) for array in (x, y, weights) if array is not None]
     are_lines = {(a.shape, a.dtype.kind in "iuf") for a in samples} == {((samples[0].size,), True)}
-    if not are_lines or not large.is_large(t, samples[0].size * _PASSES_OF_HISTOGRAM):
+    if not are_lines or not large.is_heavy(t, samples[0].size):
         raise Untraceable
     ends = large.awaited(t, "a range decides the bins", *(t.lift([a.min(), a.max()]) for a in samples[:2]))
     _, *edges = np.histogram2d(ends[0], ends[1], bins, range)

@@ -20,7 +20,7 @@ from distexec.functions.basics import (
     pointwise,
     require_writable,
 )
-from distexec.functions.large import is_large
+from distexec.functions.large import is_heavy
 from distexec.functions.orders import ordered_as
 from distexec.functions.scalars import as_element
 from distexec.graph import WHOLE, Array, Arrays, ArrayType, Shape, View, Work
@@ -119,7 +119,7 @@ def _is_mask(index: Any) -> bool:
 
 def _leading_mask(t: Tracer, array: LazyArray, key: Key) -> Any:
     """If the key is only a mask of a large array's first axes."""
-    if not _is_mask(key[0]) or not is_large(t, array.size) or key[0].shape != array.shape[: key[0].ndim]:
+    if not _is_mask(key[0]) or not is_heavy(t, array.size) or key[0].shape != array.shape[: key[0].ndim]:
         return None
     rest = spelt_out(key[1:], array.ndim - key[0].ndim)
     return key[0] if all(type(index) is slice and index == _ALL for index in rest) else None
@@ -217,7 +217,7 @@ class _Picks(NamedTuple):
 
 def _without_masks(t: Tracer, array: LazyArray, key: Key) -> tuple[Key, bool]:
     """With the places of what they select, as NumPy reads them, and whether those are its only arrays."""
-    if not any(map(_is_mask, key)) or not is_large(t, array.size):
+    if not any(map(_is_mask, key)) or not is_heavy(t, array.size):
         return key, False
     widths = [x.ndim if _is_mask(x) else x is not None and x is not ... for x in key]
     spelt: list[Any] = []
@@ -226,7 +226,7 @@ def _without_masks(t: Tracer, array: LazyArray, key: Key) -> tuple[Key, bool]:
         if not _is_mask(index):
             spelt.append(index)
         elif index.shape == array.shape[axis : axis + width]:
-            spelt += masks.unravelled(np.flatnonzero(index), index.shape)
+            spelt += masks.places_of(t, index)
         else:
             raise Untraceable
         axis += array.ndim - sum(widths) if index is ... else width

@@ -15,7 +15,7 @@ from distexec.trace.tracer import Tracer
 FEWEST_ELEMENTS = 1 << 20
 FEWEST_FOR_LIGHT_WORK = 1 << 22
 """Where NumPy takes only a few nanoseconds for each."""
-FEWEST_FOR_HEAVY_WORK = 1 << 17
+FEWEST_FOR_HEAVY_WORK = 1 << 18
 """Where the library takes a millisecond for so many, as for a transform, a filter or a selection of rows."""
 BLOCK = 1 << 16
 """Elements: a few passes over so many stay in the cache."""
@@ -23,6 +23,10 @@ BLOCK = 1 << 16
 
 def is_large(t: Tracer, elements: int, is_light: bool = False) -> bool:
     return elements >= (FEWEST_FOR_LIGHT_WORK if is_light else FEWEST_ELEMENTS) and t.rules >= Rules.BOUNDARY
+
+
+def is_heavy(t: Tracer, elements: int) -> bool:
+    return elements >= FEWEST_FOR_HEAVY_WORK and t.rules >= Rules.BOUNDARY
 
 
 def has_large_operand(*args: Any, **keywords: Any) -> bool:

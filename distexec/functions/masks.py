@@ -1,6 +1,7 @@
 """Selecting by a mask. The ranks count it, which gives the result's length, and each compacts or fills its own rows."""
 
 import math
+import weakref
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,17 @@ from distexec.functions import large, mask_fusion
 from distexec.functions.axes import flat_or_along, reshaped
 from distexec.functions.basics import TILED, assign, assigned, cast, order_of, require_writable
 from distexec.functions.census import census_of
+from distexec.graph import View
 from distexec.ops.compaction import Compact, Expand
 from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
+from distexec.trace.values import Value
 
 _BOOL, _INTP = np.dtype(bool), np.dtype(np.intp)
 _HOW = f"{TILED}, if large"
+
+_places: weakref.WeakKeyDictionary[Value, tuple[View, list[Value]]] = weakref.WeakKeyDictionary()
 
 
 def _line(t: Tracer, mask: Any) -> Any:
@@ -66,6 +71,22 @@ def _flatnonzero(t: Tracer, a: Any) -> Any:
 @spells(np.nonzero, ".nonzero", how=_HOW)
 def nonzero(t: Tracer, a: Any) -> tuple[Any, ...]:
     return unravelled(_flatnonzero(t, a), a.shape)
+
+
+def places_of(t: Tracer, mask: Any) -> tuple[Any, ...]:
+    """As indices that are only read. Those of a short mask are kept with it, since a loop mostly keeps its mask."""
+    if type(mask) is not LazyArray:
+        return np.nonzero(mask)
+    if large.is_large(t, mask.size, is_light=True) or (value := mask.cell.value) is None:
+        return unravelled(np.flatnonzero(mask), mask.shape)
+    if (known := _places.get(value)) is None or known[0] != mask.selection:
+        lines = np.nonzero(*large.awaited(t, "a mask decides a length", mask))
+        if not lines[0].size:
+            return lines
+        known = _places[value] = mask.selection, [Value.of(np.ascontiguousarray(line)) for line in lines]
+        for line in known[1]:
+            line.holders = 1  # so that no segment takes its memory
+    return tuple(map(t.fresh, known[1]))
 
 
 def unravelled(places: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:

@@ -4,6 +4,8 @@ The method is CholeskyQR2: the Cholesky factor of `A.T @ A` is R, and a second r
 as accurate as Householder's method only if the columns are far from dependent, so LAPACK gets any other matrix whole.
 """
 
+import itertools
+import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,7 +18,7 @@ from distexec.trace.lazy import LazyArray
 from distexec.trace.registry import Untraceable, spells
 from distexec.trace.tracer import Tracer
 
-_ROWS_A_COLUMN, _MOST_COLUMNS = 16, 1024
+_ROWS_A_COLUMN, _MOST_COLUMNS, _MOST_POWERS = 16, 1024, 8
 _WORST_CONDITION, _CONDITION_FOR_ONE_ROUND = 1e5, 4
 """Of the matrix with its columns scaled to one length."""
 _SMALLEST_GAP = 1e-7
@@ -36,7 +38,7 @@ class _Factors(NamedTuple):
 
 
 def _factors(t: Tracer, a: LazyArray) -> _Factors | None:
-    if a.ndim != 2 or a.dtype.char not in "fd" or not large.is_large(t, a.size):
+    if a.ndim != 2 or a.dtype.char not in "fd":
         return None
     if (columns := a.shape[1]) > min(len(a) // _ROWS_A_COLUMN, _MOST_COLUMNS):
         return None
@@ -77,7 +79,7 @@ def factorise(t: Tracer, name: str, a: LazyArray, options: Mapping[str, Any]) ->
     mode = options.get("mode", "reduced") if name == "qr" else None
     if options.get("hermitian") or not (wants_values or is_thin_svd or mode in ("reduced", "r")):
         return None
-    factors = _factors(t, a)
+    factors = _factors(t, a) if large.is_large(t, a.size) else None
     if (factors := factors if wants_values else factors and _with_lapacks_signs(factors)) is None:
         return None
     basis, rotation, r, _, _ = factors
@@ -98,7 +100,7 @@ def _lstsq(t: Tracer, a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
     a, b = t.lift(a), t.lift(b)
     if b.ndim not in (1, 2) or b.shape[:1] != a.shape[:1] or b.dtype.kind == "c" or b.dtype.char in "eg":
         raise Untraceable
-    if (factors := _factors(t, a)) is None:
+    if not large.is_heavy(t, max(a.size, b.size)) or (factors := _factors(t, a)) is None:
         raise Untraceable
     sample = np.linalg.lstsq(np.ones((2, 1), a.dtype), np.ones(2, b.dtype), rcond)
     basis, rotation, r, _, _ = factors
@@ -112,3 +114,16 @@ def _lstsq(t: Tracer, a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
     solution = np.linalg.solve(r, coordinates).reshape(len(r), *b.shape[1:])
     dtype = sample[0].dtype
     return solution.astype(dtype), cast(t, residuals, dtype), type(sample[2])(len(r)), values.astype(dtype)
+
+
+@spells(np.polyfit, how=f"{TILED}, if large")
+def _polyfit(t: Tracer, x: Any, y: Any, deg: Any, rcond: Any = None) -> Any:
+    x, y, deg = t.lift(x), t.lift(y), operator.index(deg)
+    is_usual = x.ndim == 1 and x.dtype.kind in "iuf" and 0 <= deg < _MOST_POWERS
+    if not is_usual or not large.is_heavy(t, max(x.size * (deg + 1), y.size)):
+        raise Untraceable
+    rcond = len(x) * np.finfo(np.result_type(x.dtype, 0.0)).eps if rcond is None else rcond
+    x = cast(t, x, np.promote_types(x.dtype, np.float64))
+    powers: Any = np.stack([*itertools.accumulate([x] * deg, initial=np.ones_like(x), func=operator.mul)][::-1], 1)
+    (scale,) = large.awaited(t, _REASON, np.sqrt((powers * powers).sum(0)))
+    return (_lstsq(t, powers / scale, y, rcond)[0].T / scale).T

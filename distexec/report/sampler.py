@@ -5,6 +5,7 @@ so a program neither counts it among its own threads nor profiles it.
 """
 
 import _thread
+import gc
 import operator
 import os
 import sys
@@ -91,9 +92,20 @@ def _has_users_threads() -> bool:
 
 
 def _stack_of(thread: int) -> list[Any]:
-    """From the innermost frame. No bytecode runs while a frame is held, so none keeps its arrays after it returns."""
-    innermost = map(operator.itemgetter(thread), map(operator.call, [sys._current_frames]))
-    return list(map(_WHERE, takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))))
+    """From the innermost frame. No bytecode runs while a frame is held, so none keeps its arrays after it returns.
+
+    Nor may the collector run. Under its finalizers Python 3.11 would let that thread go on, and then read freed frames.
+    """
+    resume: list[Any] = []
+    choice = map(resume.append, map((gc.disable, gc.enable).__getitem__, _when_reached([gc.isenabled])))
+    innermost = map(operator.itemgetter(thread), _when_reached([sys._current_frames]))
+    walk = map(_WHERE, takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr)))
+    return list(filter(None, chain(choice, _when_reached([gc.disable]), walk, _when_reached(resume))))
+
+
+def _when_reached(functions: list[Any]) -> Iterator[Any]:
+    """Their results, with no bytecode in between."""
+    return map(operator.call, functions)
 
 
 def _users_line(stack: list[Any]) -> tuple[Line, str] | None:

@@ -119,7 +119,9 @@ def scatters(graph: Graph, ranks: int, is_memory_short: bool) -> Graph:
         if maker is not None and isinstance(maker.op, Kernel) and not (is_memory_short and op.call.mutates):
             made = position[maker.outputs[0]]
             may_wait = not any(made < g.overwritten.get(value, -1) <= here for value, _ in maker.inputs)
-            if may_wait and _should_feed(op, maker.op, tuple(map(g.type_of, maker.inputs))):
+            # As in `a[i] += x`. It must not see the writes, and so all of `a` would be copied.
+            reads_base = op.call.mutates and any(value == node.inputs[0].value for value, _ in maker.inputs)
+            if may_wait and not reads_base and _should_feed(op, maker.op, tuple(map(g.type_of, maker.inputs))):
                 return g.emit(replace(op, feeder=maker.op), *node.inputs[:-1], *maker.inputs)
         return g.emit(op, *node.inputs) if op.call.mutates else None  # alone, NumPy's `bincount` is as quick
 

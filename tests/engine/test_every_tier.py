@@ -65,7 +65,7 @@ def in_stretches(monkeypatch):
 
 def with_preludes(monkeypatch):
     monkeypatch.setattr(prelude, "SMALLEST_SPARED", 1)
-    monkeypatch.setattr(prelude, "_SPARED_OVER_PASSED", 0)
+    monkeypatch.setattr(prelude, "_SPARED_OVER_UNFUSED", 0)
     return stepwise(monkeypatch)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.fft
 import scipy.linalg
 import scipy.ndimage
+import scipy.signal
 import scipy.sparse
 import scipy.special
 from function_cases import ARRAYS, integers, normal
@@ -96,6 +97,9 @@ ndimage.uniform_filter(image.T, (4, 3), mode="wrap"), ndimage.uniform_filter(m, 
 ndimage.white_tophat(image, 5), ndimage.binary_opening(grey > 60, iterations=2), ndimage.binary_dilation(stack > 2)
 ndimage.black_tophat(grey, 3), ndimage.grey_opening(image, 4), ndimage.grey_closing(grey, footprint=np.eye(3) > 0)
 ndimage.morphological_gradient(image, 3), ndimage.binary_closing(image > 0), ndimage.binary_erosion(grey, np.eye(2))
+ndimage.correlate(image, m[:3, :5] * (m[:3, :5] > 0), mode="constant", cval=2), ndimage.laplace(image.T, mode="mirror")
+ndimage.convolve(stack, c[:3, :3, :3], mode="nearest"), ndimage.convolve(gaps, [1, 0, 2]), ndimage.laplace(gaps)
+signal.convolve2d(grey, [[1, 2, 3]], "same", "symm"), signal.correlate2d(grey.T, i[:3, :3] + k[:3], fillvalue=4)
 np.convolve(ties, k), np.convolve(k[:4], ties, "same"), np.correlate(ties, k[:6], "same"), np.correlate(ties, k)
 cdist(tall, tall[:9]), cdist(tall[:50], skewed[:9], "cosine"), cdist(tall.astype("f4"), tall[:2], "minkowski", p=3)
 """
@@ -107,6 +111,8 @@ fft.fft(s), fft.ifft(z, 5, 0), fft.rfft(f, norm="ortho", workers=2), fft.irfft(z
 fft.ifft2(z.T, (8, 8)), fft.rfft2(stack, s=(8, 7)), fft.irfft2(stack, norm="forward"), fft.fftn(c), fft.ifftn(c, (4, 4))
 fft.rfftn(c, axes=(2, 0)), fft.irfftn(c), fft.dct(m), fft.idct(s, 1, axis=0), fft.dst(f, 4, 9), fft.idst(z)
 fft.dctn(stack, axes=(1, 2)), fft.idctn(m, norm="ortho"), fft.dstn(c, 3), fft.idstn(m, type=2, orthogonalize=True)
+signal.convolve2d(image, m[:3, :5], "same", "wrap"), signal.correlate2d(image.astype("f4"), s[:5, :1], mode="valid")
+signal.convolve2d(image.T, p[:3], boundary="symm"), signal.correlate2d(image, p[:1], "same", fillvalue=0.5)
 # Sparse matrices
 BAND @ x, x @ BAND, BAND.dot(ties), OLD_BAND @ x, x @ OLD_BAND, OLD_BAND.dot(x), OLD_BAND * x, x * OLD_BAND
 # Sums of exponentials
@@ -120,6 +126,8 @@ np.linalg.qr(tall), np.linalg.qr(skewed), np.linalg.qr(tall.astype("f4")), np.li
 np.linalg.svd(tall, False), np.linalg.svd(tall + 2, full_matrices=False), np.linalg.svd(skewed, compute_uv=False)
 np.linalg.lstsq(tall, x[:301]), np.linalg.lstsq(tall + 5, skewed, 1e-9), np.linalg.svdvals(tall.astype("f4"))
 np.linalg.lstsq(tall.astype("f4"), x[:301].astype("f4")), np.linalg.lstsq(tall[:, :1], ties[:301], rcond=-1)
+np.polyfit(x, ties, 3), np.polyfit(np.arange(301), tall.astype("f4"), 1), np.polyfit(ties, x, 0, 1e-9)
+np.polyfit(tall[:, 0].astype("f4"), tall[:, 1].astype("f4"), 2), np.linalg.lstsq(image[:, :2], image)
 la.qr(tall, mode="economic"), la.svd(tall + 2, False), la.svd(skewed, compute_uv=False), la.svdvals(tall.astype("f4"))
 # SciPy's factorisations and solves
 la.cholesky(definite), la.cholesky(twisted.T, True), la.cho_factor(definite.astype("f4"), True), la.cho_factor(twisted)
@@ -141,7 +149,7 @@ overwriting(image, "F", lambda b: la.cho_solve((definite, True), b, True)), defi
 def case(expression):
     names = [name for name in compile(expression, "<case>", "eval").co_names if name in ARGUMENTS]
     scope = {"np": np, "ndimage": scipy.ndimage, "fft": scipy.fft, "la": scipy.linalg, "special": scipy.special}
-    scope |= {"cdist": cdist, "written": written, "overwriting": overwriting}
+    scope |= {"signal": scipy.signal, "cdist": cdist, "written": written, "overwriting": overwriting}
     scope |= {"BAND": BAND, "OLD_BAND": scipy.sparse.csr_matrix(BAND)}
     return eval(f"lambda {', '.join(names)}: ({expression})", scope), lambda: [ARGUMENTS[name]() for name in names]
 
