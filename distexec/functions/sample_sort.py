@@ -87,9 +87,13 @@ def attempt(t: Tracer, function: Any, a: Any, options: Mapping[str, Any]) -> Any
         return None
     if function is np.sort and not options and large.is_large(t, a.size // _TIMES_LARGE):
         return _sort(t, a, with_places=False, is_stable=False)[0]
-    if function is not np.argsort or not large.is_large(t, a.size, is_light=True):
+    if function is not np.argsort:
         return None
-    if options in ({"kind": "stable"}, {"kind": "mergesort"}, {"stable": True}):
+    is_stable = options in ({"kind": "stable"}, {"kind": "mergesort"}, {"stable": True})
+    if not large.is_large(t, a.size, is_light=True):
+        is_slow = is_stable and a.itemsize > 2 and large.is_heavy(t, a.size)  # NumPy sorts narrower ones by radix
+        return packed[1] if is_slow and (packed := _sort_packed(t, [a])) else None
+    if is_stable:
         return sort_with_places(t, a, is_stable=True)[1]
     if options or _has_ties(t, np.sort(a[::_STEP_OF_PROBE].copy())):
         return None

@@ -80,3 +80,19 @@ def _spell(name: str, suffix: str) -> None:
 for _name in ("fft", "ifft", "rfft", "irfft", "dct", "idct", "dst", "idst"):
     for _suffix in ("", "2", "n") if "fft" in _name else ("", "n"):
         _spell(_name, _suffix)
+
+
+@spells(Public("scipy.signal", "fftconvolve"), how=_HOW, when=large.has_large_operand)
+def _fftconvolve(t: Tracer, _: Any, /, in1: Any, in2: Any, mode: str = "full") -> Any:
+    from scipy.fft import next_fast_len
+
+    a, b = t.lift(in1), t.lift(in2)
+    pairs, axes = list(zip(a.shape, b.shape, strict=True)), tuple(range(a.ndim))
+    is_usual = a.dtype == b.dtype == np.float64 and a.ndim > 1 and all(1 < m <= n for n, m in pairs)
+    if not is_usual or mode not in ("full", "same", "valid"):
+        raise Untraceable
+    lengths = [next_fast_len(n + m - 1, real=True) for n, m in pairs]
+    full = np.fft.irfftn(np.fft.rfftn(a, lengths, axes) * np.fft.rfftn(b, lengths, axes), lengths, axes)
+    kept = [{"full": n + m - 1, "same": n, "valid": n - m + 1}[mode] for n, m in pairs]
+    starts = [(n + m - 1 - extent) // 2 for (n, m), extent in zip(pairs, kept)]
+    return copy(t, t.lift(full[tuple(slice(start, start + extent) for start, extent in zip(starts, kept))]), "C")

@@ -21,7 +21,7 @@ from distexec.functions.calls import (
     operands_and_options,
     whole,
 )
-from distexec.functions.large import is_large
+from distexec.functions.large import is_heavy, is_large
 from distexec.functions.orders import ordered_as
 from distexec.graph import Work
 from distexec.trace.registry import Untraceable, spells
@@ -59,7 +59,7 @@ def _lexsort(t: Tracer, keys: Any, axis: int = -1) -> Any:
         raise Untraceable
     lines = [t.lift(key) for key in keys]
     are_lines = {(x.shape, x.dtype.kind in "iuf") for x in lines} == {((lines[0].size,), True)}
-    if not are_lines or operator.index(axis) not in (0, -1) or not is_large(t, lines[0].size):
+    if not are_lines or operator.index(axis) not in (0, -1) or not is_heavy(t, lines[0].size):
         raise Untraceable
     return sample_sort.stable_order(t, lines)
 

@@ -9,6 +9,7 @@ import scipy.sparse
 import scipy.special
 from function_cases import ARRAYS, integers, normal
 from scipy.spatial.distance import cdist
+from scipy.stats import norm
 
 
 def written(x, key, value):
@@ -113,6 +114,8 @@ fft.rfftn(c, axes=(2, 0)), fft.irfftn(c), fft.dct(m), fft.idct(s, 1, axis=0), ff
 fft.dctn(stack, axes=(1, 2)), fft.idctn(m, norm="ortho"), fft.dstn(c, 3), fft.idstn(m, type=2, orthogonalize=True)
 signal.convolve2d(image, m[:3, :5], "same", "wrap"), signal.correlate2d(image.astype("f4"), s[:5, :1], mode="valid")
 signal.convolve2d(image.T, p[:3], boundary="symm"), signal.correlate2d(image, p[:1], "same", fillvalue=0.5)
+signal.fftconvolve(image, m), signal.fftconvolve(image.T, p[:4], "same"), signal.fftconvolve(c, c[:2, 3:], "valid")
+norm.cdf(gaps), norm.sf(image.T * 9, 1, scale=0.5), norm.pdf(1 / image.round(), loc=0.5), norm.pdf(x, 0, 3)
 # Sparse matrices
 BAND @ x, x @ BAND, BAND.dot(ties), OLD_BAND @ x, x @ OLD_BAND, OLD_BAND.dot(x), OLD_BAND * x, x * OLD_BAND
 # Sums of exponentials
@@ -126,7 +129,7 @@ np.linalg.qr(tall), np.linalg.qr(skewed), np.linalg.qr(tall.astype("f4")), np.li
 np.linalg.svd(tall, False), np.linalg.svd(tall + 2, full_matrices=False), np.linalg.svd(skewed, compute_uv=False)
 np.linalg.lstsq(tall, x[:301]), np.linalg.lstsq(tall + 5, skewed, 1e-9), np.linalg.svdvals(tall.astype("f4"))
 np.linalg.lstsq(tall.astype("f4"), x[:301].astype("f4")), np.linalg.lstsq(tall[:, :1], ties[:301], rcond=-1)
-np.polyfit(x, ties, 3), np.polyfit(np.arange(301), tall.astype("f4"), 1), np.polyfit(ties, x, 0, 1e-9)
+np.polyfit(x, ties, 3), np.polyfit(ties[:301], tall.astype("f4"), 1), np.polyfit(ties, x, 0, 1e-9)
 np.polyfit(tall[:, 0].astype("f4"), tall[:, 1].astype("f4"), 2), np.linalg.lstsq(image[:, :2], image)
 la.qr(tall, mode="economic"), la.svd(tall + 2, False), la.svd(skewed, compute_uv=False), la.svdvals(tall.astype("f4"))
 # SciPy's factorisations and solves
@@ -149,7 +152,7 @@ overwriting(image, "F", lambda b: la.cho_solve((definite, True), b, True)), defi
 def case(expression):
     names = [name for name in compile(expression, "<case>", "eval").co_names if name in ARGUMENTS]
     scope = {"np": np, "ndimage": scipy.ndimage, "fft": scipy.fft, "la": scipy.linalg, "special": scipy.special}
-    scope |= {"signal": scipy.signal, "cdist": cdist, "written": written, "overwriting": overwriting}
+    scope |= {"norm": norm, "signal": scipy.signal, "cdist": cdist, "written": written, "overwriting": overwriting}
     scope |= {"BAND": BAND, "OLD_BAND": scipy.sparse.csr_matrix(BAND)}
     return eval(f"lambda {', '.join(names)}: ({expression})", scope), lambda: [ARGUMENTS[name]() for name in names]
 

@@ -14,6 +14,7 @@ from test_spellings import check, left_to_numpy  # noqa: F401
 from threaded import ranks
 
 from distexec import jit
+from distexec.functions import large
 from distexec.rewrite import factorisations
 from distexec.rewrite.builder import apply_rule
 from distexec.trace.fallback import leaves
@@ -164,3 +165,11 @@ def test_options_that_only_compare_equal_are_told_apart(expression, options):
             step = jit(function, spread=True)
             for _ in range(4):
                 assert_same(step(*make_arguments()), function(*make_arguments()))
+
+
+def test_integers_are_sorted_packed_before_their_line_is_long_enough_for_a_sample_sort(monkeypatch):
+    monkeypatch.setattr(large, "FEWEST_FOR_LIGHT_WORK", 1000)
+    keys = np.arange(500) * 7 % 13 - 5
+    got, graphs = traced(lambda x: x.argsort(stable=True), keys)
+    np.testing.assert_array_equal(got, keys.argsort(stable=True), strict=True)
+    assert "sort" in {node.op.name for node in graphs[-1].nodes}

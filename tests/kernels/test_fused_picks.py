@@ -104,6 +104,10 @@ def test_neither_what_is_gathered_nor_what_is_scattered_is_stored():
     assert names("np.add.at(t, i, x * x + 1)") == ["add.at{kernel{multiply add}}"]
 
 
+def test_a_kernel_that_reads_the_target_stays_apart_so_that_the_target_is_not_copied():
+    assert names("t[i] *= 2") == ["check_index", "kernel{pick multiply}", "scatter"]
+
+
 def test_what_threads_or_ranks_would_do_better_stays_apart():
     assert names("np.add.at(t, i, np.sin(np.exp(x)))") == ["kernel{exp sin}", "add.at"]
     assert names("np.add.at(t, i, x + 1)", cpus=2) == ["kernel{add}", "add.at"]
