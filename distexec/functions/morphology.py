@@ -31,8 +31,8 @@ def _filtered(t: Tracer, stages: tuple[str, ...], image: Any, options: dict[str,
 
 
 def _arguments(t: Tracer, function: Any, args: Any, keywords: Any) -> tuple[Any, dict[str, Any]]:
-    given = inspect.signature(function).bind(*args, **keywords).arguments
-    options = {name: x for name, x in given.items() if x is not None}
+    given = (signature := inspect.signature(function)).bind(*args, **keywords).arguments
+    options = {name: x for name, x in given.items() if x is not signature.parameters[name].default}
     if "output" in options or {"size", "footprint"} <= options.keys() or (image := t.lift(given["input"])).ndim == 0:
         raise Untraceable
     del options["input"]

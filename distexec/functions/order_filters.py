@@ -36,8 +36,8 @@ def filtered(function: Public, image: Array, options: Options) -> Array | None:
     if not _suits(image, footprint) or (filling and cval not in (0, 1)):  # which every dtype holds
         return None
     taps, rank = np.count_nonzero(footprint), _rank_of(function, footprint, options)
-    most = _MOST_SORTED if image.ndim > 1 else _MOST_SORTED_IN_A_LINE * footprint.all()
-    if 0 < rank < taps - 1 and taps > most:
+    may_sort = taps <= _MOST_SORTED if image.ndim > 1 else taps <= _MOST_SORTED_IN_A_LINE and footprint.all()
+    if 0 < rank < taps - 1 and not may_sort:
         return None
     padded = np.pad(image, [(n // 2, n // 2) for n in footprint.shape], PADDINGS[mode], **filling)  # type: ignore[call-overload]
     if footprint.all() and rank in (0, taps - 1):

@@ -122,9 +122,9 @@ def _sort_packed(t: Tracer, keys: Sequence[Any]) -> list[Any] | None:
         return None
     packed: Any = iota(t, len(keys[0]))
     for key, (low, _), shift in zip(keys, ranges[1:], shifts):
-        packed = packed | (key.astype(np.int64) - low) << shift
+        packed = packed | ((key.astype(np.int64) - low) << shift)
     packed = np.sort(packed)
-    return [((packed >> shift) + low).astype(key.dtype), packed & (1 << shifts[0]) - 1]
+    return [((packed >> shifts[-1]) + ranges[-1][0]).astype(keys[-1].dtype), packed & ((1 << shifts[0]) - 1)]
 
 
 def _has_ties(t: Tracer, ordered: Any) -> bool:

@@ -67,7 +67,7 @@ def _ravel_multi_index(t: Tracer, multi_index: Any, dims: Any, mode: Any = "rais
     lines = [_integers(t, x) for x in multi_index]
     if {x.shape for x in lines} != {(lines[0].size,)} or not is_large(t, lines[0].size):
         raise Untraceable
-    options = {"dims": tuple(map(operator.index, dims)), "mode": mode, "order": order}
+    options = {"dims": tuple(dims), "mode": mode, "order": order}
     result = Result(lines[0].shape, _ravelled(*(np.zeros(1, x.dtype) for x in lines), **options).dtype, (0,))
     operands, cost = [(x, (0,)) for x in lines], Work("sequential", 2 * len(lines))
     return call(t, _ravelled, operands, [result], cost, options, fallible=True)[0]

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from distexec.graph import Arrays, Op, Types
-from distexec.kernels.c_expressions import C_TYPES, MATH_FUNCTIONS, apply_ufunc, is_expressible
+from distexec.kernels.c_expressions import C_TYPES, MATH_FUNCTIONS, DType, apply_ufunc, is_expressible
 from distexec.kernels.c_preamble import vector_functions
 from distexec.kernels.compiler import compiler
 from distexec.kernels.library import as_pointers
@@ -40,7 +40,9 @@ class LoneFunction(Elementwise):
 
 
 @cache
-def _lone(op: Elementwise) -> LoneFunction | None:
+def _lone(op: Elementwise, operands: tuple[DType, ...]) -> LoneFunction | None:
+    if not operands == op.dtypes == (_DOUBLE,):
+        return None
     if MATH_FUNCTIONS.get(op.name) not in vector_functions() or not is_expressible(op, op.dtypes, _DOUBLE):
         return None
     source = _SOURCE.format(real=C_TYPES[_DOUBLE], value=apply_ufunc(op.ufunc, _DOUBLE, "x[n]"))
@@ -49,5 +51,6 @@ def _lone(op: Elementwise) -> LoneFunction | None:
 
 def compiled_if_ready(op: Op, inputs: Types) -> Op:
     """For a function of one double, or an operation that has a substitute. The first call starts the compiler."""
-    compiled = _lone(op) if type(op) is Elementwise else compiled_substitute(op, inputs)
+    dtypes = tuple([x.dtype for x in inputs])
+    compiled = _lone(op, dtypes) if type(op) is Elementwise else compiled_substitute(op, inputs)
     return compiled if compiled and compiler().if_ready(compiled.source) else op

@@ -74,11 +74,10 @@ def routine_for(structure: Structure, claims: Sequence[Claim]) -> Routine:
 
 
 def _is_slow(step: Step) -> bool:
-    """A real power, a function of one double, a scan, or what may work on a stack of matrices."""
-    op, dtypes = step.op, [value.type.dtype for value, _ in step.inputs]
-    if type(op) is Elementwise:
-        return is_real_power(op) or (op.effort == "function" and dtypes == [op.dtypes[0]] == [np.float64])
-    is_on_a_stack = bool(dtypes) and len(step.inputs[0][1].shape) > 2
+    """A rough sieve, so that few steps ask the compiler's modules, which know what they can do."""
+    if type(op := step.op) is Elementwise:
+        return is_real_power(op) or (op.effort == "function" and op.dtypes[0] == np.float64)
+    is_on_a_stack = bool(step.inputs) and len(step.inputs[0][1].shape) > 2
     return type(op) is Accumulate or (is_on_a_stack and type(op) in (Call, MatMul, Solve))
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_WRAPPERS: dict[type, int] = {enumerate: 0, zip: 0, map: 1}
-"""With the place of the first iterator among the arguments that pickle would make one from."""
+_WRAPPERS: dict[type, slice] = {enumerate: slice(1), zip: slice(None), map: slice(1, None)}
+"""With the places of their iterators among the arguments that pickle would make one from."""
 _COUNTING = frozenset({type(iter(range(0))), type(iter([])), type(iter(()))})
 _BY_INDEX = type(iter(np.empty(0)))
 _OUR_REFERENCES = 2
@@ -61,8 +61,12 @@ class CountedLoops:
 
 
 def _counter_in(iterator: Any) -> Iterator[Any] | None:
-    """An iterator that goes in step with this one, and tells how many items remain without the user's code."""
-    while (place := _WRAPPERS.get(type(iterator))) is not None:
-        iterator = next(iter(iterator.__reduce__()[1][place:]), None)
+    """An iterator that goes in step with this one, and tells how many items remain without the user's code.
+
+    It must end with the loop, since it keeps its sequence alive until then.
+    """
+    if (places := _WRAPPERS.get(type(iterator))) is not None:
+        counters = [_counter_in(inner) for inner in iterator.__reduce__()[1][places]]
+        return min(counters, key=operator.length_hint) if counters and all(counters) else None
     is_over_an_array = type(iterator) is _BY_INDEX and type(iterator.__reduce__()[1][0]) is np.ndarray
     return iterator if is_over_an_array or type(iterator) in _COUNTING else None

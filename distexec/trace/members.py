@@ -67,7 +67,11 @@ def _array_ufunc(self: LazyArray, ufunc: np.ufunc, method: str, /, *inputs: Any,
 def _array_function(self: LazyArray, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
     is_lent = self._real is not None and bool(args) and args[0] is self
     if is_lent and _NUMBERS.issuperset(map(type, keywords.values())) and (real := _as_plain(self, *args)):
-        return self if (result := function(*real, **keywords)) is real[0] else result
+        result = function(*real, **keywords)
+        for given, lent in zip(args, real):
+            if lent is result:
+                return given
+        return result
     return self.cell.tracer.call(function, args, keywords)
 
 

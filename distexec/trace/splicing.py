@@ -307,7 +307,8 @@ def _starts_a_whole_loop(items: list[Any], index: int) -> bool:
     if head.name != "FOR_ITER":
         return False
     body = list(itertools.takewhile(lambda x: x is not head.arg, itertools.islice(items, index + 1, None)))
-    labels, (_, *steps) = {x for x in body if type(x) is Label}, [x for x in body if type(x) is Instr]
+    labels = {x for x in body if type(x) is Label}
+    steps = [x for x in body if type(x) is Instr and x is not head]
     leads_out = any(x.name in _LEAVING or (x.has_jump() and x.arg not in labels) for x in steps)
     return not leads_out and bool(steps) and steps[-1].is_final()  # a last `break` may just fall through
 

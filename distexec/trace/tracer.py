@@ -470,6 +470,8 @@ class Tracer(Recording):
         """The real array or scalar. Unless it is `to_write`, it is read-only, and valid only until the next write."""
         if to_write and self.callback_arguments and (home := array.cell.root.home) is not None:
             self.callback_arguments.release_in(home)
+        if to_write and self._journal.fallible and self.rules >= Rules.BOUNDARY and not array.is_scalar:
+            self._raise_pending_errors(array)
         if array._real is not None:
             return array._real
         with self.lock:
@@ -495,6 +497,13 @@ class Tracer(Recording):
             memory = (value.host if cell.home is None or not cell.is_settled else cell.home).view()
             memory.flags.writeable = False
             return array.within(memory)
+
+    def _raise_pending_errors(self, written: LazyArray) -> None:
+        """Before a write to memory that is real already, which could not be taken back."""
+        with self.lock:
+            if written.cell.root.value is None and not self.is_in_segment:
+                self._note_site()
+                self.flush(reason="a write after what may raise")
 
     def _prepare_to_expose(self, cells: list[Cell], reason: str | None) -> None:
         """Gather the cells' values. An error that is still pending must come before anyone writes to real memory."""

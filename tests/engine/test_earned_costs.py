@@ -226,6 +226,13 @@ def test_a_loop_that_is_left_to_numpy_stops_adopting_its_results(session, monkey
     assert len(adopted) < 500
 
 
+def test_a_result_is_still_the_array_that_it_was_written_to_on_a_line_that_is_left_to_numpy(session):
+    def program(a, b):
+        return all(np.clip(a, 0, 1, b) is b and np.copyto(a, b) is None for _ in range(4000))
+
+    assert jit(program)(np.ones(4), np.ones(4))
+
+
 def test_short_rows_are_known_to_slow_numpy_down(session):
     long, short = (
         estimate(peek(lambda x: x.sum(1), (np.ones(n),), {}).structure.segment.steps) for n in [(3, 9999), (9999, 3)]

@@ -115,7 +115,7 @@ fft.dctn(stack, axes=(1, 2)), fft.idctn(m, norm="ortho"), fft.dstn(c, 3), fft.id
 signal.convolve2d(image, m[:3, :5], "same", "wrap"), signal.correlate2d(image.astype("f4"), s[:5, :1], mode="valid")
 signal.convolve2d(image.T, p[:3], boundary="symm"), signal.correlate2d(image, p[:1], "same", fillvalue=0.5)
 signal.fftconvolve(image, m), signal.fftconvolve(image.T, p[:4], "same"), signal.fftconvolve(c, c[:2, 3:], "valid")
-norm.cdf(gaps), norm.sf(image.T * 9, 1, scale=0.5), norm.pdf(1 / image.round(), loc=0.5), norm.pdf(x, 0, 3)
+norm.cdf(gaps), norm.sf(image.T * 9, 1, scale=0.5), norm.pdf(1 / image.round(), loc=0.5), norm.pdf(x, 0, 3).sum()
 # Sparse matrices
 BAND @ x, x @ BAND, BAND.dot(ties), OLD_BAND @ x, x @ OLD_BAND, OLD_BAND.dot(x), OLD_BAND * x, x * OLD_BAND
 # Sums of exponentials

@@ -1,5 +1,7 @@
 """What a segment is told of the loops within which it ends."""
 
+import weakref
+
 import numpy as np
 import pytest
 from reference import ReferenceRunner, call
@@ -21,7 +23,7 @@ ITERABLES = {
     "list": lambda x: [1, 2, 3],
     "real array": lambda x: np.random.default_rng(0).random(3),
     "lazy array": lambda x: x,
-    "wrapped": lambda x: enumerate(zip(x, "abc")),
+    "wrapped": lambda x: enumerate(zip(range(9), x)),
 }
 
 
@@ -89,3 +91,15 @@ def fails_in_a_loop(x):
 @pytest.mark.parametrize("program", [leaves_early, has_no_length, fails_in_a_loop])
 def test_nothing_is_promised_of_a_loop_that_may_end_at_any_time_or_has(program):
     assert rounds_at_each_end(program) == [[], []]
+
+
+def test_a_sequence_that_outlasts_its_loop_is_not_kept_alive():
+    def program(x):
+        table = np.random.default_rng(0).random(9)
+        for _ in zip(table, [1, 2]):
+            pass
+        reference = weakref.ref(table)
+        del table
+        return reference() is None
+
+    assert rounds_at_each_end(program) == []

@@ -240,3 +240,16 @@ def test_an_error_after_such_a_prelude_leaves_the_arguments_as_numpy_does(tracer
     with pytest.raises(IndexError, match="index 100"):
         call(tracer, writes_and_then_picks, x, y, np.array([0, 100]))
     assert (x.sum(), y.tolist()) == (99, [2] * 5)
+
+
+def test_a_late_error_comes_before_a_write_to_arguments_that_overlap(tracer):
+    def program(x, backwards, table, at):
+        x[0] = 1
+        picked = table[at + 0]
+        backwards[:] = 7
+        return picked
+
+    x = np.zeros(3)
+    with pytest.raises(IndexError, match="index 9"):
+        call(tracer, program, x, x[::-1], np.ones(3), np.array([9]))
+    assert x.tolist() == [1, 0, 0]
