@@ -28,7 +28,7 @@ and any call on an empty array, an array subclass, or an array that does not hol
 | fused and tiled | It joins its neighbours in one loop, which is cut into tiles. |
 | tiled | It is cut into tiles, each a call of NumPy, BLAS or LAPACK. |
 | tiled over its other axes | A tile holds whole lines or matrices, so a single line or matrix is one task. |
-| if large | [From 250,000 to some millions of elements](large-functions.md). SciPy's functions and draws are recorded only then. |
+| if large | [From 250,000 elements or more](large-functions.md). SciPy's functions and draws are recorded only then. |
 | one task | It is placed on one rank, and runs beside other work. |
 | a view | Writes pass through it as in NumPy. Nothing is copied, except a complex array's part when it is read. |
 | needs no value | The shape, dtype and layout answer it. |

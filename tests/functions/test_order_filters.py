@@ -41,7 +41,9 @@ def test_any_symmetric_window(name, monkeypatch):
             name, {}
         )
         ours = order_filters.filtered(function, image, options)
-        np.testing.assert_array_equal(ours, function(image, **options), str(options), strict=True)
+        # With a further axis, since the median of a line writes beyond its memory in SciPy 1.15.
+        (expected,) = function(image[None], **options, axes=range(1, image.ndim + 1))
+        np.testing.assert_array_equal(ours, expected, str(options), strict=True)
 
 
 @pytest.mark.parametrize(
